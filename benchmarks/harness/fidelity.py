@@ -1,0 +1,49 @@
+"""dlbench's time for a kernel, over that of the fastest hand-written loop. Target: at most 1.03."""
+
+import argparse
+import contextlib
+
+import side_by_side
+from side_by_side import Handwritten, HandwrittenLoops
+
+from dlbench.specs.kernels.gemm import Gemm
+
+CASES = {
+    "gemm": [(Gemm((256, 256, 256)), "forward"), (Gemm((1024, 1024, 1024)), "forward")],
+}
+
+
+def compare(kernels, threads, options):
+    limits = side_by_side.read_limits(options)
+    with side_by_side.new_pool() as pool, contextlib.closing(HandwrittenLoops()) as loops:
+
+        def rival(row):
+            return Handwritten(row.workload, row.contestant, loops)
+
+        for kernel in kernels:
+            for spec, direction in CASES[kernel]:
+                sweeps = {"threads": [threads], "pass": [direction]}
+                case = " ".join(map(str, [kernel, *spec.parameters().values(), direction]))
+                # A pair to a group, so that the two turns of a round are next to each other.
+                for name in options.framework.split(","):
+                    [(ours, theirs, loop)] = side_by_side.race(
+                        kernel, spec, sweeps, name, rival, limits, pool
+                    )
+                    figures, routes = side_by_side.describe(ours, theirs), sorted(loop.routes)
+                    print(f"| {case} | {threads} | {name} | {figures} | {'; '.join(routes)} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kernels", nargs="+", choices=list(CASES))
+    parser.add_argument("--threads", default="1,2")
+    side_by_side.add_options(parser, budget_s=3)
+    options = parser.parse_args()
+    print("| case | threads | framework | dlbench | by hand | ratio [95%] | fastest by hand |")
+    print("| --- | --: | --- | --: | --: | --- | --- |")
+    for threads in options.threads.split(","):
+        compare(options.kernels, int(threads), options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""The hand-written baseline: a plain timing loop that imports nothing from dlbench.
+
+Usage: loop.py FRAMEWORK THREADS [CPU...]. Each line on stdin is a JSON request. For a new case it
+races every route in by_FRAMEWORK.py, keeps the fastest, and from then on times that one.
+"""
+
+import ctypes
+import importlib
+import json
+import os
+import statistics
+import sys
+import time
+import timeit
+
+LEAD_IN_S = 0.01
+
+
+def fastest(routes):
+    times = {}
+    for name, call in routes.items():
+        call()
+        call()
+        times[name] = []
+    for _ in range(5 if len(routes) > 1 else 0):
+        for name, call in routes.items():
+            end = time.perf_counter() + 0.01
+            while time.perf_counter() < end:
+                times[name].append(timeit.timeit(call, number=1))
+    return min(routes, key=lambda name: statistics.median(times[name] or [0]))
+
+
+def main():
+    framework, threads, *cpus = sys.argv[1:]
+    for name in ("OMP", "OPENBLAS", "MKL"):
+        os.environ[name + "_NUM_THREADS"] = threads
+    os.environ.update(TF_ENABLE_ONEDNN_OPTS="1", MXNET_ENGINE_TYPE="NaiveEngine")
+    # Freed memory stays with the process, so that outputs cost no page faults.
+    m_trim_threshold, m_mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(m_mmap_max, 0)
+    if cpus:
+        os.sched_setaffinity(0, map(int, cpus))
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    module = importlib.import_module("by_" + framework)
+    print("null", file=replies)
+    for line in sys.stdin:
+        request = json.loads(line)
+        if "kernel" in request:
+            routes = getattr(module, request["kernel"])(request["backward"], **request["spec"])
+            reply = fastest(routes)
+            timer = timeit.Timer(routes[reply])
+            del routes
+        else:
+            # Untimed calls first: this loop is measured as if it had been running all along.
+            end = time.perf_counter() + LEAD_IN_S
+            while time.perf_counter() < end:
+                timer.timeit(1)
+            reply = timer.repeat(request["blocks"], request["calls"])
+        print(json.dumps(reply), file=replies)
+
+
+if __name__ == "__main__":
+    main()

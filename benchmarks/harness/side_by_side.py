@@ -1,0 +1,138 @@
+"""Interleaves dlbench's rows with rivals of the harness's own, in one group of the real engine."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from msgspec.structs import replace
+from threadpoolctl import threadpool_limits
+
+from dlbench.engine import contestants
+from dlbench.engine.group_run import GroupRun
+from dlbench.engine.plan import Limits, PlannedGroup, Versus, plan_groups
+from dlbench.engine.pool import WorkerPool
+from dlbench.engine.team import Samples, Verified
+from dlbench.micro.cases import kernel_cases
+from dlbench.report.numbers import duration, ratio_with_interval
+from dlbench.results.rows import summarise
+
+FRAMEWORKS = "numpy,torch,tensorflow,mxnet"
+CPUS = sorted(os.sched_getaffinity(0))
+
+
+class Quiet:
+    def progressed(self, share_of_group):
+        pass
+
+    def note(self, message):
+        print(message, file=sys.stderr)
+
+
+class HandwrittenLoops:
+    """The baseline's processes, one for each replicate, stopped between their turns."""
+
+    def __init__(self):
+        self._processes = {}
+
+    def ask(self, seat, request):
+        if seat not in self._processes:
+            threads = seat.setup.threads
+            script = Path(__file__).with_name("handwritten") / "loop.py"
+            pinned = CPUS[:threads] if threads < len(CPUS) else []
+            command = [seat.contestant.python, script, seat.contestant.framework, threads, *pinned]
+            self._processes[seat] = subprocess.Popen(
+                list(map(str, command)),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+            )
+            self._processes[seat].stdout.readline()
+        process = self._processes[seat]
+        process.send_signal(signal.SIGCONT)
+        print(json.dumps(request), file=process.stdin, flush=True)
+        reply = json.loads(process.stdout.readline())
+        process.send_signal(signal.SIGSTOP)
+        return reply
+
+    def close(self):
+        for process in self._processes.values():
+            process.kill()
+            process.wait()
+
+
+class Handwritten:
+    """A workload, and its team, that is the hand-written loop for another workload's case."""
+
+    alive = True
+    runtime = None
+
+    def __init__(self, workload, contestant, loops):
+        self._workload, self._contestant, self._loops = workload, contestant, loops
+        self.work, self.footprint_bytes = workload.work, workload.footprint_bytes
+        self.routes = set()
+
+    def seats(self, contestant, replicate):
+        return []
+
+    def team(self, pool, seats, seed):
+        self._replicate = getattr(self, "_replicate", -1) + 1
+        [self._seat] = self._workload.seats(self._contestant, self._replicate)
+        return self
+
+    def prepare(self, timeout_s):
+        workload = self._workload
+        case = {"spec": workload.spec._asdict(), "backward": workload.job.backward}
+        self.routes.add(self._loops.ask(self._seat, {"kernel": workload.name, **case}))
+
+    def verify(self, trial, timeout_s):
+        return Verified(self.sample(1, 1, timeout_s).wall_ns[0], None)
+
+    def sample(self, calls, blocks, timeout_s):
+        times_s = self._loops.ask(self._seat, {"calls": calls, "blocks": blocks})
+        return Samples([round(time_s * 1e9) for time_s in times_s], 0)
+
+    def close(self):
+        pass
+
+
+def race(kernel, spec, sweeps, frameworks, rival, limits, pool):
+    """Yields dlbench's row, the rival's row and the rival's workload, for each framework."""
+    [case] = kernel_cases(kernel, [spec], sweeps)
+    found = contestants.resolve(contestants.parse_requests([frameworks]))
+    [planned] = plan_groups([case], found, Versus())
+    rows = []
+    for row in planned.rows:
+        entry = replace(row.entry, baseline=len(rows))
+        rows.append(dataclasses.replace(row, entry=entry, workload=rival(row)))
+        rows.append(dataclasses.replace(row, entry=entry))
+    with threadpool_limits(1):
+        group = GroupRun(PlannedGroup(planned.id, rows), limits, pool, Quiet()).measure()
+    summary = summarise(group)
+    yield from zip(summary[1::2], summary[::2], (row.workload for row in rows[::2]), strict=True)
+
+
+def describe(ours, theirs):
+    if not ours.ratio:
+        return f"{ours.status}: {ours.reason or theirs.reason}"
+    times = [duration(row.timing.time_s.value, 3) for row in (ours, theirs)]
+    return " | ".join([*times, ratio_with_interval(ours.ratio)])
+
+
+def add_options(parser, budget_s):
+    parser.add_argument("--framework", default=FRAMEWORKS)
+    parser.add_argument("--budget", type=float, default=budget_s)
+    parser.add_argument("--replicates", type=int, default=5)
+
+
+def read_limits(options):
+    return Limits(options.budget, replicates=options.replicates)
+
+
+def new_pool():
+    return contextlib.closing(WorkerPool(CPUS))

@@ -1,0 +1,85 @@
+// dlbench._native_abi3: the sampling loop on the stable ABI, for workers in other interpreters.
+#include "python_work.hpp"  // Python.h has to come before the standard headers.
+
+#include <exception>
+#include <new>
+
+#include "sampling_loop.hpp"
+
+namespace {
+
+PyObject* to_list(const std::vector<std::int64_t>& values) {
+  PyObject* list = PyList_New(static_cast<Py_ssize_t>(values.size()));
+  if (list == nullptr) return nullptr;
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    PyObject* item = PyLong_FromLongLong(values[index]);
+    if (item == nullptr) {
+      Py_DECREF(list);
+      return nullptr;
+    }
+    PyList_SetItem(list, static_cast<Py_ssize_t>(index), item);
+  }
+  return list;
+}
+
+// No C++ exception may unwind into the interpreter.
+template <class Body>
+PyObject* translate_exceptions(Body body) {
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    return nullptr;
+  }
+}
+
+bool are_counts(Py_ssize_t calls, Py_ssize_t blocks) {
+  if (calls >= 0 && blocks >= 0) return true;
+  PyErr_SetString(PyExc_TypeError, "counts cannot be negative");
+  return false;
+}
+
+PyObject* sample(PyObject*, PyObject* arguments) {
+  PyObject *call, *wait;
+  Py_ssize_t calls, blocks;
+  if (!PyArg_ParseTuple(arguments, "OOnn", &call, &wait, &calls, &blocks)) return nullptr;
+  if (!are_counts(calls, blocks)) return nullptr;
+  return translate_exceptions([&]() -> PyObject* {
+    std::vector<std::int64_t> wall_ns(blocks);
+    dlbench::PythonWork work(call, wait);
+    return dlbench::sample_blocks(work, calls, wall_ns) ? to_list(wall_ns) : nullptr;
+  });
+}
+
+PyObject* now_ns(PyObject*, PyObject*) { return PyLong_FromLongLong(dlbench::now_ns()); }
+
+PyObject* resolution_ns(PyObject*, PyObject*) {
+  return PyLong_FromLongLong(dlbench::measure_resolution_ns());
+}
+
+PyMethodDef methods[] = {
+    {"now_ns", now_ns, METH_NOARGS, nullptr},
+    {"resolution_ns", resolution_ns, METH_NOARGS, nullptr},
+    {"sample", sample, METH_VARARGS, nullptr},
+    {nullptr, nullptr, 0, nullptr},
+};
+
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "_native_abi3", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr,
+};
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit__native_abi3() {
+  PyObject* module = PyModule_Create(&definition);
+  if (module == nullptr) return nullptr;
+  if (PyModule_AddIntConstant(module, "INTERFACE", dlbench::kInterface) < 0 ||
+      PyModule_AddStringConstant(module, "BINDING", "abi3") < 0 ||
+      PyModule_AddStringConstant(module, "CLOCK", dlbench::kClockName) < 0) {
+    Py_DECREF(module);
+    return nullptr;
+  }
+  return module;
+}

@@ -1,0 +1,47 @@
+"""The command line. A command's module is imported only when that command runs."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from dlbench._version import __version__
+from dlbench.cli.console import OutputError, say
+from dlbench.cli.parser import Parser
+from dlbench.errors import InputError
+
+_COMMANDS = {
+    "micro": ("dlbench.micro.command", "compare frameworks on one kernel"),
+    "report": ("dlbench.cli.report", "print the rows of result files"),
+    "doctor": ("dlbench.cli.doctor", "check each framework, and this machine"),
+    "env": ("dlbench.cli.env", "create, list or remove a framework's own environment"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        parser = Parser(
+            "dlbench",
+            "Which framework, version or setting is faster, and by how much?",
+            "Try `dlbench micro gemm`. Each command has its own --help.",
+        )
+        parser.add_argument("--version", action="version", version=f"dlbench {__version__}")
+        command = parser.choose("command", {name: c[1] for name, c in _COMMANDS.items()}, words)
+        status: int = importlib.import_module(_COMMANDS[command][0]).run(words[1:])
+        return status
+    except InputError as error:
+        say(f"error: {error}")
+        return 2
+    except OutputError as error:
+        say(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        say("interrupted")
+        return 130
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE

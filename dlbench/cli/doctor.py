@@ -1,0 +1,71 @@
+"""`dlbench doctor`."""
+
+from collections.abc import Sequence
+
+from dlbench import native
+from dlbench.cli.console import show
+from dlbench.cli.parser import Parser
+from dlbench.engine import contestants
+from dlbench.engine.contestants import Contestant
+from dlbench.engine.health import check_health
+from dlbench.engine.team import Failure
+from dlbench.report.terminal import wrap
+from dlbench.specs.settings import Setup
+from dlbench.system import environments, limits
+from dlbench.system.disturbances import find_disturbances
+from dlbench.system.machine import describe_machine
+
+
+def _item(text: str) -> list[str]:
+    return wrap(text, "  ", "      ")
+
+
+def run(words: Sequence[str]) -> int:
+    parser = Parser(
+        "dlbench doctor",
+        "Check that each framework computes, and what on this machine would disturb a measurement.",
+    )
+    parser.add_argument(
+        "--framework", action="append", metavar="[LABEL=]NAME[@WHERE]", help="check only these"
+    )
+    options = parser.read(words)
+    if options.framework:
+        found, missing = contestants.resolve(contestants.parse_requests(options.framework)), []
+    else:
+        found, missing = contestants.discover()
+        found += [
+            Contestant(
+                f"{item.framework}@{item.version}", item.framework, item.version, item.python
+            )
+            for item in environments.installed()
+            if item.python not in [contestant.python for contestant in found]
+        ]
+    _show_machine()
+    show(["", "Frameworks"])
+    outcomes = check_health(found, Setup(threads=limits.default_threads()))
+    for contestant, outcome in zip(found, outcomes, strict=True):
+        if isinstance(outcome, Failure):
+            show(_item(f"{contestant.label}: BROKEN ({outcome.status}): {outcome.reason}"))
+        else:
+            about = ", ".join(filter(None, [f"Python {outcome.python}", outcome.libraries]))
+            show(_item(f"{contestant.label}: {outcome.version} computes correctly ({about})"))
+        show([f"      {contestant.python}"])
+    for name in missing:
+        show(_item(f"{name}: not installed; {contestants.how_to_get(name)}"))
+    return int(any(isinstance(outcome, Failure) for outcome in outcomes))
+
+
+def _show_machine() -> None:
+    machine, loop = describe_machine(), native.loop()
+    facts = [
+        f"{machine.cpu}: {machine.cores} cores; default --threads {limits.default_threads()}",
+        f"memory: {limits.free_memory_bytes() / 2**30:.1f} GiB free of "
+        f"{machine.memory_bytes / 2**30:.1f}",
+        f"{machine.system}, Python {machine.python}",
+        f"timer: {loop.CLOCK}, resolution {loop.resolution_ns()} ns, "
+        f"floor {native.floor_ns(loop):.0f} ns a call",
+    ]
+    show(["Machine", *(line for fact in facts for line in _item(fact))])
+    found = [item.message for item in find_disturbances(machine, limits.busy_shares(0.5))]
+    show(["", "What could disturb a measurement"])
+    show(line for message in found or ["nothing found"] for line in _item(message))

@@ -1,0 +1,139 @@
+"""The options that every measuring command shares."""
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from dlbench.cli.parser import Parser, argument_type
+from dlbench.engine import contestants
+from dlbench.engine.contestants import Contestant
+from dlbench.engine.plan import Limits, Versus
+from dlbench.errors import InputError
+from dlbench.frameworks.catalogue import find_framework
+from dlbench.specs.options import Option, choice, integer
+from dlbench.specs.settings import EXECUTIONS, ITEM_BYTES
+
+DEFAULT_BUDGET_S = 2.0
+_DTYPE_ALIASES = {"fp32": "float32", "fp64": "float64", "bf16": "bfloat16", "fp16": "float16"}
+
+
+def _device(text: str) -> str:
+    if text.lower() == "cpu":
+        return "cpu"
+    if match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", text.lower()):
+        return f"cuda:{int(match[1] or 0)}"
+    raise ValueError(f"{text!r} is neither cpu nor cuda:N")
+
+
+def _dtype(text: str) -> str:
+    return choice(*ITEM_BYTES)(_DTYPE_ALIASES.get(text.lower(), text))
+
+
+def _positive(most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            number = float(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is not a number") from None
+        if not 0 < number <= most:
+            raise ValueError(f"{text} is not above 0 and at most {most:g}")
+        return number
+
+    return parse
+
+
+def _replicates(text: str) -> int:
+    if (count := integer()(text)) > 100:
+        raise ValueError(f"{text} is more than 100")
+    return count
+
+
+def _versus(text: str) -> Versus:
+    parameter, equals, value = (part.strip() for part in text.partition("="))
+    if not parameter or (equals and not value):
+        raise ValueError(f"{text!r} is not of the form PARAM[=VALUE]")
+    return Versus(parameter.lower().replace("-", "_"), value or None)
+
+
+# An empty default is worked out later, from the machine or the framework.
+SETTINGS = [
+    Option("dtype", "TYPE", _dtype, "float32", ", ".join(ITEM_BYTES)),
+    Option("device", "cpu|cuda:N", _device, "cpu", "where to run"),
+    Option("threads", "N", integer(), "", "CPU threads (default: one for each usable core)"),
+    Option("vendor_kernels", "on|off", choice("on", "off"), "on", "oneDNN and cuDNN"),
+    Option(
+        "execution",
+        "|".join(EXECUTIONS),
+        choice(*EXECUTIONS),
+        "",
+        "how the framework runs it (default: its usual way for the job)",
+    ),
+]
+
+
+def add_sweeps(parser: Parser, title: str, options: list[Option]) -> None:
+    """Each option's value is a list, or None if it was not given."""
+    group = parser.add_argument_group(title, "A comma list sweeps.")
+    for option in options:
+        group.add_argument(
+            option.flag,
+            type=argument_type(option.sweep),
+            action="extend",
+            metavar=option.metavar,
+            help=option.help + (f" (default: {option.default})" if option.default else ""),
+        )
+
+
+def add_measuring_options(parser: Parser) -> None:
+    add = parser.add_argument_group("measuring").add_argument
+    add(
+        "--framework",
+        action="append",
+        metavar="[LABEL=]NAME[@WHERE]",
+        help="the contestants, the baseline first; WHERE is a version from `dlbench env` or the "
+        "path of a Python (default: all that are found)",
+    )
+    for flag, parse, metavar, explanation in [
+        ("--versus", _versus, "PARAM[=VALUE]", "what is compared, and its baseline"),
+        (
+            "--budget",
+            _positive(1e6),
+            "SECONDS",
+            f"sampling time a row (default: {DEFAULT_BUDGET_S:g})",
+        ),
+        ("--replicates", _replicates, "N", "processes a row (default: 3 to 10, by the budget)"),
+        ("--margin", _positive(50), "PERCENT", "a difference within it is `same` (default: 2)"),
+        ("--timeout", _positive(1e9), "SECONDS", "each row's deadline, imports aside"),
+        ("--seed", integer(0), "N", "of the inputs and the order of turns (default: 0)"),
+        ("--output", Path, "FILE", "the result file (default: a new one under results/)"),
+    ]:
+        add(flag, type=argument_type(parse), metavar=metavar, help=explanation)  # type: ignore[arg-type]
+    add("--resume", action="store_true", help="measure only what the result file lacks")
+    parser.add_format()
+
+
+def read_limits(options: argparse.Namespace) -> Limits:
+    return Limits(
+        budget_s=options.budget or DEFAULT_BUDGET_S,
+        timeout_s=options.timeout,
+        replicates=options.replicates,
+        margin=(options.margin or 2) / 100,
+        seed=options.seed or 0,
+    )
+
+
+def read_contestants(
+    options: argparse.Namespace, with_numpy: bool
+) -> tuple[list[Contestant], list[str]]:
+    """The contestants, and advice on the frameworks that would have joined by default."""
+    if options.framework:
+        return contestants.resolve(contestants.parse_requests(options.framework)), []
+    found, missing = contestants.discover()
+    if options.device and "cpu" not in options.device:
+        found = [item for item in found if find_framework(item.framework).gpu]
+        if not found:
+            raise InputError(f"no framework here runs on a GPU; {contestants.how_to_get('torch')}")
+    elif not with_numpy:
+        found = [item for item in found if item.framework != "numpy"] or found
+    return found, [f"{name} is not installed; {contestants.how_to_get(name)}" for name in missing]

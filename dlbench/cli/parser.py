@@ -1,0 +1,72 @@
+"""argparse, with mistakes reported in one line."""
+
+import argparse
+import difflib
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from dlbench.errors import InputError
+from dlbench.specs.options import choice, suggestion
+
+FORMATS = ("table", "csv", "jsonl", "markdown")
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str, epilog: str | None = None) -> None:
+        # An abbreviation that works today would break when a later release adds an option.
+        super().__init__(prog, description=description, epilog=epilog, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message.removeprefix("argument "))
+
+    def choose(self, kind: str, summaries: dict[str, str], words: Sequence[str]) -> str:
+        """The subcommand that `words` begin with. With none, prints the help and exits."""
+        if words and words[0] in summaries:
+            return words[0]
+        if words and not words[0].startswith("-"):
+            raise InputError(f"no {kind} {words[0]!r}; {suggestion(words[0], list(summaries))}")
+        subparsers = self.add_subparsers(
+            title=f"{kind}s", metavar=kind.upper(), parser_class=argparse.ArgumentParser
+        )
+        for name, summary in summaries.items():
+            subparsers.add_parser(name, help=summary)
+        self.parse_known_args(words[:1] or ["--help"])
+        raise InputError(f"name a {kind} before {words[0]}: {', '.join(summaries)}")
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        joined: list[str] = []
+        for word in words:
+            # argparse would take a value such as `-1,2` for an option.
+            if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-\.?\d", word):
+                joined[-1] += "=" + word
+            else:
+                joined.append(word)
+        options, unknown = self.parse_known_args(joined)
+        if unknown:
+            flags = list(self._option_string_actions)
+            close = difflib.get_close_matches(unknown[0].partition("=")[0], flags, n=1)
+            advice = f"did you mean {close[0]}?" if close else f"see `{self.prog} --help`"
+            raise InputError(f"unexpected {unknown[0]!r}; {advice}")
+        return options
+
+    def add_format(self) -> None:
+        self.add_argument(
+            "--format",
+            type=argument_type(choice(*FORMATS)),
+            default="table",
+            metavar="|".join(FORMATS),
+            help="how the rows are printed (default: table)",
+        )
+
+
+def argument_type(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Has argparse show the parser's own message."""
+
+    def convert(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert

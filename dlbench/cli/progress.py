@@ -1,0 +1,87 @@
+"""The progress of a run: a bar on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
+
+from dlbench.cli.console import say
+
+_REDRAW_S = 0.25
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}:{rest:02d}"
+
+
+class RunProgress:
+    """Drawn only when called, between turns: a thread that redraws would disturb the timing."""
+
+    def __init__(self, rows_by_group: list[int], budget_s: float) -> None:
+        self._rows_by_group = rows_by_group
+        self._budget_s = budget_s
+        self._total_rows = sum(rows_by_group)
+        self._done_groups = self._done_rows = 0
+        self._measured_s = self._drawn_at = self._share = 0.0
+        console = Console(stderr=True)
+        self._bar: Progress | None = None
+        if sys.stderr.isatty() and not console.is_dumb_terminal:
+            text = Column(no_wrap=True, overflow="ellipsis", ratio=1)
+            self._bar = Progress(
+                BarColumn(20),
+                TextColumn("{task.description}", markup=False, table_column=text),
+                console=console,
+                auto_refresh=False,
+                transient=True,
+                expand=True,
+                redirect_stdout=False,
+            )
+            self._task = self._bar.add_task("", total=self._total_rows)
+            self._bar.start()
+        self._name = ""
+
+    def begin_group(self, name: str) -> None:
+        self._name, self._share = name, 0.0
+        if self._bar is None:
+            say(self._describe(name))
+        self._draw(name)
+
+    def end_group(self, elapsed_s: float) -> None:
+        self._done_rows += self._rows_by_group[self._done_groups]
+        self._done_groups += 1
+        self._measured_s += elapsed_s
+
+    def starting_workers(self) -> None:
+        self._draw("importing the frameworks")
+
+    def progressed(self, share_of_group: float) -> None:
+        self._share = share_of_group
+        if time.monotonic() - self._drawn_at > _REDRAW_S:
+            self._draw(self._name)
+
+    def note(self, message: str) -> None:
+        say(message)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def _completed(self) -> float:
+        return self._done_rows + self._share * self._rows_by_group[self._done_groups]
+
+    def _describe(self, doing: str) -> str:
+        # One imagined row at the budget steadies the estimate while few are done.
+        row_s = (self._measured_s + 1.2 * self._budget_s) / (self._done_rows + 1)
+        left = _clock(row_s * (self._total_rows - self._completed()))
+        return f"[{self._done_groups + 1}/{len(self._rows_by_group)}] {left} left: {doing}"
+
+    def _draw(self, doing: str) -> None:
+        self._drawn_at = time.monotonic()
+        if self._bar is not None:
+            description = self._describe(doing)
+            self._bar.update(
+                self._task, completed=self._completed(), description=description, refresh=True
+            )

@@ -1,0 +1,1 @@
+"""Plans cases, starts workers, verifies, schedules rounds and survives failures."""

@@ -1,0 +1,157 @@
+"""Measures one group: replicate after replicate, each in interleaved rounds."""
+
+import random
+import time
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from dlbench.engine import pilot
+from dlbench.engine.order import balanced_orders
+from dlbench.engine.plan import Limits, PlannedGroup
+from dlbench.engine.pool import WorkerPool
+from dlbench.engine.row_run import RowRun
+from dlbench.engine.team import Failure, Seat
+from dlbench.results.records import Group
+
+
+class Observer(Protocol):
+    """Hears of progress, only ever between turns."""
+
+    def progressed(self, share_of_group: float) -> None: ...
+
+    def note(self, message: str) -> None: ...
+
+
+class _Collateral(Exception):
+    """A failed row took down a worker that other rows were using."""
+
+
+class GroupRun:
+    """Only one replicate of each row holds its tensors at a time."""
+
+    def __init__(
+        self, planned: PlannedGroup, limits: Limits, pool: WorkerPool, observer: Observer
+    ) -> None:
+        self._planned = planned
+        self._limits = limits
+        self._pool = pool
+        self._observer = observer
+        self._rows = [RowRun(row, limits) for row in planned.rows]
+        self._replicates = limits.replicates or pilot.default_replicates(limits.budget_s)
+        self._rounds = 0
+        self._random = random.Random(f"{limits.seed}/{planned.id}")
+        self._began = time.monotonic() - pool.starting_s
+
+    def measure(self) -> Group:
+        self._admit()
+        replicate = 0
+        while replicate < self._replicates and self._live():
+            try:
+                self._run_replicate(replicate)
+                replicate += 1
+            except _Collateral:
+                for row in self._live():
+                    del row.replicates[replicate:]
+            for row in self._rows:
+                row.release()
+        return Group(
+            id=self._planned.id,
+            budget_s=self._limits.budget_s,
+            margin=self._limits.margin,
+            elapsed_s=round(self._elapsed_s(), 4),
+            rows=[row.result() for row in self._rows],
+        )
+
+    def _elapsed_s(self) -> float:
+        return time.monotonic() - self._began - self._pool.starting_s
+
+    def _live(self) -> list[RowRun]:
+        return [row for row in self._rows if row.failure is None]
+
+    def _each(self, rows: Iterable[RowRun], step: Callable[[RowRun], None]) -> None:
+        for row in rows:
+            if row.failure is not None:
+                continue
+            try:
+                step(row)
+            except Failure as failure:
+                row.fail(failure)
+                if any(other.lost_its_worker for other in self._live()):
+                    raise _Collateral from None
+
+    def _admit(self) -> None:
+        """Refuses the rows that do not fit in memory, before anything is allocated."""
+        capacity = room = self._pool.capacity_bytes()
+        seated: set[Seat] = set()
+
+        def admit(row: RowRun) -> None:
+            nonlocal room
+            workload = row.planned.workload
+            seats = set(workload.seats(row.planned.contestant, 0)) - seated
+            need = workload.footprint_bytes() + sum(map(self._pool.idle_bytes, seats))
+            if need > room:
+                beside = "" if need > capacity else " beside the group's other rows; run fewer"
+                raise Failure(
+                    "out-of-memory",
+                    f"it needs about {need / 2**30:.3g} GiB of memory, and "
+                    f"{room / 2**30:.3g} GiB is free{beside}",
+                )
+            room -= need
+            seated.update(seats)
+
+        self._each(self._rows, admit)
+
+    def _seats(self, replicates: Iterable[int]) -> list[Seat]:
+        return [
+            seat
+            for replicate in replicates
+            for row in self._live()
+            for seat in row.planned.workload.seats(row.planned.contestant, replicate)
+        ]
+
+    def _run_replicate(self, replicate: int) -> None:
+        budget_s = self._limits.budget_s / self._replicates
+
+        def begin(row: RowRun) -> None:
+            # For each row anew, since a failed one may have ended a worker that this one shares.
+            waiting = [other for other in self._live() if not other.has_team]
+            self._pool.seat_all(
+                needed=self._seats([replicate]),
+                later=self._seats(range(replicate + 1, self._replicates)),
+                spare_bytes=sum(other.planned.workload.footprint_bytes() for other in waiting),
+            )
+            row.begin(self._pool, replicate, budget_s)
+
+        # Shuffled, so that no row always gets the first pick of memory.
+        self._each(self._random.sample(self._rows, len(self._rows)), begin)
+        rows = self._live()
+        if not rows:
+            return
+        if not self._rounds:
+            self._fix_schedule(rows)
+        orders = balanced_orders(len(rows), self._random)
+        for number in range(self._rounds):
+            turns = (rows[position] for position in next(orders))
+            self._each(turns, lambda row: row.take_turn(self._elapsed_s()))
+            self._observer.progressed((replicate + (number + 1) / self._rounds) / self._replicates)
+        self._each(rows, RowRun.finish)
+
+    def _fix_schedule(self, rows: list[RowRun]) -> None:
+        """Once, from the pilot. No result can lengthen or shorten the run after this."""
+        times_s, budget_s = [row.pilot_s or 0.0 for row in rows], self._limits.budget_s
+        if max(times_s) > budget_s and self._limits.replicates is None:
+            self._replicates = pilot.LEAST_REPLICATES
+        schedule = pilot.schedule(times_s, budget_s / self._replicates)
+        self._rounds = schedule.rounds
+        for row, share in zip(rows, schedule.shares, strict=True):
+            row.share = share
+        calls = self._replicates * self._rounds
+        if max(times_s) * calls > max(1.5 * budget_s, 1.0):
+            # Each replicate also makes two verified calls.
+            total_s = sum(
+                max(budget_s, time_s * (calls + 2 * self._replicates)) for time_s in times_s
+            )
+            self._observer.note(
+                f"{self._planned.id}: a call takes up to {max(times_s):.3g} s, too long for the "
+                f"budget; taking the minimum of {calls} samples, in about {total_s:.0f} s"
+            )

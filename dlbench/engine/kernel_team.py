@@ -1,0 +1,129 @@
+"""A kernel as the engine's workload: one worker, checked against the float64 reference."""
+
+import contextlib
+import itertools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from dlbench.engine.contestants import Contestant
+from dlbench.engine.pool import WorkerPool
+from dlbench.engine.team import Failure, Samples, Seat, Verified
+from dlbench.reference.trial import Output, kernel_trial
+from dlbench.results.records import Runtime, Work
+from dlbench.specs.kernel import elements_touched
+from dlbench.specs.settings import ITEM_BYTES, Job, Setup
+from dlbench.system.limits import most_threads
+from dlbench.worker import protocol
+
+if TYPE_CHECKING:
+    from dlbench.specs.kernel import Spec
+
+_RELEASE_TIMEOUT_S = 60.0
+_slots = itertools.count()
+
+
+@dataclass(frozen=True, slots=True)
+class KernelWorkload:
+    name: str
+    spec: "Spec"
+    job: Job
+    setup: Setup
+
+    def work(self) -> Work:
+        moved = elements_touched(self.spec, self.job.backward) * ITEM_BYTES[self.job.dtype]
+        flops = self.spec.flops(self.job.backward)
+        # An absurd shape is refused later, by its size; its counts must still fit the file.
+        return Work(flops=flops, moved_bytes=moved) if max(flops, moved) < 2**63 else Work()
+
+    def footprint_bytes(self) -> int:
+        # The tensors, and the host copies through which they are loaded and read.
+        item = ITEM_BYTES[self.job.dtype]
+        per_element = max(item, 4) + (item if self.setup.gpu is None else 0)
+        return elements_touched(self.spec, self.job.backward) * per_element
+
+    def seats(self, contestant: Contestant, replicate: int) -> list[Seat]:
+        if self.setup.threads > (most := most_threads()):
+            asked = self.setup.threads
+            raise Failure("unavailable", f"{asked} threads were asked for; this machine has {most}")
+        if self.setup.tf32 and self.setup.gpu is None:
+            raise Failure("unsupported", "TF32 exists on NVIDIA GPUs only")
+        if self.job.cold_cache and self.setup.gpu is None:
+            raise Failure("unsupported", "the cold cache is a GPU's L2")
+        return [Seat(contestant, self.setup, replicate)]
+
+    def team(self, pool: WorkerPool, seats: list[Seat], seed: int) -> "KernelTeam":
+        return KernelTeam(self, pool, seats[0], seed)
+
+
+class KernelTeam:
+    def __init__(self, workload: KernelWorkload, pool: WorkerPool, seat: Seat, seed: int) -> None:
+        worker = pool.worker(seat)
+        self._workload = workload
+        self._process = worker.process
+        self._seed = seed
+        self._slot = next(_slots)
+        facts = worker.ready._asdict()
+        del facts["resident_bytes"]
+        self.runtime = Runtime(**facts)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.alive
+
+    def prepare(self, timeout_s: float) -> None:
+        workload, setup = self._workload, self._workload.setup
+        if self.runtime.threads not in (None, setup.threads):
+            actual = self.runtime.threads
+            raise Failure("unsupported", f"it runs {actual} threads when asked for {setup.threads}")
+        request = protocol.Prepare(
+            self._slot, workload.name, workload.spec._asdict(), list(workload.job)
+        )
+        self._process.ask(request, timeout_s)
+
+    def verify(self, trial: int, timeout_s: float) -> Verified:
+        job = self._workload.job
+        current = kernel_trial(self._workload.spec, job.dtype, job.backward, self._seed, trial)
+        tensors = {f"input/{name}": values.pool for name, values in current.values.items()}
+        for name, expected in current.expected.items():
+            for axis, indices in enumerate(expected.selection):
+                if indices is not None:
+                    tensors[f"select/{name}/{axis}"] = indices
+        request = protocol.Verify(self._slot, list(current.expected))
+        called, arrays = self._process.ask(request, timeout_s, tensors)
+        self._read_back(called)
+        judgement = current.judge(
+            {
+                name: Output(array, tuple(called.shapes[name]), called.finite[name])
+                for name, array in arrays.items()
+            }
+        )
+        if judgement.fault:
+            when = "it was right at first, but on new inputs (a cached result?) " if trial else ""
+            raise Failure("wrong-result", when + judgement.fault, judgement.error)
+        return Verified(called.elapsed_ns, judgement.error, called.peak_resident_bytes)
+
+    def _read_back(self, called: protocol.Called) -> None:
+        job, setup = self._workload.job, self._workload.setup
+        self.runtime = replace(
+            self.runtime,
+            route=called.route,
+            execution=called.execution,
+            device=called.device,
+            dtype="tf32" if setup.tf32 and called.dtype == "float32" else called.dtype,
+        )
+        if called.device != setup.device:
+            raise Failure("wrong-result", f"it ran on {called.device} instead of {setup.device}")
+        if called.dtype != job.storage:
+            raise Failure("wrong-result", f"its output is {called.dtype} instead of {job.storage}")
+        if job.execution not in (None, called.execution):
+            raise Failure("unsupported", f"it ran as {called.execution} instead of {job.execution}")
+
+    def sample(self, calls: int, blocks: int, timeout_s: float) -> Samples:
+        sampled, _ = self._process.ask(protocol.Sample(self._slot, calls, blocks), timeout_s)
+        return Samples([max(1, time) for time in sampled.wall_ns], sampled.cpu_ns)
+
+    def close(self) -> None:
+        with contextlib.suppress(Failure):  # The pool replaces a worker that has ended.
+            self._process.ask(protocol.Release(self._slot), _RELEASE_TIMEOUT_S)

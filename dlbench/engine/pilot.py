@@ -1,0 +1,79 @@
+"""How long to warm up, and how to divide a budget into replicates, rounds and blocks. Pure."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+LEAST_REPLICATES = 3
+LEAST_ROUNDS = 2
+
+_WINDOW_S = 0.004
+_STEADY_WITHIN = 1.05
+_MOST_WINDOWS = 60
+_TURN_S = 0.02  # Short, so that the turns of a round meet the same machine.
+_MOST_ROUNDS = 100
+_BLOCKS_IN_A_TURN = 5
+_CALLS_IN_A_TURN = 3  # The first call of a turn finds cold caches; a median of three drops it.
+_ENOUGH_ROUNDS = 5
+
+
+def default_replicates(budget_s: float) -> int:
+    """Each costs an import, so there are more only where the budget outweighs that."""
+    return LEAST_REPLICATES if budget_s < 1 else min(10, 4 + int(budget_s // 4))
+
+
+def warm_up(
+    time_call_s: Callable[[int], float], first_call_s: float, pilot_s: float | None, limit_s: float
+) -> list[float]:
+    """Times windows of calls until they stop getting faster, and returns each one's time a call.
+
+    `time_call_s(n)` makes n calls. `pilot_s` is an earlier replicate's steady time, if any.
+    """
+    best_s, spent_s = first_call_s, 0.0
+    windows: list[float] = []
+    if pilot_s is not None and pilot_s > limit_s / 4:
+        return windows  # The first call alone was a long warm-up.
+    while len(windows) < _MOST_WINDOWS and spent_s < limit_s:
+        calls = max(1, int(_WINDOW_S / best_s))
+        windows.append(call_s := time_call_s(calls))
+        spent_s += calls * call_s
+        stopped_improving = call_s * _STEADY_WITHIN >= best_s
+        if pilot_s is None:
+            if stopped_improving:
+                break
+        # Slower than the pilot is either the machine or start-up: give start-up a few windows.
+        elif call_s <= pilot_s * _STEADY_WITHIN or (
+            stopped_improving and (len(windows) >= 3 or spent_s > limit_s / 20)
+        ):
+            break
+        best_s = min(best_s, call_s)
+    return windows
+
+
+@dataclass(frozen=True)
+class Share:
+    """One row's turn."""
+
+    calls: int
+    blocks: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rounds: int
+    shares: list[Share]
+
+
+def schedule(call_times_s: Sequence[float], replicate_budget_s: float) -> Schedule:
+    """The rounds of one replicate, given how long a call takes in each row."""
+    slowest_calls = replicate_budget_s / max(call_times_s)
+    if slowest_calls >= _CALLS_IN_A_TURN * _ENOUGH_ROUNDS:
+        slowest_calls /= _CALLS_IN_A_TURN
+    rounds = min(slowest_calls, max(replicate_budget_s / _TURN_S, _ENOUGH_ROUNDS), _MOST_ROUNDS)
+    rounds = max(LEAST_ROUNDS, math.floor(rounds))
+    shares = []
+    for call_s in call_times_s:
+        calls_in_turn = max(1, round(replicate_budget_s / rounds / call_s))
+        calls = max(1, calls_in_turn // _BLOCKS_IN_A_TURN)
+        shares.append(Share(calls, round(calls_in_turn / calls)))
+    return Schedule(rounds, shares)

@@ -1,0 +1,159 @@
+"""The resident workers. They outlive a case, so that a sweep pays for each import once."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from dlbench import native
+from dlbench.engine.process import WorkerProcess, wait_for
+from dlbench.engine.team import Failure, Seat
+from dlbench.frameworks.catalogue import find_framework
+from dlbench.system import limits
+from dlbench.worker import protocol
+
+_IMPORT_TIMEOUT_S = 300.0
+_MOST_RESIDENT = 128  # Each holds two of the 1,024 descriptors that a process usually has.
+_THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "BLIS")
+
+# By default glibc returns large blocks to the kernel at a threshold that depends on what the
+# process freed before. A case would then pay for page faults, or not, by its place in the sweep.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+
+
+@dataclass(frozen=True)
+class Worker:
+    process: WorkerProcess
+    ready: protocol.Ready
+
+
+def worker_variables(seat: Seat) -> dict[str, str]:
+    setup = seat.setup
+    return {
+        **_KEEP_FREED_MEMORY,
+        **os.environ,
+        **{f"{name}_NUM_THREADS": str(setup.threads) for name in _THREAD_VARIABLES},
+        "NVIDIA_TF32_OVERRIDE": str(int(setup.tf32)),
+        **find_framework(seat.contestant.framework).variables(setup),
+    }
+
+
+class WorkerPool:
+    def __init__(self, cpus: Sequence[int], on_start: Callable[[], None] = lambda: None) -> None:
+        """`cpus` are the processors that workers may be pinned to, best first."""
+        self.starting_s = 0.0
+        self._cpus = list(cpus)
+        self._on_start = on_start
+        self._workers: dict[Seat, Worker] = {}  # The least recently used first.
+        self._starting: dict[Seat, tuple[WorkerProcess, float]] = {}
+        self._refusals: dict[Seat, Failure] = {}
+        self._resident_bytes: dict[str, int] = {}
+
+    def worker(self, seat: Seat) -> Worker:
+        """The worker that `seat_all` started, or the Failure that it met."""
+        if refusal := self._refusal(seat):
+            raise Failure(refusal.status, refusal.reason)
+        return self._workers[seat]
+
+    def idle_bytes(self, seat: Seat) -> int:
+        name = seat.contestant.framework
+        return self._resident_bytes.get(name) or find_framework(name).resident_bytes
+
+    def capacity_bytes(self) -> int:
+        """The memory that there would be with no worker resident."""
+        held = sum(self.idle_bytes(seat) for seat in self._workers if self._is_resident(seat))
+        # Half of an idle worker is the framework's files, which already count as available.
+        return limits.free_memory_bytes() + held // 2
+
+    def seat_all(self, needed: Sequence[Seat], later: Sequence[Seat], spare_bytes: int) -> None:
+        """Starts the `needed` workers, leaving `spare_bytes` free for their tensors.
+
+        Those needed `later` start with them as far as memory allows, which keeps all cores busy.
+        """
+        for seat in needed:
+            if seat in self._workers:
+                self._workers[seat] = self._workers.pop(seat)
+        missing = [seat for seat in dict.fromkeys(needed) if self._is_missing(seat)]
+        spare_bytes += sum(map(self.idle_bytes, missing))
+        # Replicates are used in a cycle, so the one used last is the one needed last.
+        evictable = sorted(set(self._workers) - set(needed), key=self._eviction_order(later))
+        while evictable and (
+            limits.free_memory_bytes() < spare_bytes
+            or len(self._workers) + len(missing) > _MOST_RESIDENT
+        ):
+            self._workers.pop(evictable.pop(0)).process.kill()
+        if not missing:
+            return
+        room = limits.free_memory_bytes() - spare_bytes
+        for seat in dict.fromkeys(later):
+            room -= 2 * self.idle_bytes(seat)
+            fits = room > 0 and len(self._workers) + len(missing) < _MOST_RESIDENT
+            if fits and seat not in missing and self._is_missing(seat) and seat.setup.gpu is None:
+                missing.append(seat)
+        began = time.monotonic()
+        self._on_start()
+        self._start(sorted(missing, key=self.idle_bytes, reverse=True))
+        self.starting_s += time.monotonic() - began
+
+    def close(self) -> None:
+        processes = [worker.process for worker in self._workers.values()]
+        for process in processes + [process for process, _ in self._starting.values()]:
+            process.kill()
+
+    def _eviction_order(self, later: Sequence[Seat]) -> Callable[[Seat], tuple[bool, int]]:
+        recency = {seat: position for position, seat in enumerate(self._workers)}
+        return lambda seat: (seat in later, -recency[seat])
+
+    def _is_resident(self, seat: Seat) -> bool:
+        return seat in self._workers and self._workers[seat].process.alive
+
+    def _is_missing(self, seat: Seat) -> bool:
+        return not self._is_resident(seat) and not self._refusal(seat)
+
+    def _refusal(self, seat: Seat) -> Failure | None:
+        """A framework that would not start is not tried again for each replicate and case."""
+        return self._refusals.get(Seat(seat.contestant, seat.setup, 0))
+
+    def _start(self, queue: list[Seat]) -> None:
+        at_once = limits.most_threads()
+        while queue or self._starting:
+            while queue and len(self._starting) < at_once:
+                self._attempt(self._launch, queue.pop(0))
+            if self._starting:
+                processes, deadlines = zip(*self._starting.values(), strict=True)
+                wait_for(list(processes), min(deadlines))
+            for seat in list(self._starting):
+                self._attempt(self._collect, seat)
+
+    def _attempt(self, step: Callable[[Seat], None], seat: Seat) -> None:
+        try:
+            step(seat)
+        except Failure as failure:
+            if seat in self._starting:
+                self._starting.pop(seat)[0].kill()
+            if failure.status == "crash":
+                failure = Failure("crash", f"while starting, {failure.reason}")
+            self._refusals[Seat(seat.contestant, seat.setup, 0)] = failure
+
+    def _launch(self, seat: Seat) -> None:
+        if self._refusal(seat):
+            return
+        setup = seat.setup
+        # Every contestant gets the same processors, which also holds each to its thread count.
+        pinned = setup.gpu is None and setup.threads < len(self._cpus)
+        cpus = self._cpus[: setup.threads] if pinned else []
+        start = protocol.Start(
+            protocol.VERSION, seat.contestant.framework, list(setup), cpus, native.directory()
+        )
+        process = WorkerProcess(seat.contestant.python, worker_variables(seat))
+        self._starting[seat] = (process, time.monotonic() + _IMPORT_TIMEOUT_S)
+        process.send(start)
+
+    def _collect(self, seat: Seat) -> None:
+        process, deadline = self._starting[seat]
+        if reply := process.advance():
+            self._workers[seat] = Worker(process, reply[0])
+            self._resident_bytes[seat.contestant.framework] = reply[0].resident_bytes
+            del self._starting[seat]
+        elif time.monotonic() > deadline:
+            raise Failure("timeout", f"the import did not finish in {_IMPORT_TIMEOUT_S:g} s")

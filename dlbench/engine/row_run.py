@@ -1,0 +1,141 @@
+"""One row while its group is measured: its current team, its deadline and what it has gathered."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from dlbench.engine import pilot
+from dlbench.engine.plan import Limits, PlannedRow
+from dlbench.engine.pool import WorkerPool
+from dlbench.engine.team import Failure, Team, Verified
+from dlbench.results.records import Measured, Replicate, Runtime, Turn
+
+T = TypeVar("T")
+
+# Without --timeout a row may take as long as it needs, but a single step may not hang.
+_STEP_TIMEOUT_S = 600.0
+_STEP_TIMEOUT_FACTOR = 20
+
+
+class RowRun:
+    """Its methods raise Failure; the caller then ends the row with `fail`."""
+
+    def __init__(self, planned: PlannedRow, limits: Limits) -> None:
+        self.planned = planned
+        self.failure: Failure | None = None
+        self.pilot_s: float | None = None
+        self.share: pilot.Share | None = None
+        self.replicates: list[Replicate] = []
+        self._limits = limits
+        self._team: Team | None = None
+        self._runtime: Runtime | None = None
+        self._errors: list[float | None] = []
+        self._spent_s = 0.0
+        self._first_call_ns = 0
+        self._warm_up_s: list[float] = []
+        self._turns: list[Turn] = []
+
+    @property
+    def has_team(self) -> bool:
+        return self._team is not None
+
+    @property
+    def lost_its_worker(self) -> bool:
+        return self._team is not None and not self._team.alive
+
+    def begin(self, pool: WorkerPool, replicate: int, warm_up_limit_s: float) -> None:
+        """Prepares a replicate, verifies its first call and warms it up."""
+        workload = self.planned.workload
+        seats = workload.seats(self.planned.contestant, replicate)
+        self._team = workload.team(pool, seats, self._limits.seed)
+        self._turns = []
+        self._step("preparing", lambda team, timeout_s: team.prepare(timeout_s))
+        self._first_call_ns = max(1, self._verify(0, "its first call").elapsed_ns)
+        self._warm_up_s = pilot.warm_up(
+            self._time_call_s, self._first_call_ns / 1e9, self.pilot_s, warm_up_limit_s
+        )
+        if self.pilot_s is None:
+            self.pilot_s = min(self._warm_up_s)
+
+    def take_turn(self, start_s: float) -> None:
+        assert self.share is not None
+        calls, blocks = self.share.calls, self.share.blocks
+        samples = self._step(
+            "sampling",
+            lambda team, timeout_s: team.sample(calls, blocks, timeout_s),
+            calls * blocks,
+        )
+        self._turns.append(
+            Turn(
+                start_s=round(start_s, 4),
+                wall_ns=samples.wall_ns,
+                cpu_ns=samples.cpu_ns,
+                phases_ns=samples.phases_ns,
+            )
+        )
+
+    def finish(self) -> None:
+        """Verifies the timed call on new inputs, which a cached or folded result cannot pass."""
+        assert self.share is not None
+        verified = self._verify(1, "the check after sampling")
+        self.replicates.append(
+            Replicate(
+                first_call_ns=self._first_call_ns,
+                warm_up_ns=[round(time_s * 1e9, 1) for time_s in self._warm_up_s],
+                calls=self.share.calls,
+                turns=self._turns,
+                peak_resident_bytes=verified.peak_resident_bytes,
+            )
+        )
+
+    def release(self) -> None:
+        if self._team is not None:
+            self._runtime = self._team.runtime
+            self._team.close()
+            self._team = None
+
+    def fail(self, failure: Failure) -> None:
+        self.failure = failure
+        self.release()
+
+    def result(self) -> Measured:
+        failure = self.failure
+        errors = [error for error in self._errors if error is not None]
+        return Measured(
+            entry=self.planned.entry,
+            work=self.planned.workload.work(),
+            status=failure.status if failure else "ok",
+            reason=failure.reason if failure else None,
+            runtime=self._runtime,
+            error=failure.error if failure else max(errors, default=None),
+            verified=not failure and None not in self._errors,
+            replicates=self.replicates,
+        )
+
+    def _verify(self, trial: int, doing: str) -> Verified:
+        verified = self._step(doing, lambda team, timeout_s: team.verify(trial, timeout_s))
+        self._errors.append(verified.error)
+        return verified
+
+    def _time_call_s(self, calls: int) -> float:
+        samples = self._step("warm-up", lambda team, timeout_s: team.sample(calls, 1, timeout_s))
+        return samples.wall_ns[0] / calls / 1e9
+
+    def _step(self, doing: str, action: Callable[[Team, float], T], calls: int = 1) -> T:
+        assert self._team is not None
+        timeout_s = self._limits.timeout_s
+        if timeout_s is None:
+            left_s = _STEP_TIMEOUT_S + _STEP_TIMEOUT_FACTOR * calls * (self.pilot_s or 0.0)
+            late = f"no answer for {left_s:.0f} s during {doing}; --timeout sets another limit"
+        else:
+            left_s = timeout_s - self._spent_s
+            late = f"it passed --timeout {timeout_s:g} during {doing}"
+        if left_s <= 0:
+            raise Failure("timeout", late)
+        began = time.monotonic()
+        try:
+            return action(self._team, left_s)
+        except Failure as failure:
+            raise Failure("timeout", late) if failure.status == "timeout" else failure from None
+        finally:
+            self._spent_s += time.monotonic() - began

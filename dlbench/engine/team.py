@@ -1,0 +1,80 @@
+"""What the engine measures. It sees kernels, and anything else, only through these interfaces."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from dlbench.engine.contestants import Contestant
+from dlbench.results.records import Runtime, Status, Work
+from dlbench.specs.settings import Setup
+
+if TYPE_CHECKING:
+    from dlbench.engine.pool import WorkerPool
+
+
+class Failure(Exception):
+    """Ends one row, and no other."""
+
+    def __init__(self, status: Status, reason: str, error: float | None = None) -> None:
+        super().__init__(reason)
+        self.status: Status = status
+        self.reason = reason
+        self.error = error
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Names one worker process. Rows that need the same seat share the process."""
+
+    contestant: Contestant
+    setup: Setup
+    replicate: int
+
+
+@dataclass(frozen=True)
+class Verified:
+    elapsed_ns: int
+    error: float | None  # None where there is no reference to check against.
+    peak_resident_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Samples:
+    wall_ns: list[int]
+    cpu_ns: int
+    phases_ns: dict[str, list[int]] = field(default_factory=dict)
+
+
+class Team(Protocol):
+    """One replicate of one row: a worker, or several processes that work together.
+
+    A method raises Failure if it cannot finish within `timeout_s`, or at all.
+    """
+
+    @property
+    def runtime(self) -> Runtime | None: ...
+
+    @property
+    def alive(self) -> bool: ...
+
+    def prepare(self, timeout_s: float) -> None: ...
+
+    def verify(self, trial: int, timeout_s: float) -> Verified:
+        """Gives the timed call the inputs of that trial, calls it once and checks its outputs."""
+
+    def sample(self, calls: int, blocks: int, timeout_s: float) -> Samples: ...
+
+    def close(self) -> None: ...
+
+
+class Workload(Protocol):
+    """What one case runs."""
+
+    def work(self) -> Work: ...
+
+    def footprint_bytes(self) -> int:
+        """The host memory that one team needs beyond its idle workers."""
+
+    def seats(self, contestant: Contestant, replicate: int) -> list[Seat]:
+        """The workers that a team needs. Raises Failure if this machine cannot seat them."""
+
+    def team(self, pool: "WorkerPool", seats: list[Seat], seed: int) -> Team: ...

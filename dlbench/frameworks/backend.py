@@ -1,0 +1,92 @@
+"""What a worker needs from a framework."""
+
+import abc
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+import numpy as np
+
+from dlbench.specs.settings import Job, Setup
+
+Arrays = Dict[str, np.ndarray]
+Tensor = Any  # The framework's own type.
+
+
+class Route(NamedTuple):
+    """One framework's way to compute one kernel."""
+
+    name: str  # The operator, with any copy or transpose that is timed with it.
+    forward: Callable[..., Tensor]  # Takes the packed tensors in order; returns y.
+    # Off the clock, these turn the spec's inputs into the arguments of `forward` (and dy), and
+    # the outputs (y, the arguments' gradients, state) back into the spec's.
+    pack: Callable[[Arrays], Arrays] = dict
+    unpack: Callable[[Arrays], Arrays] = dict
+    execution: str = "eager"  # The mode used unless the case names one.
+    takes_out: bool = False  # `forward` can write into a tensor passed as `out`.
+    wide: Sequence[str] = ()  # Arguments that stay float32 beside 16-bit data.
+
+
+class Arguments(NamedTuple):
+    """The placed tensors. A framework with immutable tensors finds new ones in the same list."""
+
+    names: List[str]  # The arguments of `forward`, then dy if there is a backward pass.
+    tensors: List[Tensor]
+    learned: List[int]  # The positions of those that get a gradient.
+
+    def name_outputs(self, results: Sequence[Tensor]) -> Dict[str, Tensor]:
+        """Names y and the gradients that follow it."""
+        return dict(zip(["y"] + ["d" + self.names[index] for index in self.learned], results))
+
+
+class Call(NamedTuple):
+    run: Callable[[], Any]  # What is timed.
+    outputs: Callable[[Any], Dict[str, Tensor]]  # Finds the outputs, given what `run` returned.
+    execution: Callable[[], str]  # The mode that really ran; asked after each verified call.
+
+
+class Settings(NamedTuple):
+    """As the framework itself reports them. None where it cannot say."""
+
+    version: str
+    threads: Optional[int]
+    vendor_kernels: Optional[bool]
+    libraries: str = ""
+
+
+class Backend(abc.ABC):
+    """One framework, imported and set up. Raises Unsupported or Unavailable where it cannot be."""
+
+    # Returns when all queued work is done. None if calls are synchronous.
+    wait: Optional[Callable[[], object]] = None
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    @abc.abstractmethod
+    def settings(self) -> Settings: ...
+
+    @abc.abstractmethod
+    def place(self, array: np.ndarray, dtype: str) -> Tensor:
+        """A copy of `array` on the device."""
+
+    @abc.abstractmethod
+    def refill(self, tensor: Tensor, array: np.ndarray) -> Tensor:
+        """Overwrites `tensor` and returns it, or returns its replacement."""
+
+    @abc.abstractmethod
+    def fetch(self, tensor: Tensor) -> np.ndarray:
+        """The values on the host; bfloat16 comes as float32."""
+
+    @abc.abstractmethod
+    def placement(self, tensor: Tensor) -> Tuple[str, str]:
+        """The device and dtype that `tensor` really has."""
+
+    @abc.abstractmethod
+    def build(self, route: Route, job: Job, execution: str, arguments: Arguments) -> Call:
+        """The call to time. What this takes is counted into the first call."""
+
+    def classify(self, error: Exception) -> Optional[str]:
+        """`unsupported` or `out-of-memory`, if that is what the framework's error means."""
+        return None
+
+    def release(self) -> None:  # noqa: B027
+        """Returns cached device memory, once a case's tensors are gone."""

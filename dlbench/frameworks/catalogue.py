@@ -1,0 +1,39 @@
+"""What is known about a framework without importing it."""
+
+import importlib
+import os
+import pkgutil
+from typing import Callable, Dict, List, NamedTuple, Sequence, Tuple
+
+from dlbench.specs.settings import Setup
+
+PythonVersion = Tuple[int, int]
+
+
+class Recipe(NamedTuple):
+    """How `dlbench env create` installs a framework."""
+
+    version: str
+    pythons: Sequence[PythonVersion]  # Those that it runs on, best first.
+    requirements: Callable[[str, PythonVersion], List[str]]
+
+
+class Framework(NamedTuple):
+    title: str
+    module: str
+    recipe: Recipe
+    resident_bytes: int  # A worker's rough size after the import, until one has been seen.
+    variables: Callable[[Setup], Dict[str, str]] = lambda setup: {}
+    position: int = 100  # In the default list of contestants.
+    gpu: bool = True
+
+
+def find_framework(name: str) -> Framework:
+    framework: Framework = importlib.import_module("dlbench.frameworks." + name).FRAMEWORK
+    return framework
+
+
+def framework_names() -> List[str]:
+    folders = pkgutil.iter_modules([os.path.dirname(__file__)])
+    names = [folder.name for folder in folders if folder.ispkg]
+    return sorted(names, key=lambda name: (find_framework(name).position, name))

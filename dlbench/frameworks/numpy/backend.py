@@ -1,0 +1,66 @@
+"""NumPy on its BLAS. With no automatic gradients, each route computes its own."""
+
+import functools
+from typing import Tuple
+
+import numpy as np
+
+from dlbench.errors import Unsupported
+from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Settings
+from dlbench.frameworks.threadpools import loaded_pools
+from dlbench.specs.settings import Job, Setup
+from dlbench.specs.tensors import volume
+
+_CACHE_LINE_BYTES = 64
+
+
+def aligned(shape: Tuple[int, ...], dtype: "np.typing.DTypeLike") -> np.ndarray:
+    """An empty array that starts on a cache line, as the other frameworks' tensors do."""
+    size = volume(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + _CACHE_LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE_BYTES
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+class NumpyBackend(Backend):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if setup.gpu is not None:
+            raise Unsupported("NumPy runs on the CPU only")
+        if not setup.vendor_kernels:
+            raise Unsupported("NumPy has no vendor kernels to turn off")
+
+    def settings(self) -> Settings:
+        blas = [pool for pool in loaded_pools() if pool.library != "OpenMP"]
+        if not blas:
+            return Settings(np.__version__, None, None, "no known BLAS")
+        return Settings(np.__version__, blas[0].threads, None, str(blas[0]))
+
+    def place(self, array: np.ndarray, dtype: str) -> np.ndarray:
+        if dtype == "bfloat16":
+            raise Unsupported("NumPy has no bfloat16")
+        if array.ndim == 2 and not array.flags.c_contiguous and array.flags.f_contiguous:
+            return self.place(array.T, dtype).T
+        return self.refill(aligned(array.shape, dtype), array)
+
+    def refill(self, tensor: np.ndarray, array: np.ndarray) -> np.ndarray:
+        tensor[...] = array
+        return tensor
+
+    def fetch(self, tensor: np.ndarray) -> np.ndarray:
+        return tensor
+
+    def placement(self, tensor: np.ndarray) -> Tuple[str, str]:
+        return "cpu", tensor.dtype.name
+
+    def build(self, route: Route, job: Job, execution: str, arguments: Arguments) -> Call:
+        if execution != "eager":
+            raise Unsupported(f"NumPy has no {execution} mode")
+        return Call(
+            functools.partial(route.forward, *arguments.tensors),
+            lambda result: arguments.name_outputs(result if job.backward else [result]),
+            lambda: "eager",
+        )
+
+
+BACKEND = NumpyBackend

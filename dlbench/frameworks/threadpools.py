@@ -1,0 +1,59 @@
+"""Asks the BLAS and OpenMP libraries in this process how many threads they use.
+
+threadpoolctl does this more widely, but a worker's interpreter need not have it.
+"""
+
+import ctypes
+import os
+import re
+from typing import List, NamedTuple, Optional
+
+_OPENBLAS = [
+    prefix + "openblas_{}" + suffix for prefix in ("", "scipy_") for suffix in ("", "64_", "_64")
+]
+_THREAD_QUERIES = [
+    (
+        "OpenBLAS",
+        r"lib(scipy_)?(open)?blas",
+        [name.format("get_num_threads") for name in _OPENBLAS],
+    ),
+    ("MKL", r"libmkl_rt", ["MKL_Get_Max_Threads"]),
+    ("BLIS", r"libblis", ["bli_thread_get_num_threads"]),
+    ("OpenMP", r"lib[gi]?omp", ["omp_get_max_threads"]),
+]
+
+
+class ThreadPool(NamedTuple):
+    library: str
+    path: str
+    threads: int
+    kernels: Optional[str]  # The processor family that OpenBLAS chose its kernels for.
+
+    def __str__(self) -> str:
+        return f"{self.library} ({self.kernels})" if self.kernels else self.library
+
+
+def _ask(path: str, names: List[str], result: type) -> object:
+    library = ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
+    for name in names:
+        if hasattr(library, name):
+            function = getattr(library, name)
+            function.restype = result
+            return function()
+    return None
+
+
+def loaded_pools() -> List[ThreadPool]:
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        paths = sorted({line[line.index("/") :].rstrip("\n") for line in maps if ".so" in line})
+    pools = []
+    for library, pattern, queries in _THREAD_QUERIES:
+        for path in paths:
+            if not re.match(pattern, os.path.basename(path)) or not os.path.exists(path):
+                continue
+            threads = _ask(path, queries, ctypes.c_int)
+            core = _ask(path, [name.format("get_corename") for name in _OPENBLAS], ctypes.c_char_p)
+            if isinstance(threads, int):
+                kernels = core.decode() if isinstance(core, bytes) else None
+                pools.append(ThreadPool(library, path, threads, kernels))
+    return pools

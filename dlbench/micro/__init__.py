@@ -1,0 +1,1 @@
+"""The kernel benchmarks: `dlbench micro`."""

@@ -1,0 +1,84 @@
+"""Finds and loads the compiled modules. Runs on Python 3.6.
+
+They are loaded by location, for two reasons: a checkout's `dlbench` folder shadows the installed
+one that holds them, and a worker's interpreter has no dlbench on its path at all.
+"""
+
+import functools
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from typing import TYPE_CHECKING, Callable, List, Optional, cast
+
+from dlbench.errors import InputError
+
+INTERFACE = 1
+
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    class Loop(Protocol):
+        """What both compiled modules offer."""
+
+        INTERFACE: int
+        BINDING: str
+        CLOCK: str
+
+        def now_ns(self) -> int: ...
+
+        def resolution_ns(self) -> int: ...
+
+        def sample(
+            self,
+            call: Callable[[], object],
+            wait: Optional[Callable[[], object]],
+            calls: int,
+            blocks: int,
+        ) -> List[int]: ...
+
+
+def _find(directory: str, name: str) -> Optional[str]:
+    for suffix in importlib.machinery.EXTENSION_SUFFIXES:
+        path = os.path.join(directory, name + suffix)
+        if os.path.isfile(path):
+            return path
+    return None
+
+
+@functools.lru_cache(maxsize=None)
+def directory() -> str:
+    """The folder that holds the compiled modules of this installation."""
+    here = os.path.dirname(os.path.abspath(__file__))
+    for candidate in [here] + [os.path.join(entry, "dlbench") for entry in sys.path]:
+        if _find(candidate, "_native_abi3"):
+            return os.path.abspath(candidate)
+    raise InputError("dlbench's native module is not built: run `pip install .` in the checkout")
+
+
+@functools.lru_cache(maxsize=None)
+def _load(path: str) -> "Loop":
+    name = "dlbench." + os.path.basename(path).split(".")[0]
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if module.INTERFACE != INTERFACE:
+        raise InputError(f"{path} was built from another dlbench: run `pip install .` again")
+    return cast("Loop", module)
+
+
+def loop(folder: Optional[str] = None, portable: bool = False) -> "Loop":
+    """The pybind11 module if it was built for this interpreter, otherwise the stable-ABI one."""
+    folder = folder or directory()
+    path = (not portable and _find(folder, "_native")) or _find(folder, "_native_abi3")
+    if not path:
+        raise InputError(f"{sys.executable} cannot load the native timer in {folder}")
+    return _load(path)
+
+
+def floor_ns(module: "Loop") -> float:
+    """What the loop reports for one call of an empty Python function."""
+    calls = 1000
+    return min(module.sample(lambda: None, None, calls, 20)) / calls

@@ -1,0 +1,1 @@
+"""The right answer: seeded inputs, and the judgement of outputs against float64."""

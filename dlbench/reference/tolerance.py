@@ -1,0 +1,18 @@
+"""How far a correct result may lie from the float64 reference."""
+
+import math
+
+
+def tolerance(dtype: str, terms: int) -> float:
+    """The limit on the relative L2 error of an output whose elements each sum `terms` terms.
+
+    Rounding errors add up like a random walk, so the limit grows with the root of `terms`.
+    """
+    walk = math.sqrt(terms)
+    if dtype == "float64":
+        return max(1e-13, 16 * 2.0**-53 * walk)
+    # The floor admits Winograd convolution. The ceiling stays under TF32's error of 3e-4.
+    accumulated = min(max(2e-5, 8 * 2.0**-24 * walk), 1.2e-4)
+    # The narrow types sum in float32; what they lose is the rounding of operands and result.
+    rounding = {"float32": 0.0, "tf32": 4 * 2.0**-11, "float16": 4 * 2.0**-11, "bfloat16": 2.0**-7}
+    return accumulated + rounding[dtype]

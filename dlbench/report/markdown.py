@@ -1,0 +1,30 @@
+"""The table for a pull request."""
+
+import re
+
+from dlbench.report.layout import Table
+
+
+def escape(text: str) -> str:
+    """Keeps a label from becoming markup, a link, a mention or a new cell."""
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace("@", "&#64;")
+    return re.sub(r"([\\`*|~$#]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:]))", r"\\\1", text)
+
+
+def _row(cells: list[str]) -> str:
+    return "| " + " | ".join(cells) + " |"
+
+
+def render_markdown(table: Table) -> list[str]:
+    columns = table.columns or ["status"]
+    # The column of cases is left out where there is only one.
+    skip = 0 if any(section.title for section in table.sections) else 1
+    rules = ["---" if name in ("ratio [95%]", "verdict") else "--:" for name in columns]
+    text = [f"**{escape(table.title)}**", "", _row(["case", "row", *columns][skip:])]
+    text.append(_row(["---", "---", *rules][skip:]))
+    for section in table.sections:
+        for position, line in enumerate(section.lines):
+            cells = line.cells or [*[""] * (len(columns) - 1), f"{line.status}: {line.reason}"]
+            title = "" if position else section.title
+            text.append(_row([escape(cell) for cell in [title, line.name, *cells][skip:]]))
+    return [*text, "", *(f"- {escape(note)}" for note in table.notes)]

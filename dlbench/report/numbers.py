@@ -1,0 +1,52 @@
+"""Numbers with only the digits that their intervals support."""
+
+import math
+
+from dlbench.stats.intervals import Estimate
+
+_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+
+
+def significant(value: float, digits: int) -> str:
+    """Never in exponent form, and never rounding away a digit before the point."""
+    if value == 0:
+        return "0"
+    magnitude = math.floor(math.log10(abs(float(f"{value:.{digits - 1}e}"))))
+    return f"{value:.{max(0, digits - 1 - magnitude)}f}"
+
+
+def spread(estimate: Estimate) -> float | None:
+    """The interval's half-width, relative to the value."""
+    if estimate.low is None or estimate.high is None:
+        return None
+    return (estimate.high - estimate.low) / 2 / estimate.value
+
+
+def supported_digits(estimate: Estimate) -> int:
+    relative = spread(estimate)
+    return 2 if relative is None or relative >= 0.1 else 3 if relative >= 0.002 else 4
+
+
+def duration(time_s: float, digits: int = 2) -> str:
+    rounded = float(f"{time_s:.{max(digits, 3) - 1}e}")
+    scale, unit = next((unit for unit in _UNITS if rounded >= unit[0]), _UNITS[-1])
+    return f"{significant(time_s / scale, digits)} {unit}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return ""
+    return f"{100 * share:.1f}%" if share < 0.0995 else f"{100 * share:.0f}%"
+
+
+def ratio_with_interval(ratio: Estimate) -> str:
+    if ratio.low is None or ratio.high is None:
+        return significant(ratio.value, 2)
+    width = max(ratio.high - ratio.low, 1e-9)
+    most = 1 if ratio.value >= 10 else 3
+    places = max(min(most, 1 - math.floor(math.log10(width * 5))), 0 if ratio.value >= 10 else 2)
+    places = max(places, 1 - math.floor(math.log10(ratio.value)))
+    # Rounded outward: the printed interval is never narrower than the real one.
+    step = 10**places
+    low, high = math.floor(ratio.low * step) / step, math.ceil(ratio.high * step) / step
+    return f"{ratio.value:.{places}f} [{low:.{places}f}, {high:.{places}f}]"

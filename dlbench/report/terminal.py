@@ -1,0 +1,64 @@
+"""The table for a terminal, within 80 columns."""
+
+import textwrap
+
+from dlbench.report.layout import Line, Table
+
+WIDTH = 80
+_LEFT_ALIGNED = ("ratio [95%]", "verdict")
+_DISPENSABLE = ("first", "±")  # Dropped in this order if the table would not fit.
+_LEAST_NAME_WIDTH = 12
+_COLOURS = {"faster": "32", "slower": "31", "unclear": "33", "unsupported": "2"}
+
+
+def wrap(text: str, first: str = "", rest: str = "  ") -> list[str]:
+    return textwrap.wrap(
+        text, WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )
+
+
+def render_table(table: Table, colour: bool) -> list[str]:
+    def paint(text: str, code: str | None) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if colour and code else text
+
+    lines = [line for section in table.sections for line in section.lines]
+    widths = {
+        name: max([len(name)] + [len(line.cells[index]) for line in lines if line.cells])
+        for index, name in enumerate(table.columns)
+    }
+    longest = max(len(line.name) for line in lines) + 2
+
+    def room() -> int:
+        return WIDTH - sum(width + 2 for width in widths.values())
+
+    for name in _DISPENSABLE:
+        if room() < min(longest, _LEAST_NAME_WIDTH):
+            widths.pop(name, None)
+    name_width = max(2, min(longest, room(), WIDTH // 3))
+
+    def join(name: str, cells: list[str]) -> str:
+        parts = [name.ljust(name_width)]
+        for column, cell in zip(table.columns, cells, strict=True):
+            if column in widths:
+                padded = (str.ljust if column in _LEFT_ALIGNED else str.rjust)(cell, widths[column])
+                parts.append(padded.replace(cell, paint(cell, _COLOURS.get(cell))))
+        return "  ".join(parts).rstrip()
+
+    def render(line: Line) -> list[str]:
+        name, above = "  " + line.name, []
+        if len(name) > name_width:
+            name, above = "", wrap(line.name, "  ")
+        if line.cells:
+            return [*above, join(name, line.cells)]
+        indent = " " * (name_width + 2)
+        failure = wrap(f"{line.status}: {line.reason}", name.ljust(len(indent)), indent)
+        status = paint(line.status, _COLOURS.get(line.status, "31"))
+        return [*above, failure[0].replace(f" {line.status}:", f" {status}:", 1), *failure[1:]]
+
+    text = [*(paint(part, "1") for part in wrap(table.title)), ""]
+    if table.columns:
+        text.append(paint(join("", table.columns), "1"))
+    for section in table.sections:
+        text += wrap(section.title, rest=" ")
+        text += [part for line in section.lines for part in render(line)]
+    return [*text, "", *(part for note in table.notes for part in wrap(note))]

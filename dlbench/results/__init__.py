@@ -1,0 +1,1 @@
+"""The versioned result file, and the flat rows that follow from it."""

@@ -1,0 +1,77 @@
+"""The flat form of a row: what CSV, JSON Lines and `dlbench.load` give."""
+
+import os
+import warnings
+from pathlib import Path
+
+from dlbench.results.reader import ResultFile
+from dlbench.results.rows import Row, summarise
+from dlbench.stats.intervals import Estimate
+
+Cell = str | int | float | bool | None
+FlatRow = dict[str, Cell]
+
+
+def _bounds(estimate: Estimate | None, *names: str) -> FlatRow:
+    values = (estimate.value, estimate.low, estimate.high) if estimate else (None, None, None)
+    return dict(zip(names, values, strict=True))
+
+
+def flatten(row: Row) -> FlatRow:
+    entry, runtime, timing, asked = row.entry, row.runtime, row.timing, row.entry.parameters
+    vendor = runtime.vendor_kernels if runtime else None
+    return {
+        "benchmark": entry.benchmark,
+        "case": entry.case,
+        **asked,
+        "label": entry.label,
+        "framework": entry.framework,
+        "framework_version": runtime.version if runtime else None,
+        # A row that never ran keeps what was asked for, so that it can still be told apart.
+        "device": (runtime and runtime.device) or asked.get("device"),
+        "threads": runtime.threads if runtime else asked.get("threads"),
+        "dtype": (runtime and runtime.dtype) or asked.get("dtype"),
+        "execution": (runtime and runtime.execution) or asked.get("execution"),
+        "vendor_kernels": asked.get("vendor_kernels")
+        if vendor is None
+        else "on"
+        if vendor
+        else "off",
+        "status": row.status,
+        "reason": row.reason,
+        **_bounds(timing.time_s if timing else None, "time_s", "time_low_s", "time_high_s"),
+        "first_call_s": timing.first_call_s if timing else None,
+        "device_time_s": None,
+        **_bounds(row.ratio, "ratio", "ratio_low", "ratio_high"),
+        "verdict": row.verdict,
+        "group": row.group,
+        "baseline": row.baseline,
+        "verified": row.verified,
+        "error": row.error,
+        "timer": runtime.timer if runtime else None,
+        "route": f"{runtime.route}, {runtime.execution}" if runtime and runtime.route else None,
+        "flops": row.work.flops,
+        "gflop_per_s": row.rate(row.work.flops),
+        "gb_per_s": row.rate(row.work.moved_bytes),
+        "payload_bytes": row.work.payload_bytes,
+        "parameters": None,
+        "samples_per_s": None,
+        "loss": None,
+        "accuracy": None,
+        "replicates": timing.replicates if timing else None,
+        "samples": timing.samples if timing else None,
+        "disturbed_samples": timing.disturbed_samples if timing else None,
+        "cpu_share": timing.cpu_share if timing else None,
+        "peak_resident_bytes": timing.peak_resident_bytes if timing else None,
+        **{f"{name}_s": time for name, time in (timing.phases_s if timing else {}).items()},
+    }
+
+
+def load(path: str | os.PathLike[str]) -> list[FlatRow]:
+    """The rows of a result file, one dict for each case and contestant.
+
+    Raises ValueError if the file cannot be read as one. A damaged line gives a warning, and the
+    other rows still load.
+    """
+    file = ResultFile(Path(path), lambda message: warnings.warn(message, stacklevel=5))
+    return [flatten(row) for group in file.groups() for row in summarise(group)]

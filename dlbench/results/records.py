@@ -1,0 +1,112 @@
+"""The lines of a result file. A field added here needs a default, so that older files open."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from dlbench.specs.options import Value
+from dlbench.system.machine import Machine
+
+FORMAT = 1
+
+Status = Literal[
+    "ok", "unsupported", "unavailable", "wrong-result", "out-of-memory", "timeout", "crash"
+]
+Count = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+Index = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Header(Record, frozen=True, kw_only=True):
+    format: int
+    dlbench: str
+    command: list[str]
+    seed: int
+    started: str
+    machine: Machine
+
+
+class Turn(Record, frozen=True, kw_only=True):
+    """One row's share of a round."""
+
+    start_s: float  # Since the group began.
+    wall_ns: Annotated[list[Count], Meta(min_length=1)]  # One sample for each block of calls.
+    cpu_ns: int
+    phases_ns: dict[str, list[int]] = {}  # Named parts of each sample.
+
+
+class Replicate(Record, frozen=True, kw_only=True):
+    first_call_ns: Count
+    warm_up_ns: list[float]  # For one call, in each window of the warm-up.
+    calls: Count  # In each block.
+    turns: Annotated[list[Turn], Meta(min_length=1)]
+    peak_resident_bytes: int | None = None
+
+
+class Runtime(Record, frozen=True, kw_only=True):
+    """Read back from the process that ran."""
+
+    version: str
+    python: str
+    threads: int | None
+    vendor_kernels: bool | None
+    libraries: str
+    cpus: list[int]
+    timer: str
+    resolution_ns: int
+    floor_ns: float
+    route: str | None = None
+    execution: str | None = None
+    device: str | None = None
+    dtype: str | None = None
+
+
+class Work(Record, frozen=True, kw_only=True):
+    """What one call does."""
+
+    flops: Index | None = None
+    payload_bytes: Index | None = None
+    moved_bytes: Index | None = None  # Every input and output, once.
+
+
+class Entry(Record, frozen=True, kw_only=True):
+    """One case and one contestant, as planned."""
+
+    benchmark: str
+    case: str
+    parameters: dict[str, Value]
+    label: str
+    framework: str
+    where: str | None
+    name: str  # What tells it from the rows it is compared with: its label, or `axis=2`.
+    baseline: Index  # The position in the group of the row that it is compared with.
+
+
+class Measured(Record, frozen=True, kw_only=True):
+    entry: Entry
+    work: Work
+    status: Status
+    reason: str | None = None
+    runtime: Runtime | None = None
+    error: float | None = None
+    verified: bool = False
+    replicates: list[Replicate] = []
+
+
+class Group(Record, frozen=True, kw_only=True):
+    id: str
+    budget_s: float
+    margin: float
+    elapsed_s: float  # Everything but starting workers.
+    rows: Annotated[list[Measured], Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        if any(row.entry.baseline >= len(self.rows) for row in self.rows):
+            raise ValueError("a row's baseline is not in its group")
+        timed = [row.replicates for row in self.rows if row.status == "ok"]
+        rounds = {tuple(len(replicate.turns) for replicate in row) for row in timed}
+        if len(rounds) > 1 or () in rounds:
+            raise ValueError("the rows of a group do not have the same rounds")

@@ -1,0 +1,116 @@
+"""A group's raw samples, summarised into one row for each case and contestant."""
+
+import statistics
+from dataclasses import dataclass
+
+from dlbench.results.records import Entry, Group, Measured, Replicate, Runtime, Status, Work
+from dlbench.stats.drift import steady_medians
+from dlbench.stats.intervals import Estimate, Verdict, geometric_mean, paired_ratio, verdict
+
+# A sample this far above its replicate's median is counted as disturbed. It is still used.
+DISTURBED_ABOVE = 1.25
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    time_s: Estimate
+    first_call_s: float
+    replicates: int
+    samples: int
+    disturbed_samples: int
+    cpu_share: float  # CPU time over wall time: about the number of busy threads.
+    peak_resident_bytes: int | None
+    phases_s: dict[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    entry: Entry
+    work: Work
+    group: str
+    status: Status
+    reason: str | None
+    runtime: Runtime | None
+    verified: bool
+    error: float | None
+    timing: Timing | None
+    baseline: str | None
+    ratio: Estimate | None
+    verdict: Verdict | None
+
+    def rate(self, amount: int | None) -> float | None:
+        """Billions of `amount` a second."""
+        return amount / self.timing.time_s.value / 1e9 if amount and self.timing else None
+
+
+def summarise(group: Group) -> list[Row]:
+    medians = _replicate_medians(group)
+    rows = []
+    for position, measured in enumerate(group.rows):
+        baseline = _baseline(group, measured.entry.baseline)
+        ratio = None
+        if position in medians and baseline is not None and baseline != position:
+            ratio = paired_ratio(medians[position], medians[baseline])
+        rows.append(
+            Row(
+                entry=measured.entry,
+                work=measured.work,
+                group=group.id,
+                status=measured.status,
+                reason=measured.reason,
+                runtime=measured.runtime,
+                verified=measured.verified,
+                error=measured.error,
+                timing=_timing(measured, medians[position]) if position in medians else None,
+                baseline=None if baseline is None else group.rows[baseline].entry.name,
+                ratio=ratio,
+                verdict=verdict(ratio, group.margin) if ratio else None,
+            )
+        )
+    return rows
+
+
+def _baseline(group: Group, planned: int) -> int | None:
+    """The planned baseline or, if that has no time, the first of its rivals that has one."""
+    rivals = [index for index, row in enumerate(group.rows) if row.entry.baseline == planned]
+    return next((index for index in [planned, *rivals] if group.rows[index].status == "ok"), None)
+
+
+def _replicate_medians(group: Group) -> dict[int, list[float]]:
+    """Seconds for one call, by position in the group and then by replicate."""
+    timed = {index: row.replicates for index, row in enumerate(group.rows) if row.status == "ok"}
+    by_replicate = [
+        steady_medians([_round_times_s(replicate) for replicate in together])
+        for together in zip(*timed.values(), strict=True)
+    ]
+    return dict(zip(timed, map(list, zip(*by_replicate, strict=True)), strict=True))
+
+
+def _round_times_s(replicate: Replicate) -> list[float]:
+    return [statistics.median(turn.wall_ns) / replicate.calls / 1e9 for turn in replicate.turns]
+
+
+def _timing(measured: Measured, medians: list[float]) -> Timing:
+    samples = disturbed = wall_ns = cpu_ns = 0
+    phases: dict[str, list[float]] = {}
+    for replicate in measured.replicates:
+        times = [time for turn in replicate.turns for time in turn.wall_ns]
+        limit = DISTURBED_ABOVE * statistics.median(times)
+        samples += len(times)
+        disturbed += sum(time > limit for time in times)
+        wall_ns += sum(times)
+        for turn in replicate.turns:
+            cpu_ns += turn.cpu_ns
+            for name, parts in turn.phases_ns.items():
+                phases.setdefault(name, []).extend(part / replicate.calls / 1e9 for part in parts)
+    peaks = [item.peak_resident_bytes for item in measured.replicates if item.peak_resident_bytes]
+    return Timing(
+        time_s=geometric_mean(medians),
+        first_call_s=statistics.median(item.first_call_ns for item in measured.replicates) / 1e9,
+        replicates=len(medians),
+        samples=samples,
+        disturbed_samples=disturbed,
+        cpu_share=cpu_ns / wall_ns,
+        peak_resident_bytes=max(peaks, default=None),
+        phases_s={name: statistics.median(parts) for name, parts in phases.items() if parts},
+    )

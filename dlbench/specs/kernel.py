@@ -1,0 +1,89 @@
+"""What every kernel's spec provides, and what follows from that.
+
+A kernel is one module in `dlbench.specs.kernels`, which defines `KERNEL`. Its forward output is
+named `y`. The backward pass takes `dy` too, and returns `d<name>` for each input that is not state.
+"""
+
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Optional, Sequence
+
+import numpy as np
+
+import dlbench.specs.kernels
+from dlbench.specs.options import Option, Shape, Value
+from dlbench.specs.tensors import Expected, Input, Values, volume
+
+# pick(size, most) chooses up to `most` indices along an axis, or None for all of them.
+Pick = Callable[[int, int], Optional[np.ndarray]]
+
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    class Spec(Protocol):
+        """One case of a kernel: a NamedTuple whose fields are the kernel's options."""
+
+        def _asdict(self) -> Dict[str, Any]: ...
+
+        def check(self) -> None:
+            """Raises ValueError if the fields contradict each other."""
+
+        def parameters(self) -> Dict[str, Value]:
+            """The fields as users write them. They make the case's id."""
+
+        def inputs(self) -> Dict[str, Input]: ...
+
+        def output_shape(self) -> Shape: ...
+
+        def flops(self, backward: bool) -> int: ...
+
+        def expect(
+            self, values: Dict[str, Values], backward: bool, pick: Pick
+        ) -> Dict[str, Expected]:
+            """Every output, computed in float64."""
+
+
+class Kernel(NamedTuple):
+    summary: str
+    spec: Callable[..., "Spec"]
+    options: Sequence[Option]
+    numpy_by_default: bool = False
+
+
+def kernel_names() -> List[str]:
+    return sorted(module.name for module in pkgutil.iter_modules(dlbench.specs.kernels.__path__))
+
+
+def find_kernel(name: str) -> Kernel:
+    kernel: Kernel = importlib.import_module("dlbench.specs.kernels." + name).KERNEL
+    return kernel
+
+
+def from_json(name: str, fields: Dict[str, Any]) -> "Spec":
+    """The spec whose `_asdict()` went through JSON, which turns tuples into lists."""
+    frozen = {key: tuple(item) if isinstance(item, list) else item for key, item in fields.items()}
+    return find_kernel(name).spec(**frozen)
+
+
+def all_inputs(spec: "Spec", backward: bool) -> Dict[str, Input]:
+    inputs = spec.inputs()
+    if backward:
+        inputs["dy"] = Input(spec.output_shape(), state=True)
+    return inputs
+
+
+def output_shapes(spec: "Spec", backward: bool) -> Dict[str, Shape]:
+    """The shape of everything that a call may produce."""
+    shapes = {"y": spec.output_shape()}
+    for name, tensor in spec.inputs().items():
+        if tensor.state:
+            shapes[name] = tensor.shape
+        elif backward:
+            shapes["d" + name] = tensor.shape
+    return shapes
+
+
+def elements_touched(spec: "Spec", backward: bool) -> int:
+    """Each input and output counted once: the least that any implementation has to move."""
+    shapes = [tensor.shape for tensor in all_inputs(spec, backward).values()]
+    return sum(volume(shape) for shape in shapes + list(output_shapes(spec, backward).values()))

@@ -1,0 +1,1 @@
+"""One module for each kernel, named as its command. See `dlbench.specs.kernel`."""

@@ -1,0 +1,79 @@
+"""Options that sweep, and the parsers of their values. A parser raises ValueError with the cause."""
+
+import difflib
+import re
+from typing import Any, Callable, List, NamedTuple, Sequence, Tuple, Union
+
+Shape = Tuple[int, ...]
+Value = Union[str, int, float]
+
+_LARGEST = 2**53  # Beyond this a JSON reader may round the number.
+
+
+class Option(NamedTuple):
+    """One parameter of a benchmark. On the command line it takes a comma list."""
+
+    name: str
+    metavar: str
+    parse: Callable[[str], Any]
+    default: str
+    help: str
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def sweep(self, text: str) -> List[Any]:
+        """The distinct values in a comma list, in order."""
+        values = [self.parse(item.strip()) for item in text.split(",") if item.strip()]
+        if not values:
+            raise ValueError("no value given")
+        return list(dict.fromkeys(values))
+
+
+def suggestion(word: str, known: Sequence[str]) -> str:
+    """The second half of a message about an unknown word."""
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"did you mean {close[0]}?" if close else "choose from " + ", ".join(known)
+
+
+def choice(*known: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in known:
+            raise ValueError(f"{text!r} is unknown; {suggestion(text, known)}")
+        return text.lower()
+
+    return parse
+
+
+def integer(least: int = 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[-+]?[0-9]+", text):
+            raise ValueError(f"{text!r} is not a whole number")
+        if len(text) > 20 or int(text) > _LARGEST:
+            raise ValueError(f"{text[:24]} is too large")
+        if int(text) < least:
+            raise ValueError(f"{text} is less than {least}")
+        return int(text)
+
+    return parse
+
+
+def dimensions(form: str, *ranks: int, least: int = 1) -> Callable[[str], Shape]:
+    """A parser of sizes joined by `x`, with any of `ranks` parts. `form` is shown on a mistake."""
+
+    def parse(text: str) -> Shape:
+        parts = [part.strip() for part in re.split("[xX×]", text)]
+        if len(parts) not in ranks:
+            raise ValueError(f"{text!r} is not of the form {form}")
+        try:
+            return tuple(integer(least)(part) for part in parts)
+        except ValueError as error:
+            raise ValueError(f"in {text!r}, {error}; the form is {form}") from None
+
+    return parse
+
+
+def spell(shape: Sequence[int]) -> str:
+    """The inverse of `dimensions`."""
+    return "x".join(str(size) for size in shape)

@@ -1,0 +1,34 @@
+"""Where and how a case runs."""
+
+from typing import NamedTuple, Optional
+
+ITEM_BYTES = {"float32": 4, "float64": 8, "bfloat16": 2, "float16": 2, "tf32": 4}
+EXECUTIONS = ("eager", "graph", "compiled")
+
+
+class Setup(NamedTuple):
+    """What is fixed for a worker's life, because frameworks read it once, on import."""
+
+    device: str = "cpu"
+    threads: int = 1
+    vendor_kernels: bool = True
+    tf32: bool = False
+
+    @property
+    def gpu(self) -> Optional[int]:
+        """The CUDA ordinal, or None on the CPU."""
+        return None if self.device == "cpu" else int(self.device.split(":")[1])
+
+
+class Job(NamedTuple):
+    """What may change from one case to the next in the same worker."""
+
+    dtype: str = "float32"
+    backward: bool = False
+    execution: Optional[str] = None  # None leaves the choice to the framework's route.
+    cold_cache: bool = False
+
+    @property
+    def storage(self) -> str:
+        """The tensors' type. TF32 is a way to multiply float32 tensors."""
+        return "float32" if self.dtype == "tf32" else self.dtype

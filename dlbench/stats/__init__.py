@@ -1,0 +1,1 @@
+"""Samples to intervals and verdicts. Pure functions."""

@@ -1,0 +1,49 @@
+"""Estimates with 95% intervals, from one value for each replicate process."""
+
+import functools
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["same", "faster", "slower", "unclear"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float | None  # None with a single replicate, which says nothing of the spread.
+    high: float | None
+
+
+@functools.cache
+def _student_t(degrees: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, 0.975))
+
+
+def geometric_mean(values: Sequence[float]) -> Estimate:
+    """With Student's interval on the logarithms."""
+    logs = [math.log(value) for value in values]
+    centre = statistics.fmean(logs)
+    if len(logs) < 2:
+        return Estimate(math.exp(centre), None, None)
+    half = _student_t(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
+    return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
+
+
+def paired_ratio(times: Sequence[float], baseline_times: Sequence[float]) -> Estimate:
+    """Replicates with the same number ran in the same seconds, so each pair gives one ratio."""
+    return geometric_mean([time / base for time, base in zip(times, baseline_times, strict=True)])
+
+
+def verdict(ratio: Estimate, margin: float) -> Verdict:
+    if ratio.low is None or ratio.high is None:
+        return "unclear"
+    if 1 - margin <= ratio.low and ratio.high <= 1 + margin:
+        return "same"
+    if ratio.high < 1:
+        return "faster"
+    return "slower" if ratio.low > 1 else "unclear"

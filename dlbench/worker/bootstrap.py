@@ -1,0 +1,21 @@
+"""A worker's entry point, run by its path in any interpreter: `bootstrap.py DESCRIPTOR`."""
+
+import os
+import sys
+import types
+
+
+def _load_package_by_location() -> None:
+    """Makes `dlbench.*` importable without its `__init__` or the folder that it is installed in."""
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
+    package = types.ModuleType("dlbench")
+    package.__path__ = [os.path.dirname(here)]
+    sys.modules["dlbench"] = package
+
+
+if __name__ == "__main__":
+    _load_package_by_location()
+    from dlbench.worker.server import serve
+
+    serve(int(sys.argv[1]))

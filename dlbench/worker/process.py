@@ -1,0 +1,51 @@
+"""The worker's own process: its lifetime, its processors and its memory."""
+
+import contextlib
+import ctypes
+import os
+import signal
+from typing import List, Optional
+
+_LIBC = ctypes.CDLL(None)
+_PR_SET_PDEATHSIG = 1
+
+
+def _write(path: str, text: str) -> bool:
+    try:
+        with open(path, "w") as file:
+            file.write(text)
+    except OSError:
+        return False
+    return True
+
+
+def tie_to_parent() -> None:
+    """Has the kernel kill this process with its parent, even while it is stopped or hung."""
+    _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    # When memory runs out, the kernel should take a worker and leave the coordinator.
+    _write("/proc/self/oom_score_adj", "1000")
+
+
+def pin(cpus: List[int]) -> None:
+    """Confines every thread, those that the import started included."""
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), cpus)
+
+
+def memory_bytes(field: str) -> Optional[int]:
+    """VmRSS for the resident size now, or VmHWM for its peak."""
+    with open("/proc/self/status", errors="replace") as status:
+        for line in status:
+            if line.startswith(field + ":"):
+                return int(line.split()[1]) * 1024
+    return None
+
+
+def restart_peak_memory() -> bool:
+    return _write("/proc/self/clear_refs", "5")
+
+
+def return_freed_memory() -> None:
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(0)

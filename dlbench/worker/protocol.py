@@ -1,0 +1,129 @@
+"""The messages between the coordinator and a worker, and their encoding.
+
+A frame is its length, then parts that each follow their own length: one of JSON, and one `.npy`
+for each tensor. Nothing is pickled.
+"""
+
+import io
+import json
+import struct
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+
+import numpy as np
+
+VERSION = 1
+LENGTH = struct.Struct("<Q")
+
+Tensors = Dict[str, np.ndarray]
+
+
+class Start(NamedTuple):
+    """The first request: import this framework. Answered by Ready."""
+
+    protocol: int
+    framework: str
+    setup: List[Any]
+    cpus: List[int]  # To be pinned to; empty for no pinning.
+    native_directory: str
+
+
+class Ready(NamedTuple):
+    version: str
+    threads: Optional[int]
+    vendor_kernels: Optional[bool]
+    libraries: str
+    python: str
+    cpus: List[int]
+    timer: str
+    resolution_ns: int
+    floor_ns: float
+    resident_bytes: int
+
+
+class Prepare(NamedTuple):
+    """Holds a case in a slot. Answered by Done."""
+
+    slot: int
+    kernel: str
+    spec: Dict[str, Any]
+    job: List[Any]
+
+
+class Verify(NamedTuple):
+    """Loads the tensors `input/NAME` and calls once. Answered by Called.
+
+    Of each output, the reply has the indices in the tensors `select/NAME/AXIS`.
+    """
+
+    slot: int
+    outputs: List[str]
+
+
+class Called(NamedTuple):
+    elapsed_ns: int  # The first time, with the building of the call.
+    route: str
+    execution: str
+    device: str
+    dtype: str
+    shapes: Dict[str, List[int]]
+    finite: Dict[str, bool]
+    peak_resident_bytes: Optional[int]  # Between the previous verification and this one.
+
+
+class Sample(NamedTuple):
+    """Times `blocks` blocks of `calls` calls. Answered by Sampled."""
+
+    slot: int
+    calls: int
+    blocks: int
+
+
+class Sampled(NamedTuple):
+    wall_ns: List[int]
+    cpu_ns: int
+
+
+class Release(NamedTuple):
+    """Frees a slot. Answered by Done."""
+
+    slot: int
+
+
+class Done(NamedTuple):
+    pass
+
+
+class Failed(NamedTuple):
+    """The answer to any request that raised."""
+
+    status: str
+    reason: str
+
+
+_MESSAGES = {
+    kind.__name__: kind
+    for kind in (Start, Ready, Prepare, Verify, Called, Sample, Sampled, Release, Done, Failed)
+}
+
+
+def encode(message: Tuple[Any, ...], tensors: Optional[Tensors] = None) -> bytes:
+    tensors = tensors or {}
+    parts = [json.dumps([type(message).__name__, message, list(tensors)]).encode()]
+    for array in tensors.values():
+        buffer = io.BytesIO()
+        np.save(buffer, array, allow_pickle=False)
+        parts.append(buffer.getvalue())
+    pieces = [piece for part in parts for piece in (LENGTH.pack(len(part)), part)]
+    return b"".join([LENGTH.pack(sum(map(len, pieces))), *pieces])
+
+
+def decode(body: bytes) -> Tuple[Any, Tensors]:
+    """The message in a frame, given without its leading length."""
+    stream = io.BytesIO(body)
+
+    def part() -> bytes:
+        return stream.read(LENGTH.unpack(stream.read(LENGTH.size))[0])
+
+    kind, fields, names = json.loads(part().decode())
+    tensors = {name: np.load(io.BytesIO(part()), allow_pickle=False) for name in names}
+    return _MESSAGES[kind](*fields), tensors
