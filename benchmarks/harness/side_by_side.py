@@ -51,6 +51,7 @@ class HandwrittenLoops:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 text=True,
+                process_group=0,
             )
             self._processes[seat].stdout.readline()
         process = self._processes[seat]

@@ -7,8 +7,8 @@ from dlbench.report.layout import Table
 
 def escape(text: str) -> str:
     """Keeps a label from becoming markup, a link, a mention or a new cell."""
-    text = text.replace("&", "&amp;").replace("<", "&lt;").replace("@", "&#64;")
-    return re.sub(r"([\\`*|~$#]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:]))", r"\\\1", text)
+    text = re.sub(r"([\\`*|~$#]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:]))", r"\\\1", text)
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace("@", "&#64;")
 
 
 def _row(cells: list[str]) -> str:

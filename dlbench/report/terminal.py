@@ -48,6 +48,8 @@ def render_table(table: Table, colour: bool) -> list[str]:
         name, above = "  " + line.name, []
         if len(name) > name_width:
             name, above = "", wrap(line.name, "  ")
+        if line.cells and room() < name_width:  # Only absurdly wide intervals come to this.
+            return [*above, *wrap("  ".join(line.cells), name + "  ", "    ")]
         if line.cells:
             return [*above, join(name, line.cells)]
         indent = " " * (name_width + 2)
@@ -56,7 +58,7 @@ def render_table(table: Table, colour: bool) -> list[str]:
         return [*above, failure[0].replace(f" {line.status}:", f" {status}:", 1), *failure[1:]]
 
     text = [*(paint(part, "1") for part in wrap(table.title)), ""]
-    if table.columns:
+    if table.columns and room() >= name_width:
         text.append(paint(join("", table.columns), "1"))
     for section in table.sections:
         text += wrap(section.title, rest=" ")

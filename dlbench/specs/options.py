@@ -1,4 +1,4 @@
-"""Options that sweep, and the parsers of their values. A parser raises ValueError with the cause."""
+"""Options that sweep, and their parsers. A parser raises ValueError with the cause."""
 
 import difflib
 import re

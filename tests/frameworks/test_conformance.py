@@ -1,0 +1,97 @@
+"""One suite for every framework and kernel, on real workers. A new framework adds nothing here."""
+
+import contextlib
+import os
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dlbench.engine.kernel_team import KernelWorkload
+from dlbench.engine.pool import WorkerPool
+from dlbench.engine.team import Failure
+from dlbench.frameworks.catalogue import framework_names
+from dlbench.specs.kernel import kernel_names
+from dlbench.specs.settings import Job, Setup
+from dlbench.system.limits import most_threads
+from tests.frameworks.support import TYPICAL, lacks
+from tests.running import contestant
+from tests.specs.strategies import SPECS
+
+CPUS = sorted(os.sched_getaffinity(0))
+kernels = pytest.mark.parametrize("kernel", kernel_names())
+passes = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
+
+
+class Bench:
+    def __init__(self, name, pool):
+        self.name, self._contestant, self._pool = name, contestant(name), pool
+
+    def verify(self, kernel, spec, job, setup=None):
+        """The worker's read-back, after both trials; None where the framework lacks the case."""
+        workload = KernelWorkload(kernel, spec, job, setup or Setup())
+        seats = workload.seats(self._contestant, 0)
+        self._pool.seat_all(seats, [], 0)
+        if lacks(self.name, kernel, spec, job, workload.setup):
+            with pytest.raises(Failure) as caught:
+                self._run(workload, seats)
+            assert caught.value.status == "unsupported", caught.value.reason
+            return None
+        return self._run(workload, seats)
+
+    def _run(self, workload, seats):
+        with contextlib.closing(workload.team(self._pool, seats, seed=0)) as team:
+            team.prepare(200)
+            assert team.verify(0, 200).error is not None
+            assert len(team.sample(2, 2, 200).wall_ns) == 2
+            team.verify(1, 200)
+            return team.runtime
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in framework_names()],
+)
+def bench(request):
+    with contextlib.closing(WorkerPool(CPUS)) as pool:
+        yield Bench(request.param, pool)
+
+
+@kernels
+@settings(max_examples=40)
+@given(data=st.data(), backward=st.booleans())
+def test_random_cases_match_the_reference(bench, kernel, data, backward):
+    runtime = bench.verify(kernel, data.draw(SPECS[kernel]), Job(backward=backward))
+    assert runtime is None or runtime.route
+
+
+@kernels
+@passes
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16", "float16"])
+def test_each_dtype_is_right_or_unsupported(bench, kernel, backward, dtype):
+    for spec in TYPICAL[kernel]:
+        runtime = bench.verify(kernel, spec, Job(dtype, backward))
+        assert runtime is None or runtime.dtype == dtype
+
+
+@kernels
+@passes
+@pytest.mark.parametrize("execution", ["eager", "graph", "compiled"])
+def test_the_execution_mode_is_read_back(bench, kernel, backward, execution):
+    runtime = bench.verify(kernel, TYPICAL[kernel][0], Job("float32", backward, execution))
+    assert runtime is None or runtime.execution == execution
+
+
+@kernels
+@passes
+def test_vendor_kernels_turn_off(bench, kernel, backward):
+    for spec in TYPICAL[kernel]:
+        runtime = bench.verify(kernel, spec, Job(backward=backward), Setup(vendor_kernels=False))
+        assert runtime is None or runtime.vendor_kernels is False
+
+
+def test_threads_and_affinity_are_read_back(bench):
+    runtime = bench.verify("gemm", TYPICAL["gemm"][0], Job())
+    assert (runtime.threads, runtime.cpus, runtime.device) == (1, CPUS[:1], "cpu")
+    if most_threads() >= 2:
+        assert bench.verify("gemm", TYPICAL["gemm"][0], Job(), Setup(threads=2)).threads == 2

@@ -1,0 +1,89 @@
+import functools
+import signal
+import sys
+import time
+import tracemalloc
+
+import pytest
+
+import dlbench
+from dlbench import native
+from dlbench.errors import InputError
+
+
+@pytest.fixture(params=["pybind11", "abi3"])
+def loop(request):
+    module = native.loop(portable=request.param == "abi3")
+    assert request.param == module.BINDING
+    return module
+
+
+def test_every_call_is_followed_by_its_wait(loop):
+    events = []
+    times = loop.sample(lambda: events.append("call"), lambda: events.append("wait"), 3, 2)
+    assert events == ["call", "wait"] * 6
+    assert len(times) == 2
+
+
+def test_a_sample_spans_the_call_and_its_wait(loop):
+    readings = []
+    before = loop.now_ns()
+    [elapsed] = loop.sample(*[lambda: readings.append(loop.now_ns())] * 2, 2, 1)
+    assert readings[-1] - readings[0] <= elapsed <= loop.now_ns() - before
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_exception_passes_through(loop, failing):
+    callables = [int, int]
+    callables[failing] = lambda: {}["key"]
+    with pytest.raises(KeyError, match="key"):
+        loop.sample(*callables, 5, 5)
+
+
+def test_ctrl_c_stops_a_loop_that_runs_no_python(loop):
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    counter = iter(range(10**10))
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+        with pytest.raises(KeyboardInterrupt):
+            loop.sample(functools.partial(next, counter), None, 10**5, 10**5)
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)
+    assert next(counter, None) is not None
+
+
+def test_the_loop_keeps_no_result_and_allocates_nothing_for_a_call(loop):
+    result = object()
+    references, peaks = sys.getrefcount(result), []
+    for calls in (1, 1, 100_000):
+        tracemalloc.start()
+        loop.sample(lambda: result, int, calls, 1)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] <= peaks[1] + 64
+    assert sys.getrefcount(result) == references
+
+
+@pytest.mark.parametrize("arguments", [(3, None, 1, 1), (int, None, -1, 1), (int, None, 1, -1)])
+def test_bad_arguments_raise(loop, arguments):
+    with pytest.raises(TypeError):
+        loop.sample(*arguments)
+
+
+def test_a_folder_without_the_module_is_named(tmp_path):
+    with pytest.raises(InputError, match="cannot load the native timer"):
+        native.loop(str(tmp_path))
+
+
+def test_timer_reads_the_monotonic_clock_even_when_the_block_raises():
+    before = time.clock_gettime(time.CLOCK_MONOTONIC_RAW)
+    with pytest.raises(KeyError), dlbench.Timer() as timer:
+        {}[0]
+    assert 0 <= timer.elapsed_s <= time.clock_gettime(time.CLOCK_MONOTONIC_RAW) - before
+    assert timer.resolution_s > 0
+    assert timer.floor_s >= 0
+
+
+def test_timer_has_no_time_until_it_ends():
+    with dlbench.Timer() as timer, pytest.raises(RuntimeError, match="after"):
+        _ = timer.elapsed_s

@@ -1,0 +1,69 @@
+"""Groups built from chosen times, so that statistics and reports are tested exactly."""
+
+from dlbench.results.records import Entry, Group, Header, Measured, Replicate, Runtime, Turn, Work
+from dlbench.system.machine import Machine
+
+HEADER = Header(
+    format=1,
+    dlbench="0.1.0",
+    command=["micro", "gemm"],
+    seed=0,
+    started="2026-01-01T00:00:00+00:00",
+    machine=Machine(
+        cpu="Test CPU",
+        architecture="x86_64",
+        cores=2,
+        processors=2,
+        cpu_quota=None,
+        memory_bytes=2**33,
+        system="Linux 6",
+        python="3.11.7",
+        governor=None,
+        load_average=0.0,
+        variables={},
+    ),
+)
+RUNTIME = Runtime(
+    version="1.0",
+    python="3.11.7",
+    threads=1,
+    vendor_kernels=None,
+    libraries="",
+    cpus=[0],
+    timer="fake",
+    resolution_ns=1,
+    floor_ns=1.0,
+    route="mm",
+    execution="eager",
+    device="cpu",
+    dtype="float32",
+)
+
+
+def measured(label, medians_ns=(), status="ok", reason=None, **turn_fields):
+    turns = [[Turn(start_s=0, wall_ns=[time], cpu_ns=time, **turn_fields)] for time in medians_ns]
+    return Measured(
+        entry=Entry(
+            benchmark="gemm",
+            case="gemm/shape=100x100x100",
+            parameters={"shape": "100x100x100"},
+            label=label,
+            framework="numpy",
+            where=None,
+            name=label,
+            baseline=0,
+        ),
+        work=Work(flops=2_000_000),
+        status=status,
+        reason=reason,
+        runtime=RUNTIME,
+        error=1e-7 if status == "ok" else None,
+        verified=status == "ok",
+        replicates=[
+            Replicate(first_call_ns=5_000_000, warm_up_ns=[], calls=1, turns=own) for own in turns
+        ],
+    )
+
+
+def group(*rows):
+    return Group(id="g", budget_s=1, margin=0.02, elapsed_s=1, rows=list(rows))

@@ -1,0 +1,69 @@
+import csv
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dlbench.report import numbers
+from dlbench.report.formats import render
+from dlbench.results.rows import summarise
+from dlbench.stats.intervals import Estimate
+from tests.recorded import HEADER, group, measured
+
+
+def lines(form, *rows, colour=False):
+    return list(render([(HEADER, summarise(group(*rows)))], form, colour))
+
+
+def test_the_table():
+    rows = [
+        measured("a", [1_000_000, 1_010_000, 990_000]),
+        measured("b", [2_000_000, 2_030_000, 1_990_000]),
+        measured("c", status="timeout", reason="too slow"),
+    ]
+    assert lines("table", *rows)[:6] == [
+        "gemm: shape 100x100x100",
+        "",
+        "        time     ±  GFLOP/s   first  ratio [95%]        verdict",
+        "  a  1.00 ms  2.5%     2.00  5.0 ms                     baseline",
+        "  b  2.01 ms  2.6%    0.997  5.0 ms  2.01 [1.99, 2.03]  slower",
+        "  c  timeout: too slow",
+    ]
+    assert "\x1b[31mslower" in "".join(lines("table", *rows, colour=True))
+
+
+@given(
+    st.text(min_size=1, max_size=200),
+    st.text(),
+    st.lists(st.integers(1, 10**12), min_size=2, max_size=2),
+)
+def test_any_table_is_plain_and_fits_80_columns(label, reason, times):
+    rows = [measured("a", [1000, 1001]), measured(label, times), measured("c", (), "crash", reason)]
+    assert all(len(line) <= 80 and line.isprintable() for line in lines("table", *rows))
+
+
+@pytest.mark.parametrize("label", ["=1+1", "+x", "-x", "@x", " =x"])
+def test_a_label_is_no_formula_in_csv(label):
+    [row] = csv.DictReader(lines("csv", measured(label, [1, 2])))
+    assert (row["label"], row["ratio"], row["verified"]) == ("'" + label, "", "true")
+
+
+def test_a_label_is_no_markup_in_markdown():
+    line = lines("markdown", measured("<b>|*x*[a](b)@c", [1, 2]))[4]
+    assert line.startswith(r"| &lt;b>\|\*x\*[a\](b)&#64;c | ")
+
+
+@pytest.mark.parametrize(
+    ("time_s", "digits", "text"),
+    [(0.0009996, 3, "1.00 ms"), (0.01234, 2, "12 ms"), (1234.5, 3, "1234 s"), (3e-8, 2, "30 ns")],
+)
+def test_durations(time_s, digits, text):
+    assert numbers.duration(time_s, digits) == text
+
+
+@given(st.floats(1e-3, 1e3), st.floats(1.00001, 3))
+def test_a_printed_interval_contains_the_real_one(value, factor):
+    text = numbers.ratio_with_interval(Estimate(value, value / factor, value * factor))
+    low, high = map(float, text[text.index("[") + 1 : -1].split(","))
+    assert low <= value / factor * (1 + 1e-12)
+    assert high >= value * factor * (1 - 1e-12)

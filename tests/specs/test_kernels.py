@@ -1,0 +1,59 @@
+"""Every kernel's reference: gradients against finite differences, samples against the whole."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dlbench.reference.inputs import draw
+from dlbench.specs.kernel import all_inputs, from_json, kernel_names, output_shapes
+from dlbench.specs.tensors import Values, select
+from tests.specs.strategies import SPECS
+
+pytestmark = pytest.mark.parametrize("name", kernel_names())
+
+
+def whole(size, most):
+    return None
+
+
+def inputs(spec):
+    return draw(all_inputs(spec, True), "float64", np.random.default_rng(0))
+
+
+@settings(max_examples=25)
+@given(data=st.data())
+def test_gradients_match_finite_differences(name, data):
+    spec = data.draw(SPECS[name])
+    values = inputs(spec)
+    expected = spec.expect(values, True, whole)
+    assert {key: item.values.shape for key, item in expected.items()} == output_shapes(spec, True)
+    for key in (key for key, tensor in spec.inputs().items() if not tensor.state):
+        pool, shape = values[key]
+        step = np.random.default_rng(1).normal(size=pool.size) * 1e-6
+        ends = [
+            spec.expect({**values, key: Values(pool + sign * step, shape)}, False, whole)["y"]
+            for sign in (1, -1)
+        ]
+        numeric = np.sum((ends[0].values - ends[1].values) * values["dy"].take()) / 2
+        analytic = expected["d" + key].values.ravel() @ step
+        assert analytic == pytest.approx(numeric, rel=1e-4, abs=1e-11)
+
+
+@given(data=st.data())
+def test_a_sampled_reference_is_part_of_the_whole_one(name, data):
+    spec = data.draw(SPECS[name])
+    values = inputs(spec)
+    everything = spec.expect(values, True, whole)
+    sampled = spec.expect(values, True, lambda size, most: np.unique([size // 3, size - 1]))
+    for key, item in sampled.items():
+        part = select(everything[key].values, item.selection)
+        np.testing.assert_allclose(item.values, part, atol=1e-9)
+
+
+@given(data=st.data())
+def test_a_spec_survives_json(name, data):
+    spec = data.draw(SPECS[name])
+    assert from_json(name, json.loads(json.dumps(spec._asdict()))) == spec
