@@ -29,8 +29,9 @@ def run(words: Sequence[str]) -> int:
         "--framework", action="append", metavar="[LABEL=]NAME[@WHERE]", help="check only these"
     )
     options = parser.read(words)
+    missing: list[str] = []
     if options.framework:
-        found, missing = contestants.resolve(contestants.parse_requests(options.framework)), []
+        found = contestants.resolve(contestants.parse_requests(options.framework))
     else:
         found, missing = contestants.discover()
         found += [

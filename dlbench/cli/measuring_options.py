@@ -108,7 +108,7 @@ def add_measuring_options(parser: Parser) -> None:
         ("--seed", integer(0), "N", "of the inputs and the order of turns (default: 0)"),
         ("--output", Path, "FILE", "the result file (default: a new one under results/)"),
     ]:
-        add(flag, type=argument_type(parse), metavar=metavar, help=explanation)  # type: ignore[arg-type]
+        add(flag, type=argument_type(parse), metavar=metavar, help=explanation)
     add("--resume", action="store_true", help="measure only what the result file lacks")
     parser.add_format()
 

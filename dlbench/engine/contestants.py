@@ -44,10 +44,10 @@ def parse_requests(texts: Sequence[str]) -> list[Request]:
         raise InputError("--framework: no framework given")
     unlabelled = Counter(name for label, name, _ in parsed if not label)
     requests = []
-    for label, name, where in parsed:
+    for label, name, place in parsed:
         # A path is long, so it joins the label only where the name alone would be ambiguous.
-        telling = where and (environments.is_version(where) or unlabelled[name] > 1)
-        requests.append(Request(label or (f"{name}@{where}" if telling else name), name, where))
+        telling = place and (environments.is_version(place) or unlabelled[name] > 1)
+        requests.append(Request(label or (f"{name}@{place}" if telling else name), name, place))
     label, count = Counter(request.label for request in requests).most_common(1)[0]
     if count > 1:
         raise InputError(f"--framework: {label!r} comes twice; label each, as in a=torch,b=torch")

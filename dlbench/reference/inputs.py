@@ -19,7 +19,7 @@ def round_to(values: np.ndarray, dtype: str) -> np.ndarray:
     if dtype == "bfloat16":
         bits = single.view(np.uint32)
         nearest_even = bits + np.uint32(0x7FFF) + ((bits >> np.uint32(16)) & np.uint32(1))
-        return (nearest_even & np.uint32(0xFFFF0000)).view(np.float32)
+        return np.asarray(nearest_even & np.uint32(0xFFFF0000)).view(np.float32)
     return single
 
 

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     class Spec(Protocol):
         """One case of a kernel: a NamedTuple whose fields are the kernel's options."""
 
+        def __hash__(self) -> int: ...
+
         def _asdict(self) -> Dict[str, Any]: ...
 
         def check(self) -> None:
