@@ -9,8 +9,11 @@ cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH dlbench_root)
 
 add_library(dlbench_core STATIC
   "${dlbench_root}/csrc/clock.cpp"
+  "${dlbench_root}/csrc/cuda/driver.cpp"
+  "${dlbench_root}/csrc/cuda/event_timer.cpp"
 )
 target_include_directories(dlbench_core PUBLIC "${dlbench_root}/csrc")
+target_link_libraries(dlbench_core PUBLIC ${CMAKE_DL_LIBS})
 target_compile_options(dlbench_core PUBLIC -Wall -Wextra)
 
 # A worker's interpreter may bring an older libstdc++ than the compiler's (conda does), so each

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Callable, List, Optional, cast
 
 from dlbench.errors import InputError
 
-INTERFACE = 1
+INTERFACE = 2
 
 if TYPE_CHECKING:
     from typing import Protocol
@@ -36,6 +36,33 @@ if TYPE_CHECKING:
             calls: int,
             blocks: int,
         ) -> List[int]: ...
+
+        def sample_cuda(
+            self,
+            call: Callable[[], object],
+            wait: Optional[Callable[[], object]],
+            calls: int,
+            ordinal: int,
+            stream: Optional[int],
+            cold_cache: bool,
+        ) -> List[int]:
+            """One time for each call: by events on `stream` or, with None, by the clock."""
+
+    class EventTimer(Protocol):
+        def start(self, span: int) -> None: ...
+
+        def stop(self, span: int) -> None: ...
+
+        def elapsed_ns(self, span: int) -> int: ...
+
+        def synchronize_device(self) -> None: ...
+
+    class Bound(Loop, Protocol):
+        """What the pybind11 module adds."""
+
+        EventTimer: Callable[[int, int, int], EventTimer]
+
+        def cuda_device_uuids(self) -> List[str]: ...
 
 
 def _find(directory: str, name: str) -> Optional[str]:
@@ -76,6 +103,14 @@ def loop(folder: Optional[str] = None, portable: bool = False) -> "Loop":
     if not path:
         raise InputError(f"{sys.executable} cannot load the native timer in {folder}")
     return _load(path)
+
+
+def bound() -> "Bound":
+    """The pybind11 module, for dlbench's own interpreter."""
+    module = loop()
+    if module.BINDING != "pybind11":
+        raise InputError("dlbench was built for another Python: run `pip install .` with this one")
+    return cast("Bound", module)
 
 
 def floor_ns(module: "Loop") -> float:

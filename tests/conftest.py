@@ -1,10 +1,25 @@
+import os
+
 import pytest
 from hypothesis import settings
 
+from dlbench import native
 from tests.running import Dlbench
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+# The run under the sanitizers has its own build of the modules.
+if os.environ.get("DLBENCH_TEST_NATIVE"):
+    native.directory = lambda: os.environ["DLBENCH_TEST_NATIVE"]
+
+
+@pytest.fixture(params=["pybind11", "abi3"])
+def loop(request):
+    module = native.loop(portable=request.param == "abi3")
+    assert request.param == module.BINDING
+    return module
 
 
 @pytest.fixture

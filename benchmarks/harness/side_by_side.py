@@ -98,6 +98,9 @@ class Handwritten:
         times_s = self._loops.ask(self._seat, {"calls": calls, "blocks": blocks})
         return Samples([round(time_s * 1e9) for time_s in times_s], 0)
 
+    def survey(self, call_s, timeout_s):
+        return None
+
     def close(self):
         pass
 

@@ -4,6 +4,7 @@
 #include <exception>
 #include <new>
 
+#include "cuda/sampling.hpp"
 #include "sampling_loop.hpp"
 
 namespace {
@@ -53,6 +54,25 @@ PyObject* sample(PyObject*, PyObject* arguments) {
   });
 }
 
+PyObject* sample_cuda(PyObject*, PyObject* arguments) {
+  PyObject *call, *wait, *handle;
+  Py_ssize_t calls;
+  int ordinal, cold_cache;
+  if (!PyArg_ParseTuple(arguments, "OOniOp", &call, &wait, &calls, &ordinal, &handle, &cold_cache) ||
+      !are_counts(calls, 0)) {
+    return nullptr;
+  }
+  std::optional<std::uintptr_t> stream;
+  if (handle != Py_None) stream = PyLong_AsUnsignedLongLong(handle);
+  if (PyErr_Occurred()) return nullptr;
+  return translate_exceptions([&]() -> PyObject* {
+    std::vector<std::int64_t> times_ns(calls);
+    dlbench::PythonWork work(call, wait);
+    const bool done = dlbench::cuda::sample_calls(work, ordinal, stream, cold_cache, times_ns);
+    return done ? to_list(times_ns) : nullptr;
+  });
+}
+
 PyObject* now_ns(PyObject*, PyObject*) { return PyLong_FromLongLong(dlbench::now_ns()); }
 
 PyObject* resolution_ns(PyObject*, PyObject*) {
@@ -63,6 +83,7 @@ PyMethodDef methods[] = {
     {"now_ns", now_ns, METH_NOARGS, nullptr},
     {"resolution_ns", resolution_ns, METH_NOARGS, nullptr},
     {"sample", sample, METH_VARARGS, nullptr},
+    {"sample_cuda", sample_cuda, METH_VARARGS, nullptr},
     {nullptr, nullptr, 0, nullptr},
 };
 

@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "cuda/sampling.hpp"
 #include "python_work.hpp"
 #include "sampling_loop.hpp"
 
@@ -17,6 +18,17 @@ std::vector<std::int64_t> sample(py::handle call, py::handle wait, std::size_t c
   return wall_ns;
 }
 
+std::vector<std::int64_t> sample_cuda(py::handle call, py::handle wait, std::size_t calls,
+                                      int ordinal, std::optional<std::uintptr_t> stream,
+                                      bool cold_cache) {
+  std::vector<std::int64_t> times_ns(calls);
+  dlbench::PythonWork work(call.ptr(), wait.ptr());
+  if (!dlbench::cuda::sample_calls(work, ordinal, stream, cold_cache, times_ns)) {
+    throw py::error_already_set();
+  }
+  return times_ns;
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
@@ -26,4 +38,16 @@ PYBIND11_MODULE(_native, module) {
   module.def("now_ns", &dlbench::now_ns);
   module.def("resolution_ns", &dlbench::measure_resolution_ns);
   module.def("sample", &sample);
+  module.def("sample_cuda", &sample_cuda);
+  module.def("cuda_device_uuids", &dlbench::cuda::device_uuids);
+
+  using dlbench::cuda::EventTimer;
+  // The GPU may be waiting for work that another Python thread has yet to queue.
+  using Blocking = py::call_guard<py::gil_scoped_release>;
+  py::class_<EventTimer>(module, "EventTimer", py::module_local())
+      .def(py::init<int, std::uintptr_t, std::size_t>())
+      .def("start", &EventTimer::start)
+      .def("stop", &EventTimer::stop)
+      .def("elapsed_ns", &EventTimer::elapsed_ns, Blocking())
+      .def("synchronize_device", &EventTimer::synchronize_device, Blocking());
 }

@@ -9,11 +9,14 @@ from dlbench.engine import contestants
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.health import check_health
 from dlbench.engine.team import Failure
+from dlbench.frameworks.catalogue import find_framework
 from dlbench.report.terminal import wrap
 from dlbench.specs.settings import Setup
 from dlbench.system import environments, limits
+from dlbench.system.cuda import gpu_uuid
 from dlbench.system.disturbances import find_disturbances
 from dlbench.system.machine import describe_machine
+from dlbench.system.nvml import GpuMonitor
 
 
 def _item(text: str) -> list[str]:
@@ -53,7 +56,27 @@ def run(words: Sequence[str]) -> int:
         show([f"      {contestant.python}"])
     for name in missing:
         show(_item(f"{name}: not installed; {contestants.how_to_get(name)}"))
+    _show_gpus([item for item in found if find_framework(item.framework).gpu])
     return int(any(isinstance(outcome, Failure) for outcome in outcomes))
+
+
+def _show_gpus(found: list[Contestant]) -> None:
+    show(["", "GPUs"])
+    try:
+        count = len(native.bound().cuda_device_uuids())
+    except RuntimeError as error:
+        show(_item(f"none: {error}"))
+        return
+    for ordinal in range(count):
+        monitor = GpuMonitor(gpu_uuid(ordinal))
+        facts = [monitor.name() or monitor.uuid, f"driver {monitor.driver() or 'unknown'}"]
+        if others := monitor.processes():
+            facts.append(f"in use by {len(others)} other processes")
+        facts += [f"throttled by {reason}" for reason in monitor.throttling() or []]
+        show(_item(f"cuda:{ordinal}: {', '.join(facts)}"))
+    for contestant, outcome in zip(found, check_health(found, Setup("cuda:0")), strict=True):
+        verdict = outcome.reason if isinstance(outcome, Failure) else "computes correctly"
+        show(_item(f"{contestant.label} on cuda:0: {verdict}"))
 
 
 def _show_machine() -> None:

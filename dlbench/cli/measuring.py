@@ -28,7 +28,7 @@ def run_plan(
     command: Sequence[str],
     advice: Sequence[str],
 ) -> int:
-    native.loop()
+    native.bound()
     limits, machine = read_limits(options), describe_machine()
     header = new_header(command, limits.seed, machine)
     writer, finished = open_output(options.output, options.resume, header, plan)

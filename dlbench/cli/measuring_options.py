@@ -1,7 +1,6 @@
 """The options that every measuring command shares."""
 
 import argparse
-import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,18 +11,11 @@ from dlbench.engine.plan import Limits, Versus
 from dlbench.errors import InputError
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.options import Option, choice, integer
-from dlbench.specs.settings import EXECUTIONS, ITEM_BYTES
+from dlbench.specs.settings import EXECUTIONS, ITEM_BYTES, Setup, parse_device
+from dlbench.system.cuda import gpu_uuid
 
 DEFAULT_BUDGET_S = 2.0
 _DTYPE_ALIASES = {"fp32": "float32", "fp64": "float64", "bf16": "bfloat16", "fp16": "float16"}
-
-
-def _device(text: str) -> str:
-    if text.lower() == "cpu":
-        return "cpu"
-    if match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", text.lower()):
-        return f"cuda:{int(match[1] or 0)}"
-    raise ValueError(f"{text!r} is neither cpu nor cuda:N")
 
 
 def _dtype(text: str) -> str:
@@ -59,7 +51,7 @@ def _versus(text: str) -> Versus:
 # An empty default is worked out later, from the machine or the framework.
 SETTINGS = [
     Option("dtype", "TYPE", _dtype, "float32", ", ".join(ITEM_BYTES)),
-    Option("device", "cpu|cuda:N", _device, "cpu", "where to run"),
+    Option("device", "cpu|cuda:N", parse_device, "cpu", "where to run"),
     Option("threads", "N", integer(), "", "CPU threads (default: one for each usable core)"),
     Option("vendor_kernels", "on|off", choice("on", "off"), "on", "oneDNN and cuDNN"),
     Option(
@@ -121,6 +113,12 @@ def read_limits(options: argparse.Namespace) -> Limits:
         margin=(options.margin or 2) / 100,
         seed=options.seed or 0,
     )
+
+
+def require_devices(options: argparse.Namespace) -> None:
+    for device in options.device or []:
+        if (ordinal := Setup(device).gpu) is not None:
+            gpu_uuid(ordinal)
 
 
 def read_contestants(

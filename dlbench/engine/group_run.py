@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from dlbench.engine import pilot
+from dlbench.engine.admission import Admission
 from dlbench.engine.order import balanced_orders
 from dlbench.engine.plan import Limits, PlannedGroup
 from dlbench.engine.pool import WorkerPool
@@ -38,12 +39,13 @@ class GroupRun:
         self._observer = observer
         self._rows = [RowRun(row, limits) for row in planned.rows]
         self._replicates = limits.replicates or pilot.default_replicates(limits.budget_s)
+        self._admission = Admission(pool)
         self._rounds = 0
         self._random = random.Random(f"{limits.seed}/{planned.id}")
         self._began = time.monotonic() - pool.starting_s
 
     def measure(self) -> Group:
-        self._admit()
+        self._each(self._rows, lambda row: self._admission.admit(row.planned))
         replicate = 0
         while replicate < self._replicates and self._live():
             try:
@@ -79,28 +81,6 @@ class GroupRun:
                 if any(other.lost_its_worker for other in self._live()):
                     raise _Collateral from None
 
-    def _admit(self) -> None:
-        """Refuses the rows that do not fit in memory, before anything is allocated."""
-        capacity = room = self._pool.capacity_bytes()
-        seated: set[Seat] = set()
-
-        def admit(row: RowRun) -> None:
-            nonlocal room
-            workload = row.planned.workload
-            seats = set(workload.seats(row.planned.contestant, 0)) - seated
-            need = workload.footprint_bytes() + sum(map(self._pool.idle_bytes, seats))
-            if need > room:
-                beside = "" if need > capacity else " beside the group's other rows; run fewer"
-                raise Failure(
-                    "out-of-memory",
-                    f"it needs about {need / 2**30:.3g} GiB of memory, and "
-                    f"{room / 2**30:.3g} GiB is free{beside}",
-                )
-            room -= need
-            seated.update(seats)
-
-        self._each(self._rows, admit)
-
     def _seats(self, replicates: Iterable[int]) -> list[Seat]:
         return [
             seat
@@ -122,6 +102,8 @@ class GroupRun:
             )
             row.begin(self._pool, replicate, budget_s)
 
+        for ordinal, needed_bytes in self._admission.gpu_bytes.items():
+            self._pool.make_room_on(self._pool.gpu(ordinal), needed_bytes)
         # Shuffled, so that no row always gets the first pick of memory.
         self._each(self._random.sample(self._rows, len(self._rows)), begin)
         rows = self._live()

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from dlbench.engine.contestants import Contestant
+from dlbench.engine.gpu_survey import BURST_S, survey_gpu
 from dlbench.engine.pool import WorkerPool
 from dlbench.engine.team import Failure, Samples, Seat, Verified
 from dlbench.reference.trial import Output, kernel_trial
-from dlbench.results.records import Runtime, Work
+from dlbench.results.records import GpuUse, Runtime, Work
 from dlbench.specs.kernel import elements_touched
 from dlbench.specs.settings import ITEM_BYTES, Job, Setup
 from dlbench.system.limits import most_threads
@@ -43,6 +44,9 @@ class KernelWorkload:
         per_element = max(item, 4) + (item if self.setup.gpu is None else 0)
         return elements_touched(self.spec, self.job.backward) * per_element
 
+    def gpu_bytes(self) -> int:
+        return elements_touched(self.spec, self.job.backward) * ITEM_BYTES[self.job.dtype]
+
     def seats(self, contestant: Contestant, replicate: int) -> list[Seat]:
         if self.setup.threads > (most := most_threads()):
             asked = self.setup.threads
@@ -62,6 +66,8 @@ class KernelTeam:
         worker = pool.worker(seat)
         self._workload = workload
         self._process = worker.process
+        self._pool = pool
+        self._gpu = None if seat.setup.gpu is None else pool.gpu(seat.setup.gpu)
         self._seed = seed
         self._slot = next(_slots)
         facts = worker.ready._asdict()
@@ -122,7 +128,23 @@ class KernelTeam:
 
     def sample(self, calls: int, blocks: int, timeout_s: float) -> Samples:
         sampled, _ = self._process.ask(protocol.Sample(self._slot, calls, blocks), timeout_s)
-        return Samples([max(1, time) for time in sampled.wall_ns], sampled.cpu_ns)
+        return Samples(
+            [max(1, time) for time in sampled.wall_ns],
+            sampled.cpu_ns,
+            device_ns=sampled.device_ns,
+            throttling=self._gpu.monitor.throttling() if self._gpu else None,
+        )
+
+    def survey(self, call_s: float, timeout_s: float) -> GpuUse | None:
+        if self._gpu is None:
+            return None
+        calls = max(1, round(BURST_S / call_s))
+        return survey_gpu(
+            self._gpu.monitor,
+            lambda: self.sample(calls, 1, timeout_s).wall_ns[0] / calls / 1e9,
+            self._process.pid,
+            own_processes=len(self._pool.residents_on(self._gpu)),
+        )
 
     def close(self) -> None:
         with contextlib.suppress(Failure):  # The pool replaces a worker that has ended.

@@ -10,6 +10,8 @@ from dlbench.engine.process import WorkerProcess, wait_for
 from dlbench.engine.team import Failure, Seat
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.system import limits
+from dlbench.system.cuda import gpu_uuid
+from dlbench.system.nvml import GpuMonitor
 from dlbench.worker import protocol
 
 _IMPORT_TIMEOUT_S = 300.0
@@ -27,15 +29,25 @@ class Worker:
     ready: protocol.Ready
 
 
+@dataclass(frozen=True)
+class Gpu:
+    ordinal: int
+    monitor: GpuMonitor
+    capacity_bytes: int | None  # What was free before any worker used it.
+
+
 def worker_variables(seat: Seat) -> dict[str, str]:
     setup = seat.setup
-    return {
+    variables = {
         **_KEEP_FREED_MEMORY,
         **os.environ,
         **{f"{name}_NUM_THREADS": str(setup.threads) for name in _THREAD_VARIABLES},
-        "NVIDIA_TF32_OVERRIDE": str(int(setup.tf32)),
+        "NVIDIA_TF32_OVERRIDE": "0",  # Binds cuBLAS and cuDNN, whatever a framework asks of them.
         **find_framework(seat.contestant.framework).variables(setup),
     }
+    if setup.tf32:
+        del variables["NVIDIA_TF32_OVERRIDE"]
+    return variables
 
 
 class WorkerPool:
@@ -48,6 +60,7 @@ class WorkerPool:
         self._starting: dict[Seat, tuple[WorkerProcess, float]] = {}
         self._refusals: dict[Seat, Failure] = {}
         self._resident_bytes: dict[str, int] = {}
+        self._gpus: dict[int, Gpu] = {}
 
     def worker(self, seat: Seat) -> Worker:
         """The worker that `seat_all` started, or the Failure that it met."""
@@ -64,6 +77,27 @@ class WorkerPool:
         held = sum(self.idle_bytes(seat) for seat in self._workers if self._is_resident(seat))
         # Half of an idle worker is the framework's files, which already count as available.
         return limits.free_memory_bytes() + held // 2
+
+    def gpu(self, ordinal: int) -> Gpu:
+        if ordinal not in self._gpus:
+            monitor = GpuMonitor(gpu_uuid(ordinal))
+            self._gpus[ordinal] = Gpu(ordinal, monitor, monitor.free_bytes())
+        return self._gpus[ordinal]
+
+    def residents_on(self, gpu: Gpu) -> list[Seat]:
+        seats = [seat for seat in self._workers if seat.setup.gpu == gpu.ordinal]
+        return [seat for seat in seats if self._is_resident(seat)]
+
+    def make_room_on(self, gpu: Gpu, needed_bytes: int) -> None:
+        """Ends the GPU's workers if what they keep could crowd out a replicate's tensors.
+
+        An idle worker keeps its context, and TensorFlow keeps all that it ever allocated; only
+        the end of the process returns those. Half of the GPU is left for workspaces.
+        """
+        free, capacity = gpu.monitor.free_bytes(), gpu.capacity_bytes
+        if free is None or capacity is None or free - needed_bytes < capacity // 2:
+            for seat in self.residents_on(gpu):
+                self._workers.pop(seat).process.kill()
 
     def seat_all(self, needed: Sequence[Seat], later: Sequence[Seat], spare_bytes: int) -> None:
         """Starts the `needed` workers, leaving `spare_bytes` free for their tensors.

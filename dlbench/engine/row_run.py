@@ -8,7 +8,7 @@ from dlbench.engine import pilot
 from dlbench.engine.plan import Limits, PlannedRow
 from dlbench.engine.pool import WorkerPool
 from dlbench.engine.team import Failure, Team, Verified
-from dlbench.results.records import Measured, Replicate, Runtime, Turn
+from dlbench.results.records import GpuUse, Measured, Replicate, Runtime, Turn
 
 T = TypeVar("T")
 
@@ -30,6 +30,7 @@ class RowRun:
         self._team: Team | None = None
         self._runtime: Runtime | None = None
         self._errors: list[float | None] = []
+        self._gpu: GpuUse | None = None
         self._spent_s = 0.0
         self._first_call_ns = 0
         self._warm_up_s: list[float] = []
@@ -71,12 +72,17 @@ class RowRun:
                 wall_ns=samples.wall_ns,
                 cpu_ns=samples.cpu_ns,
                 phases_ns=samples.phases_ns,
+                device_ns=samples.device_ns,
+                throttling=samples.throttling,
             )
         )
 
     def finish(self) -> None:
         """Verifies the timed call on new inputs, which a cached or folded result cannot pass."""
         assert self.share is not None
+        if not self.replicates:
+            call_s = self.pilot_s or 1.0
+            self._gpu = self._step("reading the GPU", lambda team, left: team.survey(call_s, left))
         verified = self._verify(1, "the check after sampling")
         self.replicates.append(
             Replicate(
@@ -109,6 +115,7 @@ class RowRun:
             runtime=self._runtime,
             error=failure.error if failure else max(errors, default=None),
             verified=not failure and None not in self._errors,
+            gpu=self._gpu,
             replicates=self.replicates,
         )
 

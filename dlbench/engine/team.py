@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from dlbench.engine.contestants import Contestant
-from dlbench.results.records import Runtime, Status, Work
+from dlbench.results.records import GpuUse, Runtime, Status, Work
 from dlbench.specs.settings import Setup
 
 if TYPE_CHECKING:
@@ -42,6 +42,8 @@ class Samples:
     wall_ns: list[int]
     cpu_ns: int
     phases_ns: dict[str, list[int]] = field(default_factory=dict)
+    device_ns: list[int] = field(default_factory=list)
+    throttling: list[str] | None = None
 
 
 class Team(Protocol):
@@ -63,6 +65,9 @@ class Team(Protocol):
 
     def sample(self, calls: int, blocks: int, timeout_s: float) -> Samples: ...
 
+    def survey(self, call_s: float, timeout_s: float) -> GpuUse | None:
+        """Reads power, clocks and memory under load, off the clock. None on the CPU."""
+
     def close(self) -> None: ...
 
 
@@ -73,6 +78,9 @@ class Workload(Protocol):
 
     def footprint_bytes(self) -> int:
         """The host memory that one team needs beyond its idle workers."""
+
+    def gpu_bytes(self) -> int:
+        """The least memory that one team needs on each GPU that it uses."""
 
     def seats(self, contestant: Contestant, replicate: int) -> list[Seat]:
         """The workers that a team needs. Raises Failure if this machine cannot seat them."""

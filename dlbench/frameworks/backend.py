@@ -84,6 +84,10 @@ class Backend(abc.ABC):
     def build(self, route: Route, job: Job, execution: str, arguments: Arguments) -> Call:
         """The call to time. What this takes is counted into the first call."""
 
+    def stream(self) -> Optional[int]:
+        """The handle of the CUDA stream that calls run on, if the framework exposes it."""
+        return None
+
     def classify(self, error: Exception) -> Optional[str]:
         """`unsupported` or `out-of-memory`, if that is what the framework's error means."""
         return None

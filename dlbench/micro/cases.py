@@ -28,6 +28,9 @@ KERNEL_SETTINGS = [
         "backward is forward plus all gradients",
     ),
     *SETTINGS,
+    Option(
+        "cache", "warm|cold", choice("warm", "cold"), "warm", "cold empties a GPU's L2 each call"
+    ),
 ]
 
 # For each option's name, the values given, or None.
@@ -62,7 +65,8 @@ def kernel_cases(name: str, specs: Sequence["Spec"], sweeps: Sweeps) -> list[Cas
     cases = []
     for settings in combinations(KERNEL_SETTINGS, sweeps, len(specs)):
         dtype, vendor_kernels = settings["dtype"], settings["vendor_kernels"] == "on"
-        job = Job(dtype, settings["pass"] == "backward", settings.get("execution"))
+        backward, cold_cache = settings["pass"] == "backward", settings["cache"] == "cold"
+        job = Job(dtype, backward, settings.get("execution"), cold_cache)
         setup = Setup(settings["device"], settings["threads"], vendor_kernels, dtype == "tf32")
         cases += [
             Case(name, {**spec.parameters(), **settings}, KernelWorkload(name, spec, job, setup))

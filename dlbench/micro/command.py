@@ -3,7 +3,12 @@
 from collections.abc import Sequence
 
 from dlbench.cli.measuring import run_plan
-from dlbench.cli.measuring_options import add_measuring_options, add_sweeps, read_contestants
+from dlbench.cli.measuring_options import (
+    add_measuring_options,
+    add_sweeps,
+    read_contestants,
+    require_devices,
+)
 from dlbench.cli.parser import Parser
 from dlbench.engine.plan import Versus, plan_groups
 from dlbench.micro.cases import KERNEL_SETTINGS, kernel_cases, swept_specs
@@ -26,6 +31,7 @@ def run(words: Sequence[str]) -> int:
     options = parser.read(words[1:])
 
     cases = kernel_cases(name, swept_specs(name, vars(options)), vars(options))
+    require_devices(options)
     contestants, advice = read_contestants(options, kernel.numpy_by_default)
     plan = plan_groups(cases, contestants, options.versus or Versus())
     return run_plan(plan, options, ["micro", *words], advice)

@@ -100,10 +100,11 @@ def _cells(row: Row) -> dict[str, str]:
     if row.timing is None:
         return {}
     time_s, rate = row.timing.time_s, row.rate(row.work.flops)
-    digits = numbers.supported_digits(time_s)
+    digits, device_s = numbers.supported_digits(time_s), row.timing.device_time_s
     return {
         "time": numbers.duration(time_s.value, digits),
         "±": numbers.percent(numbers.spread(time_s)),
+        "device": numbers.duration(device_s, digits) if device_s else "",
         "GFLOP/s": numbers.significant(rate, digits) if rate else "",
         "first": numbers.duration(row.timing.first_call_s),
         "ratio [95%]": numbers.ratio_with_interval(row.ratio) if row.ratio else "",
@@ -133,4 +134,23 @@ def _notes(rows: list[Row]) -> list[str]:
             notes.append(f"The machine was noisy: {share:.0%} of the samples were disturbed.")
     if any(row.verdict == "unclear" for row in rows):
         notes.append("unclear: the interval allows either answer; a larger --budget narrows it.")
-    return [printable(note) for note in notes]
+    return [printable(note) for note in [*notes, *_gpu_notes(rows)]]
+
+
+def _gpu_notes(rows: list[Row]) -> list[str]:
+    notes = []
+    for row in rows:
+        if not (row.gpu and row.timing):
+            continue
+        notes.append(f"GPU: {row.gpu.name or row.gpu.uuid}, driver {row.gpu.driver or 'unknown'}")
+        if row.timing.device_time_s:
+            notes.append(
+                "device is the CUDA-event time; the ratios are of synchronised wall times."
+            )
+        if row.timing.throttled_samples:
+            notes.append(f"The GPU throttled while {row.entry.label} ran; those samples are kept.")
+        if row.gpu.other_processes:
+            notes.append("Other processes were using the GPU.")
+        if row.gpu.missing:
+            notes.append(f"Not measured: {row.gpu.why_missing()}")
+    return list(dict.fromkeys(notes))

@@ -17,6 +17,22 @@ def _bounds(estimate: Estimate | None, *names: str) -> FlatRow:
     return dict(zip(names, values, strict=True))
 
 
+def _gpu_columns(row: Row) -> FlatRow:
+    gpu = row.gpu
+    return {
+        "gpu_name": gpu.name if gpu else None,
+        "gpu_driver": gpu.driver if gpu else None,
+        "gpu_sm_clock_mhz": gpu.sm_clock_mhz if gpu else None,
+        "gpu_memory_clock_mhz": gpu.memory_clock_mhz if gpu else None,
+        "gpu_peak_memory_bytes": gpu.peak_memory_bytes if gpu else None,
+        "gpu_power_w": gpu.power_w if gpu else None,
+        "gpu_energy_j": gpu.energy_j if gpu else None,
+        "gpu_other_processes": gpu.other_processes if gpu else None,
+        "gpu_throttled_samples": row.timing.throttled_samples if row.timing else None,
+        "gpu_missing": gpu.why_missing() if gpu else None,
+    }
+
+
 def flatten(row: Row) -> FlatRow:
     entry, runtime, timing, asked = row.entry, row.runtime, row.timing, row.entry.parameters
     vendor = runtime.vendor_kernels if runtime else None
@@ -41,7 +57,7 @@ def flatten(row: Row) -> FlatRow:
         "reason": row.reason,
         **_bounds(timing.time_s if timing else None, "time_s", "time_low_s", "time_high_s"),
         "first_call_s": timing.first_call_s if timing else None,
-        "device_time_s": None,
+        "device_time_s": timing.device_time_s if timing else None,
         **_bounds(row.ratio, "ratio", "ratio_low", "ratio_high"),
         "verdict": row.verdict,
         "group": row.group,
@@ -63,6 +79,7 @@ def flatten(row: Row) -> FlatRow:
         "disturbed_samples": timing.disturbed_samples if timing else None,
         "cpu_share": timing.cpu_share if timing else None,
         "peak_resident_bytes": timing.peak_resident_bytes if timing else None,
+        **_gpu_columns(row),
         **{f"{name}_s": time for name, time in (timing.phases_s if timing else {}).items()},
     }
 

@@ -36,6 +36,8 @@ class Turn(Record, frozen=True, kw_only=True):
     wall_ns: Annotated[list[Count], Meta(min_length=1)]  # One sample for each block of calls.
     cpu_ns: int
     phases_ns: dict[str, list[int]] = {}  # Named parts of each sample.
+    device_ns: list[int] = []  # CUDA-event times of single calls.
+    throttling: list[str] | None = None  # The GPU's reasons as the turn ended; None if unknown.
 
 
 class Replicate(Record, frozen=True, kw_only=True):
@@ -62,6 +64,24 @@ class Runtime(Record, frozen=True, kw_only=True):
     execution: str | None = None
     device: str | None = None
     dtype: str | None = None
+
+
+class GpuUse(Record, frozen=True, kw_only=True):
+    """From NVML. What it could not give is None, and `missing` says why."""
+
+    uuid: str
+    name: str | None
+    driver: str | None
+    sm_clock_mhz: int | None
+    memory_clock_mhz: int | None
+    peak_memory_bytes: int | None
+    power_w: float | None
+    energy_j: float | None  # For one call.
+    other_processes: int | None
+    missing: dict[str, str] = {}
+
+    def why_missing(self) -> str | None:
+        return "; ".join(f"{what}: {why}" for what, why in self.missing.items()) or None
 
 
 class Work(Record, frozen=True, kw_only=True):
@@ -93,6 +113,7 @@ class Measured(Record, frozen=True, kw_only=True):
     runtime: Runtime | None = None
     error: float | None = None
     verified: bool = False
+    gpu: GpuUse | None = None
     replicates: list[Replicate] = []
 
 

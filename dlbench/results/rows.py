@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass
 
-from dlbench.results.records import Entry, Group, Measured, Replicate, Runtime, Status, Work
+from dlbench.results.records import Entry, GpuUse, Group, Measured, Replicate, Runtime, Status, Work
 from dlbench.stats.drift import steady_medians
 from dlbench.stats.intervals import Estimate, Verdict, geometric_mean, paired_ratio, verdict
 
@@ -15,6 +15,8 @@ DISTURBED_ABOVE = 1.25
 class Timing:
     time_s: Estimate
     first_call_s: float
+    device_time_s: float | None
+    throttled_samples: int | None
     replicates: int
     samples: int
     disturbed_samples: int
@@ -34,6 +36,7 @@ class Row:
     verified: bool
     error: float | None
     timing: Timing | None
+    gpu: GpuUse | None
     baseline: str | None
     ratio: Estimate | None
     verdict: Verdict | None
@@ -62,6 +65,7 @@ def summarise(group: Group) -> list[Row]:
                 verified=measured.verified,
                 error=measured.error,
                 timing=_timing(measured, medians[position]) if position in medians else None,
+                gpu=measured.gpu if position in medians else None,
                 baseline=None if baseline is None else group.rows[baseline].entry.name,
                 ratio=ratio,
                 verdict=verdict(ratio, group.margin) if ratio else None,
@@ -90,6 +94,17 @@ def _round_times_s(replicate: Replicate) -> list[float]:
     return [statistics.median(turn.wall_ns) / replicate.calls / 1e9 for turn in replicate.turns]
 
 
+def _device_time_s(replicates: list[Replicate]) -> float | None:
+    times = [[time for turn in item.turns for time in turn.device_ns] for item in replicates]
+    medians = [statistics.median(own) if own else 0 for own in times]
+    return geometric_mean(medians).value / 1e9 if min(medians) > 0 else None
+
+
+def _throttled_samples(replicates: list[Replicate]) -> int | None:
+    known = [turn for item in replicates for turn in item.turns if turn.throttling is not None]
+    return sum(len(turn.wall_ns) for turn in known if turn.throttling) if known else None
+
+
 def _timing(measured: Measured, medians: list[float]) -> Timing:
     samples = disturbed = wall_ns = cpu_ns = 0
     phases: dict[str, list[float]] = {}
@@ -107,6 +122,8 @@ def _timing(measured: Measured, medians: list[float]) -> Timing:
     return Timing(
         time_s=geometric_mean(medians),
         first_call_s=statistics.median(item.first_call_ns for item in measured.replicates) / 1e9,
+        device_time_s=_device_time_s(measured.replicates),
+        throttled_samples=_throttled_samples(measured.replicates),
         replicates=len(medians),
         samples=samples,
         disturbed_samples=disturbed,

@@ -1,9 +1,19 @@
 """Where and how a case runs."""
 
+import re
 from typing import NamedTuple, Optional
 
 ITEM_BYTES = {"float32": 4, "float64": 8, "bfloat16": 2, "float16": 2, "tf32": 4}
 EXECUTIONS = ("eager", "graph", "compiled")
+
+
+def parse_device(text: str) -> str:
+    if text.lower() == "cpu":
+        return "cpu"
+    match = re.fullmatch(r"cuda(?::([0-9]{1,4}))?", text.lower())
+    if not match:
+        raise ValueError(f"{text!r} is neither cpu nor cuda:N")
+    return f"cuda:{int(match.group(1) or 0)}"
 
 
 class Setup(NamedTuple):

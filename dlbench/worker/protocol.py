@@ -81,6 +81,7 @@ class Sample(NamedTuple):
 class Sampled(NamedTuple):
     wall_ns: List[int]
     cpu_ns: int
+    device_ns: List[int]  # CUDA-event times of single calls, made after the blocks.
 
 
 class Release(NamedTuple):

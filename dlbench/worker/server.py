@@ -5,7 +5,6 @@ import importlib
 import os
 import platform
 import socket
-import time
 import traceback
 from typing import Any, Dict, List, Optional, Tuple
 
@@ -20,6 +19,7 @@ from dlbench.specs.tensors import select
 from dlbench.worker import process, protocol
 from dlbench.worker.operation import KernelOperation
 from dlbench.worker.protocol import Tensors
+from dlbench.worker.sampling import take_turn
 
 Reply = Tuple[Tuple[Any, ...], Tensors]
 
@@ -54,7 +54,9 @@ class Worker:
 
     def answer(self, request: Any, tensors: Tensors) -> Reply:
         if isinstance(request, protocol.Sample):
-            return self._sample(request), {}
+            operation = self._slots[request.slot]
+            run, cold = operation.call().run, operation.job.cold_cache
+            return take_turn(self._loop, self.backend, run, request, cold), {}
         if isinstance(request, protocol.Verify):
             reply = self._verify(request, tensors)
             self._peak_is_known = process.restart_peak_memory()
@@ -94,16 +96,6 @@ class Worker:
             peak_resident_bytes=peak,
         )
         return called, {name: _selected(name, array, tensors) for name, array in arrays.items()}
-
-    def _sample(self, request: protocol.Sample) -> protocol.Sampled:
-        run = self._slots[request.slot].call().run
-        gc.disable()
-        try:
-            cpu_start = time.process_time()
-            wall_ns = self._loop.sample(run, self.backend.wait, request.calls, request.blocks)
-            return protocol.Sampled(wall_ns, round((time.process_time() - cpu_start) * 1e9))
-        finally:
-            gc.enable()
 
 
 def _selected(name: str, array: np.ndarray, tensors: Tensors) -> np.ndarray:

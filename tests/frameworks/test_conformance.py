@@ -7,45 +7,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dlbench.engine.kernel_team import KernelWorkload
 from dlbench.engine.pool import WorkerPool
-from dlbench.engine.team import Failure
 from dlbench.frameworks.catalogue import framework_names
 from dlbench.specs.kernel import kernel_names
 from dlbench.specs.settings import Job, Setup
 from dlbench.system.limits import most_threads
-from tests.frameworks.support import TYPICAL, lacks
-from tests.running import contestant
+from tests.frameworks.bench import Bench
+from tests.frameworks.support import TYPICAL
 from tests.specs.strategies import SPECS
 
 CPUS = sorted(os.sched_getaffinity(0))
 kernels = pytest.mark.parametrize("kernel", kernel_names())
 passes = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
-
-
-class Bench:
-    def __init__(self, name, pool):
-        self.name, self._contestant, self._pool = name, contestant(name), pool
-
-    def verify(self, kernel, spec, job, setup=None):
-        """The worker's read-back, after both trials; None where the framework lacks the case."""
-        workload = KernelWorkload(kernel, spec, job, setup or Setup())
-        seats = workload.seats(self._contestant, 0)
-        self._pool.seat_all(seats, [], 0)
-        if lacks(self.name, kernel, spec, job, workload.setup):
-            with pytest.raises(Failure) as caught:
-                self._run(workload, seats)
-            assert caught.value.status == "unsupported", caught.value.reason
-            return None
-        return self._run(workload, seats)
-
-    def _run(self, workload, seats):
-        with contextlib.closing(workload.team(self._pool, seats, seed=0)) as team:
-            team.prepare(200)
-            assert team.verify(0, 200).error is not None
-            assert len(team.sample(2, 2, 200).wall_ns) == 2
-            team.verify(1, 200)
-            return team.runtime
 
 
 @pytest.fixture(

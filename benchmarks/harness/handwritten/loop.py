@@ -35,6 +35,7 @@ def main():
     for name in ("OMP", "OPENBLAS", "MKL"):
         os.environ[name + "_NUM_THREADS"] = threads
     os.environ.update(TF_ENABLE_ONEDNN_OPTS="1", MXNET_ENGINE_TYPE="NaiveEngine")
+    os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"  # It would treat an operand as a constant.
     # Freed memory stays with the process, so that outputs cost no page faults.
     m_trim_threshold, m_mmap_max = -1, -4
     ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)

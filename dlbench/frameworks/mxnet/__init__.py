@@ -18,11 +18,10 @@ def _variables(setup: Setup) -> Dict[str, str]:
     variables = {
         "MXNET_MKLDNN_ENABLED": str(int(setup.vendor_kernels)),
         "MXNET_STORAGE_FALLBACK_LOG_VERBOSE": "0",
+        # Its fused inference operators keep the weights of their first call as constants.
+        "MXNET_SUBGRAPH_BACKEND": "NONE",
         "MXNET_SUBGRAPH_VERBOSE": "0",
     }
-    if not setup.vendor_kernels:
-        # A bound graph is otherwise still rewritten into oneDNN's fused operators.
-        variables["MXNET_SUBGRAPH_BACKEND"] = "NONE"
     if setup.gpu is None:
         # Each call is waited for, so the threaded engine only adds a hand-over between threads.
         variables["MXNET_ENGINE_TYPE"] = os.environ.get("MXNET_ENGINE_TYPE", "NaiveEngine")

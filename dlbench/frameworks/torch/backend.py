@@ -80,6 +80,9 @@ class TorchBackend(Backend):
             run = functools.partial(run, out=tensors[0].new_empty(0))  # The first call sizes it.
         return Call(run, lambda y: {"y": y}, mode)
 
+    def stream(self) -> Optional[int]:
+        return None if self.setup.gpu is None else int(torch.cuda.current_stream().cuda_stream)
+
     def classify(self, error: Exception) -> Optional[str]:
         text = str(error)
         if "out of memory" in text or "can't allocate memory" in text:

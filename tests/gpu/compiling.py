@@ -1,0 +1,12 @@
+import os
+import subprocess
+from pathlib import Path
+
+from tests.running import ROOT
+
+HERE = Path(__file__).parent
+COMPILER = [os.environ.get("CXX", "c++"), "-std=c++17", f"-I{ROOT / 'csrc'}"]
+
+
+def compile_library(output, *arguments):
+    subprocess.run([*COMPILER, "-shared", "-fPIC", "-o", output, *arguments], check=True)

@@ -1,0 +1,158 @@
+"""The engine's GPU path, in real processes, with both doubles and a NumPy that poses as a GPU."""
+
+import pytest
+
+from dlbench.system.nvml import Reading, mean_power_w
+from tests.running import contestant
+
+POSING = """
+import ctypes, importlib.util, os, sys, types
+
+def posing(name):
+    path = os.path.join(sys.modules["dlbench"].__path__[0], "frameworks/numpy/backend.py")
+    spec = importlib.util.spec_from_file_location("real", path)
+    real = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(real)
+    double = ctypes.CDLL("libcuda.so.1")
+
+    class Backend(real.NumpyBackend):
+        wait = double.double_wait
+
+        def __init__(self, setup):
+            self.setup = setup
+            assert os.environ.get("NVIDIA_TF32_OVERRIDE") == (None if setup.tf32 else "0")
+            with open("gpu-processes", "a") as file:
+                print(os.getpid(), file=file)
+
+        def stream(self):
+            return 1 + 16 * self.setup.gpu if {exposes_stream} else None
+
+        def placement(self, tensor):
+            return "cpu" if {falls_back} else self.setup.device, tensor.dtype.name
+
+        def build(self, *arguments):
+            call = super().build(*arguments)
+            def run():
+                assert not double.double_busy(), "the last call was not waited for"
+                stream = ctypes.c_size_t(1 + 16 * self.setup.gpu)
+                double.double_launch(stream, ctypes.c_int64(250_000))
+                return call.run()
+            return call._replace(run=run)
+
+    return Backend if name == "BACKEND" else getattr(real, name)
+
+module = sys.modules["dlbench.frameworks.numpy.backend"] = types.ModuleType("posing")
+module.__getattr__ = posing
+"""
+
+
+@pytest.fixture
+def on_gpu(dlbench, doubles):
+    dlbench.variables["LD_LIBRARY_PATH"] = str(doubles)
+
+    def rows(*words, device="cuda:0", status=0, exposes_stream=True, falls_back=False):
+        code = POSING.format(exposes_stream=exposes_stream, falls_back=falls_back)
+        framework = f"--framework=numpy@{dlbench.python_with(code)}"
+        words = ["--shape=8x8x8", "--replicates=2", f"--device={device}", framework, *words]
+        return dlbench.rows("gemm", *words, status=status)
+
+    return rows
+
+
+def test_a_row_has_event_time_and_nvmls_figures(dlbench, on_gpu):
+    [row] = on_gpu("--output=r.jsonl")
+    assert (row["device"], row["device_time_s"]) == ("cuda:0", pytest.approx(250e-6))
+    assert (row["gpu_name"], row["gpu_driver"], row["gpu_missing"]) == ("Double A", "999.1", None)
+    assert (row["gpu_sm_clock_mhz"], row["gpu_memory_clock_mhz"]) == (1500, 5000)
+    assert (row["gpu_other_processes"], row["gpu_throttled_samples"]) == (0, 0)
+    assert row["gpu_peak_memory_bytes"] == 2**30
+    assert row["gpu_energy_j"] > 0
+    table = dlbench.run("report", "r.jsonl").stdout
+    assert "250 µs" in table
+    assert "GPU: Double A" in table
+
+
+def test_cold_cache_and_tf32_on_a_second_gpu_matched_by_uuid(on_gpu):
+    [row] = on_gpu("--cache=cold", "--dtype=tf32", device="cuda:1")
+    assert (row["gpu_name"], row["cache"], row["dtype"]) == ("Double B", "cold", "tf32")
+    assert row["device_time_s"] == pytest.approx(250e-6)
+
+
+def test_no_stream_means_no_event_time(on_gpu):
+    [row] = on_gpu(exposes_stream=False)
+    assert (row["status"], row["device_time_s"]) == ("ok", None)
+
+
+def test_a_silent_fall_back_to_the_cpu_is_a_failure(on_gpu):
+    [row] = on_gpu(falls_back=True, status=1)
+    assert (row["time_s"], row["reason"]) == (None, "it ran on cpu instead of cuda:0")
+
+
+def test_throttled_samples_are_flagged_and_kept_and_neighbours_counted(dlbench, on_gpu):
+    (dlbench.folder / "gpu-processes").write_text("1\n")
+    dlbench.variables.update(
+        DOUBLE_NVML_THROTTLE="0x24",
+        DOUBLE_NVML_FAIL="nvmlDeviceGetCurrentClocksEventReasons",
+        DOUBLE_NVML_ERROR="13",
+    )
+    [row] = on_gpu()
+    assert row["gpu_throttled_samples"] == row["samples"] > 0
+    assert row["gpu_other_processes"] == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "column", "reason"),
+    [
+        ("nvmlDeviceGetTotalEnergyConsumption", "gpu_energy_j", "energy: Not Supported"),
+        ("nvmlDeviceGetClockInfo", "gpu_sm_clock_mhz", "clocks: Not Supported"),
+        ("nvmlDeviceGetComputeRunningProcesses_v3", "gpu_other_processes", "processes: Not"),
+        ("nvmlDeviceGetCurrentClocksEventReasons", "gpu_throttled_samples", "throttling: Not"),
+        ("nvmlDeviceGetMemoryInfo", "reason", "free memory: Not"),
+        ("all", "gpu_name", "NVML: Not"),
+    ],
+)
+def test_what_nvml_cannot_give_is_null_with_a_reason(dlbench, on_gpu, function, column, reason):
+    dlbench.variables["DOUBLE_NVML_FAIL"] = function
+    [row] = on_gpu()
+    assert (row["status"], row[column]) == ("ok", None)
+    assert reason in row["gpu_missing"]
+
+
+@pytest.mark.parametrize(("free_bytes", "workers"), [(2**33, 2), (1500, 4)])
+def test_workers_are_ended_only_when_gpu_memory_is_tight(dlbench, on_gpu, free_bytes, workers):
+    dlbench.variables["DOUBLE_NVML_FREE"] = str(free_bytes)
+    rows = on_gpu("--shape=8x8x9,99999x99999x8", status=1)
+    assert [row["status"] for row in rows] == ["ok", "ok", "out-of-memory"]
+    assert "cuda:0's memory" in rows[2]["reason"]
+    assert len((dlbench.folder / "gpu-processes").read_text().split()) == workers
+
+
+@pytest.mark.parametrize("name", ["torch", "tensorflow", "mxnet"])
+def test_a_framework_that_cannot_reach_the_gpu_never_runs_on_the_cpu(dlbench, doubles, name):
+    dlbench.variables.update(LD_LIBRARY_PATH=str(doubles), CUDA_VISIBLE_DEVICES="")
+    framework = contestant(name).framework
+    [row] = dlbench.rows(
+        "gemm", "--shape=8x8x8", "--device=cuda:1", "--framework", framework, status=1
+    )
+    assert (row["status"], row["time_s"]) == ("unavailable", None)
+
+
+@pytest.mark.parametrize(
+    ("result", "device", "cause"),
+    [("34", "cuda:0", "stub"), ("100", "cuda", "no device"), ("0", "cuda:2", "cuda:0, cuda:1")],
+)
+def test_a_missing_gpu_gets_one_line(dlbench, doubles, result, device, cause):
+    dlbench.variables.update(LD_LIBRARY_PATH=str(doubles), DOUBLE_CUINIT=result)
+    assert cause in dlbench.refusal("micro", "gemm", "--device", device)
+
+
+def test_no_driver_gets_one_line(dlbench):
+    dlbench.variables["CUDA_VISIBLE_DEVICES"] = ""
+    assert "cuda:0: no GPU here" in dlbench.refusal("micro", "gemm", "--device", "cuda:0")
+    assert list(dlbench.folder.iterdir()) == []
+
+
+def test_power_is_exact_from_a_counter_that_steps_rarely():
+    readings = [Reading(ms / 1000, ms // 100 * 100 * 300, None, None) for ms in range(35, 480, 5)]
+    assert mean_power_w(readings) == pytest.approx(300)
+    assert mean_power_w(readings[:20]) is None
