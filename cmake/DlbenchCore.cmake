@@ -11,9 +11,14 @@ add_library(dlbench_core STATIC
   "${dlbench_root}/csrc/clock.cpp"
   "${dlbench_root}/csrc/cuda/driver.cpp"
   "${dlbench_root}/csrc/cuda/event_timer.cpp"
+  "${dlbench_root}/csrc/probes/probes.cpp"
 )
+# The probes measure the processor, so they are optimised in every kind of build.
+set_source_files_properties("${dlbench_root}/csrc/probes/probes.cpp"
+  PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
+find_package(Threads REQUIRED)
 target_include_directories(dlbench_core PUBLIC "${dlbench_root}/csrc")
-target_link_libraries(dlbench_core PUBLIC ${CMAKE_DL_LIBS})
+target_link_libraries(dlbench_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(dlbench_core PUBLIC -Wall -Wextra)
 
 # A worker's interpreter may bring an older libstdc++ than the compiler's (conda does), so each

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Callable, List, Optional, cast
 
 from dlbench.errors import InputError
 
-INTERFACE = 2
+INTERFACE = 3
 
 if TYPE_CHECKING:
     from typing import Protocol
@@ -63,6 +63,12 @@ if TYPE_CHECKING:
         EventTimer: Callable[[int, int, int], EventTimer]
 
         def cuda_device_uuids(self) -> List[str]: ...
+
+        def instruction_set(self) -> str: ...
+
+        def peak_flop_per_s(self, cpus: List[int]) -> float: ...
+
+        def bandwidth_bytes_per_s(self, cpus: List[int], size_bytes: int) -> float: ...
 
 
 def _find(directory: str, name: str) -> Optional[str]:

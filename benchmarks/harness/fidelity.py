@@ -6,10 +6,17 @@ import contextlib
 import side_by_side
 from side_by_side import Handwritten, HandwrittenLoops
 
+from dlbench.specs.kernels.batchnorm import BatchNorm
+from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
+from dlbench.specs.kernels.rnn import Rnn
 
+BOTH = ("forward", "backward")
 CASES = {
     "gemm": [(Gemm((256, 256, 256)), "forward"), (Gemm((1024, 1024, 1024)), "forward")],
+    "conv": [(Conv((8, 64, 28, 28), (64, 3, 3), pad=(1, 1)), way) for way in BOTH],
+    "batchnorm": [(BatchNorm((32, 64, 28, 28)), way) for way in BOTH],
+    "rnn": [(Rnn("lstm", 256, 16, 25), way) for way in BOTH],
 }
 
 
@@ -23,9 +30,13 @@ def compare(kernels, threads, options):
         for kernel in kernels:
             for spec, direction in CASES[kernel]:
                 sweeps = {"threads": [threads], "pass": [direction]}
-                case = " ".join(map(str, [kernel, *spec.parameters().values(), direction]))
+                case = " ".join(
+                    map(str, [kernel, next(iter(spec.parameters().values())), direction])
+                )
                 # A pair to a group, so that the two turns of a round are next to each other.
                 for name in options.framework.split(","):
+                    if (name, direction) == ("numpy", "backward"):
+                        continue  # NumPy has no gradients of its own to compare with.
                     [(ours, theirs, loop)] = side_by_side.race(
                         kernel, spec, sweeps, name, rival, limits, pool
                     )

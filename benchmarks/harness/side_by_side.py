@@ -75,14 +75,17 @@ class Handwritten:
 
     def __init__(self, workload, contestant, loops):
         self._workload, self._contestant, self._loops = workload, contestant, loops
-        self.work, self.footprint_bytes = workload.work, workload.footprint_bytes
+        self._replicate = -1
         self.routes = set()
+
+    def __getattr__(self, name):
+        return getattr(self._workload, name)
 
     def seats(self, contestant, replicate):
         return []
 
     def team(self, pool, seats, seed):
-        self._replicate = getattr(self, "_replicate", -1) + 1
+        self._replicate += 1
         [self._seat] = self._workload.seats(self._contestant, self._replicate)
         return self
 

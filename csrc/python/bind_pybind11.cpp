@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "cuda/sampling.hpp"
+#include "probes/probes.hpp"
 #include "python_work.hpp"
 #include "sampling_loop.hpp"
 
@@ -40,6 +41,9 @@ PYBIND11_MODULE(_native, module) {
   module.def("sample", &sample);
   module.def("sample_cuda", &sample_cuda);
   module.def("cuda_device_uuids", &dlbench::cuda::device_uuids);
+  module.def("instruction_set", &dlbench::probes::instruction_set);
+  module.def("peak_flop_per_s", &dlbench::probes::peak_flop_per_s);
+  module.def("bandwidth_bytes_per_s", &dlbench::probes::bandwidth_bytes_per_s);
 
   using dlbench::cuda::EventTimer;
   // The GPU may be waiting for work that another Python thread has yet to queue.

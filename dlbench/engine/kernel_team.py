@@ -2,19 +2,22 @@
 
 import contextlib
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from dlbench import native
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.gpu_survey import BURST_S, survey_gpu
 from dlbench.engine.pool import WorkerPool
 from dlbench.engine.team import Failure, Samples, Seat, Verified
 from dlbench.reference.trial import Output, kernel_trial
-from dlbench.results.records import GpuUse, Runtime, Work
-from dlbench.specs.kernel import elements_touched
+from dlbench.results.records import GpuUse, Roofline, Runtime, Work
+from dlbench.specs.kernel import elements_touched, find_kernel
 from dlbench.specs.settings import ITEM_BYTES, Job, Setup
+from dlbench.system import probes
 from dlbench.system.limits import most_threads
 from dlbench.worker import protocol
 
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from dlbench.specs.kernel import Spec
 
 _RELEASE_TIMEOUT_S = 60.0
+_HEADROOM = 3  # Over the probed peak, which a noisy moment or a wider unit may leave too low.
 _slots = itertools.count()
 
 
@@ -36,7 +40,22 @@ class KernelWorkload:
         moved = elements_touched(self.spec, self.job.backward) * ITEM_BYTES[self.job.dtype]
         flops = self.spec.flops(self.job.backward)
         # An absurd shape is refused later, by its size; its counts must still fit the file.
-        return Work(flops=flops, moved_bytes=moved) if max(flops, moved) < 2**63 else Work()
+        if max(flops, moved) >= 2**63:
+            return Work()
+        by_bytes = find_kernel(self.name).rate == "bytes"
+        return Work(flops=flops, moved_bytes=moved, rate="bytes" if by_bytes else "flops")
+
+    def roofline(self, cpus: Sequence[int]) -> Roofline | None:
+        if self.setup.gpu is not None:
+            return None
+        own, dtype = tuple(cpus[: self.setup.threads]), self.job.dtype
+        peak, gain = probes.peak_flop_per_s(own, dtype), probes.special_gain(dtype)
+        return Roofline(
+            instruction_set=native.bound().instruction_set(),
+            flop_per_s=peak if gain == 1 else None,
+            bytes_per_s=probes.bandwidth_bytes_per_s(own, self.work().moved_bytes or 0),
+            impossible_flop_per_s=_HEADROOM * peak * gain * find_kernel(self.name).shortcut,
+        )
 
     def footprint_bytes(self) -> int:
         # The tensors, and the host copies through which they are loaded and read.

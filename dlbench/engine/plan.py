@@ -56,45 +56,65 @@ def case_id(benchmark: str, parameters: dict[str, Value]) -> str:
     return "/".join([benchmark, *parts])
 
 
+Member = tuple[Case, Contestant]
+
+
 def plan_groups(
-    cases: Sequence[Case], contestants: Sequence[Contestant], versus: Versus
+    cases: Sequence[Case],
+    contestants: Sequence[Contestant],
+    versus: Versus,
+    anchor: tuple[str, Value] | None = None,
 ) -> list[PlannedGroup]:
-    by_framework = versus.parameter == "framework"
+    """With an `anchor`, a group of frameworks also holds every value of that parameter."""
     known = ["framework", *cases[0].parameters]
     if versus.parameter not in known:
         advice = suggestion(versus.parameter, known)
         raise InputError(f"--versus: this sweep has no parameter {versus.parameter!r}; {advice}")
-    members: dict[str, list[tuple[Case, Contestant]]] = {}
+    by_framework = versus.parameter == "framework"
+    if not by_framework or (anchor and all(c.parameters[anchor[0]] != anchor[1] for c in cases)):
+        anchor = None
+    varied = anchor[0] if anchor else versus.parameter
+    groups: dict[str, list[Member]] = {}
     for case in {case_id(case.benchmark, case.parameters): case for case in cases}.values():
-        shared = {key: value for key, value in case.parameters.items() if key != versus.parameter}
+        shared = {key: value for key, value in case.parameters.items() if key != varied}
         for contestant in contestants:
             key = shared if by_framework else {**shared, "label": contestant.label}
-            members.setdefault(case_id(case.benchmark, key), []).append((case, contestant))
-    return [_group(name, rows, versus) for name, rows in members.items()]
-
-
-def _group(name: str, members: list[tuple[Case, Contestant]], versus: Versus) -> PlannedGroup:
-    by_framework = versus.parameter == "framework"
-    values = [
-        contestant.label if by_framework else str(case.parameters[versus.parameter])
-        for case, contestant in members
+            groups.setdefault(case_id(case.benchmark, key), []).append((case, contestant))
+    return [
+        PlannedGroup(name, [_row(member, members, versus, anchor) for member in members])
+        for name, members in groups.items()
     ]
-    if versus.baseline is not None and versus.baseline not in values:
+
+
+def _row(
+    member: Member, members: list[Member], versus: Versus, anchor: tuple[str, Value] | None
+) -> PlannedRow:
+    case, contestant = member
+    if versus.parameter == "framework":
+        name = contestant.label
+        rivals = {who.label: index for index, (what, who) in enumerate(members) if what is case}
+    else:
+        name = f"{versus.parameter}={case.parameters[versus.parameter]}"
+        rivals = {str(what.parameters[versus.parameter]): i for i, (what, _) in enumerate(members)}
+    if versus.baseline is not None and versus.baseline not in rivals:
         raise InputError(
             f"--versus: {versus.parameter}={versus.baseline} is not in the sweep, which has "
-            + ", ".join(values)
+            + ", ".join(rivals)
         )
-    rows = []
-    for value, (case, contestant) in zip(values, members, strict=True):
-        entry = Entry(
-            benchmark=case.benchmark,
-            case=case_id(case.benchmark, case.parameters),
-            parameters=case.parameters,
-            label=contestant.label,
-            framework=contestant.framework,
-            where=contestant.where,
-            name=value if by_framework else f"{versus.parameter}={value}",
-            baseline=values.index(versus.baseline or values[0]),
-        )
-        rows.append(PlannedRow(entry, case.workload, contestant))
-    return PlannedGroup(name, rows)
+    anchors = (
+        index
+        for index, (what, who) in enumerate(members)
+        if anchor and who is contestant and what.parameters[anchor[0]] == anchor[1]
+    )
+    entry = Entry(
+        benchmark=case.benchmark,
+        case=case_id(case.benchmark, case.parameters),
+        parameters=case.parameters,
+        label=contestant.label,
+        framework=contestant.framework,
+        where=contestant.where,
+        name=name,
+        baseline=rivals[versus.baseline or next(iter(rivals))],
+        anchor=next(anchors, None),
+    )
+    return PlannedRow(entry, case.workload, contestant)

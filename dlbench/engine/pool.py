@@ -54,7 +54,7 @@ class WorkerPool:
     def __init__(self, cpus: Sequence[int], on_start: Callable[[], None] = lambda: None) -> None:
         """`cpus` are the processors that workers may be pinned to, best first."""
         self.starting_s = 0.0
-        self._cpus = list(cpus)
+        self.cpus = list(cpus)
         self._on_start = on_start
         self._workers: dict[Seat, Worker] = {}  # The least recently used first.
         self._starting: dict[Seat, tuple[WorkerProcess, float]] = {}
@@ -174,8 +174,8 @@ class WorkerPool:
             return
         setup = seat.setup
         # Every contestant gets the same processors, which also holds each to its thread count.
-        pinned = setup.gpu is None and setup.threads < len(self._cpus)
-        cpus = self._cpus[: setup.threads] if pinned else []
+        pinned = setup.gpu is None and setup.threads < len(self.cpus)
+        cpus = self.cpus[: setup.threads] if pinned else []
         start = protocol.Start(
             protocol.VERSION, seat.contestant.framework, list(setup), cpus, native.directory()
         )

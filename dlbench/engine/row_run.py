@@ -1,5 +1,6 @@
 """One row while its group is measured: its current team, its deadline and what it has gathered."""
 
+import statistics
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -8,7 +9,7 @@ from dlbench.engine import pilot
 from dlbench.engine.plan import Limits, PlannedRow
 from dlbench.engine.pool import WorkerPool
 from dlbench.engine.team import Failure, Team, Verified
-from dlbench.results.records import GpuUse, Measured, Replicate, Runtime, Turn
+from dlbench.results.records import GpuUse, Measured, Replicate, Roofline, Runtime, Turn
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class RowRun:
         self._runtime: Runtime | None = None
         self._errors: list[float | None] = []
         self._gpu: GpuUse | None = None
+        self._roofline: Roofline | None = None
         self._spent_s = 0.0
         self._first_call_ns = 0
         self._warm_up_s: list[float] = []
@@ -50,6 +52,7 @@ class RowRun:
         seats = workload.seats(self.planned.contestant, replicate)
         self._team = workload.team(pool, seats, self._limits.seed)
         self._turns = []
+        self._roofline = self._roofline or workload.roofline(pool.cpus)
         self._step("preparing", lambda team, timeout_s: team.prepare(timeout_s))
         self._first_call_ns = max(1, self._verify(0, "its first call").elapsed_ns)
         self._warm_up_s = pilot.warm_up(
@@ -84,6 +87,7 @@ class RowRun:
             call_s = self.pilot_s or 1.0
             self._gpu = self._step("reading the GPU", lambda team, left: team.survey(call_s, left))
         verified = self._verify(1, "the check after sampling")
+        self._refuse_impossible_rate(self.share.calls)
         self.replicates.append(
             Replicate(
                 first_call_ns=self._first_call_ns,
@@ -116,8 +120,19 @@ class RowRun:
             error=failure.error if failure else max(errors, default=None),
             verified=not failure and None not in self._errors,
             gpu=self._gpu,
+            roofline=self._roofline,
             replicates=self.replicates,
         )
+
+    def _refuse_impossible_rate(self, calls: int) -> None:
+        call_s = statistics.median(t for turn in self._turns for t in turn.wall_ns) / calls / 1e9
+        rate = (self.planned.workload.work().flops or 0) / call_s
+        if self._roofline and rate > (most := self._roofline.impossible_flop_per_s):
+            raise Failure(
+                "wrong-result",
+                f"a broken measurement: {rate / 1e9:,.0f} GFLOP/s, where this machine cannot reach "
+                f"{most / 1e9:,.0f}; the work was skipped, or not waited for",
+            )
 
     def _verify(self, trial: int, doing: str) -> Verified:
         verified = self._step(doing, lambda team, timeout_s: team.verify(trial, timeout_s))

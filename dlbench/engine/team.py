@@ -1,10 +1,11 @@
 """What the engine measures. It sees kernels, and anything else, only through these interfaces."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from dlbench.engine.contestants import Contestant
-from dlbench.results.records import GpuUse, Runtime, Status, Work
+from dlbench.results.records import GpuUse, Roofline, Runtime, Status, Work
 from dlbench.specs.settings import Setup
 
 if TYPE_CHECKING:
@@ -81,6 +82,9 @@ class Workload(Protocol):
 
     def gpu_bytes(self) -> int:
         """The least memory that one team needs on each GPU that it uses."""
+
+    def roofline(self, cpus: Sequence[int]) -> Roofline | None:
+        """Probes the machine, given its processors in the order that workers take them."""
 
     def seats(self, contestant: Contestant, replicate: int) -> list[Seat]:
         """The workers that a team needs. Raises Failure if this machine cannot seat them."""

@@ -23,6 +23,9 @@ class Route(NamedTuple):
     execution: str = "eager"  # The mode used unless the case names one.
     takes_out: bool = False  # `forward` can write into a tensor passed as `out`.
     wide: Sequence[str] = ()  # Arguments that stay float32 beside 16-bit data.
+    returns: Sequence[str] = ()  # State that `forward` returns after y, instead of updating it.
+    training: bool = False  # For frameworks that take this from the call, not from the operator.
+    adjacent: Sequence[str] = ()  # Arguments that should lie end to end in one buffer.
 
 
 class Arguments(NamedTuple):
@@ -32,9 +35,12 @@ class Arguments(NamedTuple):
     tensors: List[Tensor]
     learned: List[int]  # The positions of those that get a gradient.
 
-    def name_outputs(self, results: Sequence[Tensor]) -> Dict[str, Tensor]:
-        """Names y and the gradients that follow it."""
-        return dict(zip(["y"] + ["d" + self.names[index] for index in self.learned], results))
+    def name_outputs(
+        self, results: Sequence[Tensor], state: Sequence[str] = ()
+    ) -> Dict[str, Tensor]:
+        """Names y, the state that follows it, and then the gradients."""
+        gradients = ["d" + self.names[index] for index in self.learned]
+        return dict(zip(["y", *state, *gradients], results))
 
 
 class Call(NamedTuple):

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from dlbench.cli.measuring_options import SETTINGS
 from dlbench.engine.kernel_team import KernelWorkload
-from dlbench.engine.plan import Case, case_id
+from dlbench.engine.plan import Case
 from dlbench.errors import InputError
-from dlbench.specs.kernel import find_kernel
 from dlbench.specs.options import Option, choice
 from dlbench.specs.settings import Job, Setup
 from dlbench.system.limits import default_threads
@@ -47,17 +46,6 @@ def combinations(options: Sequence[Option], sweeps: Sweeps, times: int = 1) -> l
     if (count := times * math.prod(map(len, axes.values()))) > MOST_CASES:
         raise InputError(f"this sweep has {count:,} cases or more; the limit is {MOST_CASES:,}")
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-
-
-def swept_specs(name: str, sweeps: Sweeps) -> list["Spec"]:
-    kernel = find_kernel(name)
-    specs = [kernel.spec(**fields) for fields in combinations(kernel.options, sweeps)]
-    for spec in specs:
-        try:
-            spec.check()
-        except ValueError as error:
-            raise InputError(f"{case_id(name, spec.parameters())}: {error}") from None
-    return specs
 
 
 def kernel_cases(name: str, specs: Sequence["Spec"], sweeps: Sweeps) -> list[Case]:

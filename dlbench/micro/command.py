@@ -1,6 +1,7 @@
 """`dlbench micro KERNEL`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from dlbench.cli.measuring import run_plan
 from dlbench.cli.measuring_options import (
@@ -11,10 +12,20 @@ from dlbench.cli.measuring_options import (
 )
 from dlbench.cli.parser import Parser
 from dlbench.engine.plan import Versus, plan_groups
-from dlbench.micro.cases import KERNEL_SETTINGS, kernel_cases, swept_specs
+from dlbench.micro.cases import KERNEL_SETTINGS, kernel_cases
+from dlbench.micro.shapes import swept_specs, tabled_specs
 from dlbench.specs.kernel import find_kernel, kernel_names
+from dlbench.specs.options import Option
 
 _DEFAULT_KERNEL = "gemm"
+_SET = Option(
+    "set",
+    "NAME",
+    str.lower,
+    "",
+    "only these sets of --cases; alone, DeepBench's: training, inference-server, "
+    "inference-device or all",
+)
 
 
 def run(words: Sequence[str]) -> int:
@@ -25,13 +36,21 @@ def run(words: Sequence[str]) -> int:
     name = Parser("dlbench micro", about).choose("kernel", summaries, words)
     kernel = find_kernel(name)
     parser = Parser(f"dlbench micro {name}", f"Compare frameworks on {kernel.summary}.")
-    add_sweeps(parser, "cases", list(kernel.options))
+    add_sweeps(parser, "cases", [*kernel.options, _SET])
+    parser.add_argument(
+        "--cases", type=Path, metavar="FILE.csv", help="take the cases from a table"
+    )
     add_sweeps(parser, "settings", KERNEL_SETTINGS)
     add_measuring_options(parser)
     options = parser.read(words[1:])
 
-    cases = kernel_cases(name, swept_specs(name, vars(options)), vars(options))
+    sweeps, warnings = vars(options), list[str]()
+    if options.cases or options.set:
+        specs = tabled_specs(name, options.cases, options.set or [], sweeps, warnings.append)
+    else:
+        specs = swept_specs(name, sweeps, warnings.append)
+    cases = kernel_cases(name, specs, sweeps)
     require_devices(options)
     contestants, advice = read_contestants(options, kernel.numpy_by_default)
-    plan = plan_groups(cases, contestants, options.versus or Versus())
-    return run_plan(plan, options, ["micro", *words], advice)
+    plan = plan_groups(cases, contestants, options.versus or Versus(), kernel.anchor)
+    return run_plan(plan, options, ["micro", *words], [*warnings, *advice])

@@ -59,8 +59,10 @@ class Trial:
         if not output.finite:
             return Judgement(None, f"{name} holds NaN or infinity")
         size = max(_rms(expected.values), expected.scale, np.finfo(np.float32).tiny.item())
-        difference = np.abs(output.values - expected.values)
-        error, limit = _rms(difference) / size, tolerance(self.dtype, expected.terms)
+        answers = [item for item in (expected.values, expected.alternative) if item is not None]
+        difference = min((np.abs(output.values - answer) for answer in answers), key=_rms)
+        error = _rms(difference) / size
+        limit = expected.slack * tolerance(self.dtype, expected.terms)
         if not error <= limit:
             allowed = f"{self.dtype} allows {limit:.1e}"
             return Judgement(error, f"{name} has a relative error of {error:.1e}; {allowed}")

@@ -8,7 +8,7 @@ from dlbench.report import numbers
 from dlbench.results.records import Header
 from dlbench.results.rows import Row
 
-_UNREMARKABLE = {"vendor_kernels": "on", "cache": "warm", "transpose": "none"}
+_UNREMARKABLE = {"vendor_kernels": "on", "cache": "warm"}
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,10 @@ def _table(benchmark: str, rows: list[Row]) -> Table:
     shared = _shared(rows)
     told = {key: value for key, value in shared.items() if _UNREMARKABLE.get(key) != value}
     columns = {name: cells for name, cells in _columns(rows).items() if any(cells)}
+    routes = _routes(rows)
     lines = {
         id(row): Line(
-            printable(row.entry.name),
+            printable(row.entry.name) + (f" ({routes[route]})" if (route := _route(row)) else ""),
             [cells[index] for cells in columns.values()] if row.timing else [],
             row.status,
             printable(row.reason or ""),
@@ -93,34 +94,51 @@ def _table(benchmark: str, rows: list[Row]) -> Table:
 def _columns(rows: list[Row]) -> dict[str, list[str]]:
     cells = [_cells(row) for row in rows]
     names = dict.fromkeys(name for own in cells for name in own)
+    if not any(row.ratio for row in rows):
+        names.pop("verdict", None)
+    names = dict.fromkeys(sorted(names, key=lambda name: name in ("ratio [95%]", "verdict")))
     return {name: [own.get(name, "") for own in cells] for name in names}
 
 
 def _cells(row: Row) -> dict[str, str]:
     if row.timing is None:
         return {}
-    time_s, rate = row.timing.time_s, row.rate(row.work.flops)
+    by_bytes, time_s = row.work.rate == "bytes", row.timing.time_s
+    rate = row.rate(row.work.moved_bytes if by_bytes else row.work.flops)
     digits, device_s = numbers.supported_digits(time_s), row.timing.device_time_s
-    return {
+    cells = {
         "time": numbers.duration(time_s.value, digits),
         "±": numbers.percent(numbers.spread(time_s)),
         "device": numbers.duration(device_s, digits) if device_s else "",
-        "GFLOP/s": numbers.significant(rate, digits) if rate else "",
+        "GB/s" if by_bytes else "GFLOP/s": numbers.significant(rate, digits) if rate else "",
+        "roof": numbers.percent(row.roofline_share),
         "first": numbers.duration(row.timing.first_call_s),
         "ratio [95%]": numbers.ratio_with_interval(row.ratio) if row.ratio else "",
         "verdict": row.verdict or ("baseline" if row.baseline == row.entry.name else ""),
     }
+    if anchored := row.anchored:
+        cells[f"vs {anchored.parameter} {anchored.value}"] = numbers.ratio_in_brief(anchored.ratio)
+    return cells
+
+
+def _route(row: Row) -> str | None:
+    return f"{row.runtime.route}, {row.runtime.execution}" if row.timing and row.runtime else None
+
+
+def _routes(rows: list[Row]) -> dict[str, int]:
+    """Each route's number, by which the rows refer to it."""
+    return {route: n for n, route in enumerate(dict.fromkeys(filter(None, map(_route, rows))), 1)}
 
 
 def _notes(rows: list[Row]) -> list[str]:
-    ran: dict[str, dict[str, None]] = {}
+    ran: dict[str, None] = {}
     for row in rows:
         if row.timing and (runtime := row.runtime):
             about = ", ".join(filter(None, [f"Python {runtime.python}", runtime.libraries]))
             label = "" if row.entry.label == row.entry.framework else f"{row.entry.label} = "
             who = f"{label}{row.entry.framework} {runtime.version} ({about})"
-            ran.setdefault(who, {})[f"{runtime.route}, {runtime.execution}"] = None
-    notes = [f"{who}: {'; '.join(routes)}" for who, routes in ran.items()]
+            ran[who] = None
+    notes = [*ran, *(f"({number}) {route}" for route, number in _routes(rows).items())]
     timings = [row.timing for row in rows if row.timing]
     if timings:
         unverified = sum(not row.verified for row in rows if row.timing)
@@ -128,6 +146,11 @@ def _notes(rows: list[Row]) -> list[str]:
         checked = f"All timed outputs matched a float64 reference (worst error {worst:.0e})."
         notes.append(f"{unverified} of these times are unverified." if unverified else checked)
         notes.append("± is the time's 95% interval; first is the first call, with its start-up.")
+        if limit := next((row.roofline for row in rows if row.roofline_share), None):
+            notes.append(
+                f"roof is the share of what this machine's {limit.instruction_set} arithmetic or "
+                "its memory allows."
+            )
         disturbed = sum(item.disturbed_samples for item in timings)
         share = disturbed / sum(item.samples for item in timings)
         if share >= 0.1:

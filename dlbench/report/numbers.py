@@ -50,3 +50,11 @@ def ratio_with_interval(ratio: Estimate) -> str:
     step = 10**places
     low, high = math.floor(ratio.low * step) / step, math.ceil(ratio.high * step) / step
     return f"{ratio.value:.{places}f} [{low:.{places}f}, {high:.{places}f}]"
+
+
+def ratio_in_brief(ratio: Estimate) -> str:
+    """With its interval as the factor's distance above 1, rounded up."""
+    text = significant(ratio.value, min(3, supported_digits(ratio)))
+    if ratio.high is None:
+        return text
+    return f"{text} ±{math.ceil(100 * (ratio.high / ratio.value - 1))}%"

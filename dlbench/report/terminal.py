@@ -6,8 +6,8 @@ from dlbench.report.layout import Line, Table
 
 WIDTH = 80
 _LEFT_ALIGNED = ("ratio [95%]", "verdict")
-_DISPENSABLE = ("first", "±")  # Dropped in this order if the table would not fit.
-_LEAST_NAME_WIDTH = 12
+_DISPENSABLE = ("first", "roof", "±")  # Dropped in this order if the table would not fit.
+_LEAST_NAME_WIDTH = 16
 _COLOURS = {"faster": "32", "slower": "31", "unclear": "33", "unsupported": "2"}
 
 

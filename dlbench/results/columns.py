@@ -35,6 +35,7 @@ def _gpu_columns(row: Row) -> FlatRow:
 
 def flatten(row: Row) -> FlatRow:
     entry, runtime, timing, asked = row.entry, row.runtime, row.timing, row.entry.parameters
+    anchored = row.anchored.ratio if row.anchored else None
     vendor = runtime.vendor_kernels if runtime else None
     return {
         "benchmark": entry.benchmark,
@@ -69,6 +70,8 @@ def flatten(row: Row) -> FlatRow:
         "flops": row.work.flops,
         "gflop_per_s": row.rate(row.work.flops),
         "gb_per_s": row.rate(row.work.moved_bytes),
+        "roofline_share": row.roofline_share,
+        **_bounds(anchored, "anchor_ratio", "anchor_ratio_low", "anchor_ratio_high"),
         "payload_bytes": row.work.payload_bytes,
         "parameters": None,
         "samples_per_s": None,

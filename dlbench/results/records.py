@@ -90,6 +90,16 @@ class Work(Record, frozen=True, kw_only=True):
     flops: Index | None = None
     payload_bytes: Index | None = None
     moved_bytes: Index | None = None  # Every input and output, once.
+    rate: Literal["flops", "bytes"] = "flops"  # Which of the two a table shows.
+
+
+class Roofline(Record, frozen=True, kw_only=True):
+    """The machine's limits, on the case's threads and at its size."""
+
+    instruction_set: str
+    flop_per_s: Annotated[float, Meta(gt=0)] | None  # None where special units outrun the probe.
+    bytes_per_s: Annotated[float, Meta(gt=0)]
+    impossible_flop_per_s: float  # A rate above this means that the measurement is broken.
 
 
 class Entry(Record, frozen=True, kw_only=True):
@@ -103,6 +113,7 @@ class Entry(Record, frozen=True, kw_only=True):
     where: str | None
     name: str  # What tells it from the rows it is compared with: its label, or `axis=2`.
     baseline: Index  # The position in the group of the row that it is compared with.
+    anchor: Index | None = None  # That of a second one: the same contestant on axis 1, say.
 
 
 class Measured(Record, frozen=True, kw_only=True):
@@ -114,6 +125,7 @@ class Measured(Record, frozen=True, kw_only=True):
     error: float | None = None
     verified: bool = False
     gpu: GpuUse | None = None
+    roofline: Roofline | None = None
     replicates: list[Replicate] = []
 
 
@@ -125,7 +137,9 @@ class Group(Record, frozen=True, kw_only=True):
     rows: Annotated[list[Measured], Meta(min_length=1)]
 
     def __post_init__(self) -> None:
-        if any(row.entry.baseline >= len(self.rows) for row in self.rows):
+        if any(
+            max(row.entry.baseline, row.entry.anchor or 0) >= len(self.rows) for row in self.rows
+        ):
             raise ValueError("a row's baseline is not in its group")
         timed = [row.replicates for row in self.rows if row.status == "ok"]
         rounds = {tuple(len(replicate.turns) for replicate in row) for row in timed}

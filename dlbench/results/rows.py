@@ -3,7 +3,18 @@
 import statistics
 from dataclasses import dataclass
 
-from dlbench.results.records import Entry, GpuUse, Group, Measured, Replicate, Runtime, Status, Work
+from dlbench.results.records import (
+    Entry,
+    GpuUse,
+    Group,
+    Measured,
+    Replicate,
+    Roofline,
+    Runtime,
+    Status,
+    Work,
+)
+from dlbench.specs.options import Value
 from dlbench.stats.drift import steady_medians
 from dlbench.stats.intervals import Estimate, Verdict, geometric_mean, paired_ratio, verdict
 
@@ -26,6 +37,15 @@ class Timing:
 
 
 @dataclass(frozen=True, slots=True)
+class Anchored:
+    """A row's time over the same contestant's at another value of one parameter."""
+
+    parameter: str
+    value: Value
+    ratio: Estimate
+
+
+@dataclass(frozen=True, slots=True)
 class Row:
     entry: Entry
     work: Work
@@ -40,6 +60,19 @@ class Row:
     baseline: str | None
     ratio: Estimate | None
     verdict: Verdict | None
+    anchored: Anchored | None
+    roofline: Roofline | None
+
+    @property
+    def roofline_share(self) -> float | None:
+        """The least time that arithmetic or memory would allow, over the time taken."""
+        limit, work = self.roofline, self.work
+        if not (self.timing and limit and limit.flop_per_s):
+            return None
+        least_s = max(
+            (work.flops or 0) / limit.flop_per_s, (work.moved_bytes or 0) / limit.bytes_per_s
+        )
+        return least_s / self.timing.time_s.value
 
     def rate(self, amount: int | None) -> float | None:
         """Billions of `amount` a second."""
@@ -69,6 +102,8 @@ def summarise(group: Group) -> list[Row]:
                 baseline=None if baseline is None else group.rows[baseline].entry.name,
                 ratio=ratio,
                 verdict=verdict(ratio, group.margin) if ratio else None,
+                anchored=_anchored(group, position, medians),
+                roofline=measured.roofline,
             )
         )
     return rows
@@ -78,6 +113,18 @@ def _baseline(group: Group, planned: int) -> int | None:
     """The planned baseline or, if that has no time, the first of its rivals that has one."""
     rivals = [index for index, row in enumerate(group.rows) if row.entry.baseline == planned]
     return next((index for index in [planned, *rivals] if group.rows[index].status == "ok"), None)
+
+
+def _anchored(group: Group, position: int, medians: dict[int, list[float]]) -> Anchored | None:
+    entry = group.rows[position].entry
+    if entry.anchor is None or not {position, entry.anchor} <= medians.keys():
+        return None
+    for parameter, value in group.rows[entry.anchor].entry.parameters.items():
+        if entry.parameters.get(parameter) != value:
+            return Anchored(
+                parameter, value, paired_ratio(medians[position], medians[entry.anchor])
+            )
+    return None
 
 
 def _replicate_medians(group: Group) -> dict[int, list[float]]:

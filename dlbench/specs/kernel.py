@@ -6,7 +6,7 @@ named `y`. The backward pass takes `dy` too, and returns `d<name>` for each inpu
 
 import importlib
 import pkgutil
-from typing import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Optional, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -45,11 +45,25 @@ if TYPE_CHECKING:
             """Every output, computed in float64."""
 
 
+class Columns(NamedTuple):
+    """Columns of a table of cases that together give one option."""
+
+    option: str
+    names: Sequence[str]
+    join: Callable[[Sequence[str]], str] = "x".join  # From the cells to the option's text.
+    implies: Sequence[Tuple[str, Any]] = ()  # Other options' defaults, where these are used.
+
+
 class Kernel(NamedTuple):
     summary: str
     spec: Callable[..., "Spec"]
     options: Sequence[Option]
+    columns: Sequence[Columns] = ()
     numpy_by_default: bool = False
+    rate: str = "flops"  # What its table shows a second: `flops` or `bytes`.
+    # A parameter whose values are always interleaved, and the value that each is set against.
+    anchor: Optional[Tuple[str, Value]] = None
+    shortcut: float = 1  # How many times fewer operations than counted an algorithm may need.
 
 
 def kernel_names() -> List[str]:

@@ -18,6 +18,7 @@ class Option(NamedTuple):
     parse: Callable[[str], Any]
     default: str
     help: str
+    essential: bool = False  # A table of cases cannot leave it to the default.
 
     @property
     def flag(self) -> str:
@@ -72,6 +73,12 @@ def dimensions(form: str, *ranks: int, least: int = 1) -> Callable[[str], Shape]
             raise ValueError(f"in {text!r}, {error}; the form is {form}") from None
 
     return parse
+
+
+def pair(least: int = 1) -> Callable[[str], Shape]:
+    """A parser of a height and a width, or of one number for both."""
+    parse = dimensions("N or HxW", 1, 2, least=least)
+    return lambda text: (parse(text) * 2)[:2]
 
 
 def spell(shape: Sequence[int]) -> str:

@@ -67,3 +67,5 @@ class Expected(NamedTuple):
     # An element's usual size. It keeps the relative error meaningful when a few elements
     # happen to cancel to almost nothing.
     scale: float = 0.0
+    slack: float = 1.0  # Multiplies the tolerance, for outputs that round more than a plain sum.
+    alternative: Optional[np.ndarray] = None  # Equally right, where conventions differ.

@@ -4,7 +4,7 @@ import contextlib
 import os
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from dlbench.engine.pool import WorkerPool
@@ -31,7 +31,7 @@ def bench(request):
 
 
 @kernels
-@settings(max_examples=40)
+@settings(max_examples=40, phases=[Phase.generate])  # Shrinking would restart a worker each step.
 @given(data=st.data(), backward=st.booleans())
 def test_random_cases_match_the_reference(bench, kernel, data, backward):
     runtime = bench.verify(kernel, data.draw(SPECS[kernel]), Job(backward=backward))

@@ -52,6 +52,7 @@ def test_under_the_sanitizers(tmp_path):
     run_pytest(
         HERE / "on_double",
         ROOT / "tests/native/test_loop.py",
+        ROOT / "tests/native/test_probes.py",
         DLBENCH_TEST_NATIVE=str(tmp_path),
         LD_LIBRARY_PATH=str(tmp_path),
         LD_PRELOAD=" ".join(runtimes),

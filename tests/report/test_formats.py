@@ -24,10 +24,10 @@ def test_the_table():
     assert lines("table", *rows)[:6] == [
         "gemm: shape 100x100x100",
         "",
-        "        time     ±  GFLOP/s   first  ratio [95%]        verdict",
-        "  a  1.00 ms  2.5%     2.00  5.0 ms                     baseline",
-        "  b  2.01 ms  2.6%    0.997  5.0 ms  2.01 [1.99, 2.03]  slower",
-        "  c  timeout: too slow",
+        "            time     ±  GFLOP/s   first  ratio [95%]        verdict",
+        "  a (1)  1.00 ms  2.5%     2.00  5.0 ms                     baseline",
+        "  b (1)  2.01 ms  2.6%    0.997  5.0 ms  2.01 [1.99, 2.03]  slower",
+        "  c      timeout: too slow",
     ]
     assert "\x1b[31mslower" in "".join(lines("table", *rows, colour=True))
 
@@ -50,7 +50,7 @@ def test_a_label_is_no_formula_in_csv(label):
 
 def test_a_label_is_no_markup_in_markdown():
     line = lines("markdown", measured("<b>|*x*[a](b)@c", [1, 2]))[4]
-    assert line.startswith(r"| &lt;b>\|\*x\*[a\](b)&#64;c | ")
+    assert line.startswith(r"| &lt;b>\|\*x\*[a\](b)&#64;c (1) | ")
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def bound(symbol, backward, arguments, states=None):
     return call
 
 
-def gemm(backward, shape, transpose):
+def gemm(backward, shape, transpose, order):
     m, n, k = shape
     arguments, y = {"a": normal(m, k), "b": normal(k, n)}, normal(m, n)
     a, b = mx.sym.var("a"), mx.sym.var("b")
@@ -29,3 +29,27 @@ def gemm(backward, shape, transpose):
         "bound dot": bound(mx.sym.dot(a, b), backward, arguments),
         "bound transpose + FullyConnected": bound(dense, backward, arguments),
     }
+
+
+def conv(backward, input, filters, pad, **_):
+    arguments = {"x": normal(*input), "w": normal(filters[0], input[1], *filters[1:])}
+    options = {"kernel": filters[1:], "num_filter": filters[0], "pad": pad, "no_bias": True}
+    symbol = mx.sym.Convolution(*map(mx.sym.var, arguments), **options)
+    return {"bound Convolution": bound(symbol, backward, arguments)}
+
+
+def batchnorm(backward, shape, **_):
+    arguments = {"x": normal(*shape), "gamma": normal(shape[1]), "beta": normal(shape[1])}
+    states = {"mean": normal(shape[1]), "variance": mx.nd.ones(shape[1])}
+    symbol = mx.sym.BatchNorm(*map(mx.sym.var, [*arguments, *states]), fix_gamma=False, eps=1e-5)
+    return {"bound BatchNorm": bound(symbol, backward, arguments, states)}
+
+
+def rnn(backward, cell, hidden, batch_size, steps):
+    arguments = {
+        "x": normal(steps, batch_size, hidden),
+        "w": normal(8 * hidden * (hidden + 1)) * 0.03,
+    }
+    arguments.update({name: mx.nd.zeros((1, batch_size, hidden)) for name in "hc"})
+    symbol = mx.sym.RNN(*map(mx.sym.var, arguments), state_size=hidden, num_layers=1, mode=cell)
+    return {"bound RNN": bound(symbol, backward, arguments)}

@@ -17,6 +17,7 @@ def _requirements(version: str, python: PythonVersion) -> List[str]:
 def _variables(setup: Setup) -> Dict[str, str]:
     variables = {
         "MXNET_MKLDNN_ENABLED": str(int(setup.vendor_kernels)),
+        "MXNET_USE_MKLDNN_RNN": str(int(setup.vendor_kernels)),
         "MXNET_STORAGE_FALLBACK_LOG_VERBOSE": "0",
         # Its fused inference operators keep the weights of their first call as constants.
         "MXNET_SUBGRAPH_BACKEND": "NONE",

@@ -1,5 +1,6 @@
 """MXNet: a bound symbol as `graph`, the default, and imperative NDArray calls as `eager`."""
 
+import functools
 import os
 from typing import List, Optional, Tuple
 
@@ -52,8 +53,8 @@ class MxnetBackend(Backend):
         return mx.nd.array(array, self._context, dtype)
 
     def refill(self, tensor: Tensor, array: np.ndarray) -> Tensor:
-        tensor[:] = array
-        return tensor
+        # Assigning to a slice fails once oneDNN has given the tensor its own layout.
+        return mx.nd.array(array, self._context, tensor.dtype).copyto(tensor)
 
     def fetch(self, tensor: Tensor) -> np.ndarray:
         return np.asarray(tensor.asnumpy())
@@ -74,6 +75,7 @@ class MxnetBackend(Backend):
         names = arguments.names[:-1] if job.backward else arguments.names
         tensors = dict(zip(names, arguments.tensors))
         symbol = route.forward(mx.sym, *[mx.sym.var(name) for name in names])
+        symbol = mx.sym.Group(symbol) if route.returns else symbol
         learned = [names[index] for index in arguments.learned]
         gradients = {name: mx.nd.zeros_like(tensors[name]) for name in learned}
         executor = symbol.bind(
@@ -90,8 +92,10 @@ class MxnetBackend(Backend):
             backward(dy)
 
         return Call(
-            both if job.backward else forward,
-            lambda _: arguments.name_outputs([executor.outputs[0], *gradients.values()]),
+            both if job.backward else functools.partial(forward, is_train=route.training),
+            lambda _: arguments.name_outputs(
+                [*executor.outputs, *gradients.values()], route.returns
+            ),
             lambda: "graph",
         )
 
@@ -112,7 +116,19 @@ class MxnetBackend(Backend):
 def _imperative(route: Route, job: Job, arguments: Arguments) -> Call:
     forward, tensors = route.forward, arguments.tensors
     if not job.backward:
-        return Call(lambda: forward(mx.nd, *tensors), lambda y: {"y": y}, lambda: "eager")
+
+        def trained() -> Tensor:
+            with mx.autograd.train_mode():
+                return forward(mx.nd, *tensors)
+
+        run = trained if route.training else lambda: forward(mx.nd, *tensors)
+        return Call(
+            run,
+            lambda result: arguments.name_outputs(
+                result if route.returns else [result], route.returns
+            ),
+            lambda: "eager",
+        )
     learned = [tensors[index] for index in arguments.learned]
     for tensor in learned:
         tensor.attach_grad()

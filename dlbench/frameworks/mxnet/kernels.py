@@ -3,18 +3,24 @@
 A bound graph is the default: it plans its memory once, and has the least Python in each call.
 """
 
-from typing import Any
+from typing import Any, List
+
+import numpy as np
 
 from dlbench.errors import Unsupported
-from dlbench.frameworks.backend import Route, Tensor
+from dlbench.frameworks.backend import Arrays, Route, Tensor
+from dlbench.frameworks.layouts import flat_rnn_weights, rearrange, split_rnn_gradients
+from dlbench.specs.kernels.batchnorm import EPSILON, KEEP, PER_CHANNEL, BatchNorm
+from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
+from dlbench.specs.kernels.rnn import Rnn
 from dlbench.specs.settings import Job, Setup
 
 
 def gemm(spec: Gemm, job: Job, setup: Setup) -> Route:
     if job.dtype == "float16" and setup.gpu is None:
         raise Unsupported("MXNet multiplies float16 on the GPU only")
-    m, n, k = spec.shape
+    m, n, k = spec.sizes
     # `dot` goes to OpenBLAS and FullyConnected to oneDNN, which is up to five times faster on
     # narrow shapes. It wants b transposed, which pays while b is small beside the product.
     onednn = setup.gpu is None and setup.vendor_kernels and job.dtype == "float32"
@@ -31,3 +37,78 @@ def gemm(spec: Gemm, job: Job, setup: Setup) -> Route:
         return ops.dot(a, b, transpose_a=spec.transpose_a, transpose_b=spec.transpose_b)
 
     return Route("dot", forward, execution="graph")
+
+
+def conv(spec: Conv, job: Job, setup: Setup) -> Route:
+    if job.dtype == "float16" and setup.gpu is None:
+        raise Unsupported("MXNet convolves float16 on the GPU only")
+    # Only cuDNN takes NHWC.
+    native = spec.layout == "nchw" or (setup.gpu is not None and setup.vendor_kernels)
+    options = {
+        "kernel": spec.filters[1:],
+        "num_filter": spec.filters[0],
+        "stride": spec.stride,
+        "pad": spec.pad,
+        "dilate": spec.dilation,
+        "num_group": spec.groups,
+        "no_bias": True,
+        "layout": spec.layout.upper() if native else "NCHW",
+        "cudnn_off": not setup.vendor_kernels,
+    }
+
+    def forward(ops: Any, x: Tensor, w: Tensor) -> Tensor:
+        if native:
+            return ops.Convolution(x, w, **options)
+        y = ops.Convolution(ops.transpose(x, (0, 3, 1, 2)), w, **options)
+        return ops.transpose(y, spec.order)
+
+    if not native:
+        return Route("Convolution between transposing copies", forward, execution="graph")
+    pack = rearrange({"w": lambda array: array.transpose(spec.order)})
+    unpack = rearrange({"w": lambda array: array.transpose(np.argsort(spec.order))})
+    return Route("Convolution", forward, pack, unpack, execution="graph")
+
+
+def batchnorm(spec: BatchNorm, job: Job, setup: Setup) -> Route:
+    options = {
+        "axis": spec.axis % len(spec.shape),
+        "eps": EPSILON,
+        "momentum": KEEP,
+        "fix_gamma": False,
+        "use_global_stats": not spec.training,
+        "cudnn_off": not setup.vendor_kernels,
+    }
+
+    def forward(ops: Any, *tensors: Tensor) -> Tensor:
+        return ops.BatchNorm(*tensors, **options)
+
+    def updating(ops: Any, *tensors: Tensor) -> List[Tensor]:
+        y, mean, inverse = ops.BatchNorm(*tensors, output_mean_var=True, **options)
+        batch = (mean, 1 / ops.square(inverse) - EPSILON)
+        return [y, *(KEEP * old + (1 - KEEP) * new for old, new in zip(tensors[3:], batch))]
+
+    route = Route("BatchNorm", forward, execution="graph", wide=PER_CHANNEL, training=spec.training)
+    cudnn = setup.gpu is not None and setup.vendor_kernels
+    if job.backward or cudnn or not spec.training:
+        return route
+    # Apart from cuDNN's, MXNet's kernels update the running statistics in the backward pass.
+    name = "BatchNorm, then an update of the running statistics"
+    return route._replace(name=name, forward=updating, returns=("mean", "variance"))
+
+
+def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
+    if setup.gpu is None and job.dtype != "float32":
+        raise Unsupported("MXNet's RNN operator takes only float32 on the CPU")
+    if setup.gpu is not None and not setup.vendor_kernels:
+        raise Unsupported("MXNet has no GPU RNN apart from cuDNN's")
+    mode = "rnn_tanh" if spec.cell == "vanilla" else spec.cell
+    states = ("h", "c") if spec.cell == "lstm" else ("h",)
+
+    def pack(arrays: Arrays) -> Arrays:
+        zeros = np.zeros((1, spec.batch_size, spec.hidden), np.float32)
+        return {**flat_rnn_weights(arrays), **dict.fromkeys(states, zeros)}
+
+    def forward(ops: Any, *tensors: Tensor) -> Tensor:
+        return ops.RNN(*tensors, state_size=spec.hidden, num_layers=1, mode=mode)
+
+    return Route("RNN (fused)", forward, pack, split_rnn_gradients(spec), execution="graph")

@@ -37,8 +37,6 @@ class NumpyBackend(Backend):
         return Settings(np.__version__, blas[0].threads, None, str(blas[0]))
 
     def place(self, array: np.ndarray, dtype: str) -> np.ndarray:
-        if dtype == "bfloat16":
-            raise Unsupported("NumPy has no bfloat16")
         if array.ndim == 2 and not array.flags.c_contiguous and array.flags.f_contiguous:
             return self.place(array.T, dtype).T
         return self.refill(aligned(array.shape, dtype), array)

@@ -1,6 +1,6 @@
 """TensorFlow: eager ops, tf.function as `graph`, XLA as `compiled`."""
 
-from typing import Any, Callable, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 import numpy as np
 import tensorflow as tf
@@ -57,9 +57,6 @@ class TensorflowBackend(Backend):
             return tf.identity(tf.cast(tf.constant(array), dtype))
 
     def refill(self, tensor: Tensor, array: np.ndarray) -> Tensor:
-        if isinstance(tensor, tf.Variable):
-            tensor.assign(self.place(array, tensor.dtype.name))
-            return tensor
         return self.place(array, tensor.dtype.name)
 
     def fetch(self, tensor: Tensor) -> np.ndarray:
@@ -76,7 +73,10 @@ class TensorflowBackend(Backend):
     def build(self, route: Route, job: Job, execution: str, arguments: Arguments) -> Call:
         tensors = arguments.tensors
         step = _with_gradients(route.forward, arguments.learned) if job.backward else route.forward
-        outputs = arguments.name_outputs if job.backward else lambda y: {"y": y}
+
+        def outputs(result: Any) -> Dict[str, Tensor]:
+            return arguments.name_outputs(tf.nest.flatten(result), route.returns)
+
         if execution == "eager":
             return Call(lambda: step(*tensors), outputs, lambda: "eager")
         # Inputs are arguments and results are returned: captured inputs would be folded into a
@@ -104,8 +104,8 @@ def _with_gradients(forward: Callable[..., Tensor], learned: List[int]) -> Calla
         sources = [tensors[index] for index in learned]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
-            y = forward(*tensors[:-1])
-        return [y, *tape.gradient(y, sources, tensors[-1])]
+            results = tf.nest.flatten(forward(*tensors[:-1]))
+        return [*results, *tape.gradient(results[0], sources, tensors[-1])]
 
     return both
 

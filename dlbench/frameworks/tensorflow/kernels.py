@@ -4,10 +4,17 @@ A single op is fastest called eagerly, since entering a graph costs about 0.2 ms
 the argument checks of their Python wrappers.
 """
 
+from typing import Any, List
+
+import numpy as np
 import tensorflow as tf
 
-from dlbench.frameworks.backend import Route, Tensor
+from dlbench.frameworks.backend import Arrays, Route, Tensor
+from dlbench.frameworks.layouts import flat_rnn_weights, rearrange, reshaped, split_rnn_gradients
+from dlbench.specs.kernels.batchnorm import EPSILON, KEEP, PER_CHANNEL, BatchNorm
+from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
+from dlbench.specs.kernels.rnn import WEIGHTS, Rnn
 from dlbench.specs.settings import Job, Setup
 
 
@@ -18,3 +25,182 @@ def gemm(spec: Gemm, job: Job, setup: Setup) -> Route:
         return matmul(a=a, b=b, transpose_a=transpose_a, transpose_b=transpose_b)
 
     return Route("tf.raw_ops.MatMul", forward, execution="graph" if job.backward else "eager")
+
+
+def conv(spec: Conv, job: Job, setup: Setup) -> Route:
+    on_cpu = setup.gpu is None
+    # On the CPU, NCHW is refused or goes to a reference kernel that is 500 times slower.
+    transposed = on_cpu and spec.layout == "nchw"
+    layout = "NHWC" if on_cpu else spec.layout.upper()
+    # The CPU has no gradient kernels for dilation or groups, and slow ones for explicit padding.
+    by_hand = on_cpu and job.backward
+    dilated, split = by_hand and spec.dilation != (1, 1), by_hand and spec.groups > 1
+    sides = zip(spec.input[2:], spec.output_size, spec.stride, spec.span, spec.pad)
+    same = all(
+        out == -(-size // step) and max(0, (out - 1) * step + span - size) // 2 == pad
+        for size, out, step, span, pad in sides
+    )
+    padding = "VALID" if spec.pad == (0, 0) else "SAME" if same and not dilated else "EXPLICIT"
+    padded = by_hand and padding == "EXPLICIT"
+
+    def spatial(values: Any, rest: Any) -> List[Any]:
+        return [rest, *values, rest] if layout == "NHWC" else [rest, rest, *values]
+
+    pads = spatial([[pad, pad] for pad in spec.pad], [0, 0])
+    options = {
+        "strides": spatial(spec.stride, 1),
+        "dilations": spatial(spec.dilation, 1),
+        "padding": "VALID" if padded else padding,
+        "explicit_paddings": tf.nest.flatten(pads) if padding == "EXPLICIT" and not padded else [],
+        "data_format": layout,
+    }
+
+    def convolve(x: Tensor, w: Tensor) -> Tensor:
+        if not dilated:
+            return tf.raw_ops.Conv2D(input=x, filter=w, **options)
+        dense = tf.nn.with_space_to_batch(
+            x, spec.dilation, "VALID", lambda x, *_: tf.nn.conv2d(x, w, 1, "VALID"), tf.shape(w)
+        )
+        return dense[:, :: spec.stride[0], :: spec.stride[1]]
+
+    channels = spec.input[1]
+    depthwise = split and not dilated and spec.groups == channels and len(set(spec.stride)) == 1
+    # Its gradient is summed in the tensor's own type, which 16 bits cannot bear.
+    depthwise = depthwise and job.dtype in ("float32", "float64")
+
+    def forward(x: Tensor, w: Tensor) -> Tensor:
+        x = tf.transpose(x, (0, 2, 3, 1)) if transposed else x
+        x = tf.pad(x, pads) if padded else x
+        if depthwise:
+            w = tf.reshape(w, (*spec.filters[1:], channels, -1))
+            y = tf.raw_ops.DepthwiseConv2dNative(input=x, filter=w, **options)
+        elif split:
+            parts = map(convolve, tf.split(x, spec.groups, 3), tf.split(w, spec.groups, 3))
+            y = tf.concat(list(parts), 3)
+        else:
+            y = convolve(x, w)
+        return tf.transpose(y, (0, 3, 1, 2)) if transposed else y
+
+    steps = {
+        "for each group": split and not depthwise,
+        "by space-to-batch copies": dilated,
+        "after a padding copy": padded,
+        "between transposing copies": transposed,
+    }
+    extras = [text for text, taken in steps.items() if taken]
+    return Route(
+        " ".join(["tf.raw_ops." + ("DepthwiseConv2dNative" if depthwise else "Conv2D"), *extras]),
+        forward,
+        rearrange({"w": lambda array: array.transpose(2, 3, 1, 0)}),
+        rearrange({"w": lambda array: array.transpose(3, 2, 0, 1)}),
+        execution="graph" if job.backward or extras else "eager",
+    )
+
+
+def batchnorm(spec: BatchNorm, job: Job, setup: Setup) -> Route:
+    before, channels, after = spec.folded
+    # The CPU kernel transposes NCHW itself, and for short rows does it worse than tf.transpose.
+    moved = setup.gpu is None and 1 < after < 256
+    layout = "NHWC" if moved or after == 1 else "NCHW"
+
+    def fused(x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor) -> Any:
+        y, *running = tf.raw_ops.FusedBatchNormV3(
+            x=tf.transpose(x, (0, 2, 3, 1)) if moved else x,
+            scale=gamma,
+            offset=beta,
+            mean=mean,
+            variance=variance,
+            epsilon=EPSILON,
+            exponential_avg_factor=1 - KEEP,
+            data_format=layout,
+            is_training=spec.training,
+        )[:3]
+        y = tf.transpose(y, (0, 3, 1, 2)) if moved else y
+        return (y, *running) if spec.training else y
+
+    def composed(x: Tensor, *per_channel: Tensor) -> Any:
+        gamma, beta, *running = (tensor[:, None] for tensor in per_channel)
+        batch = tf.nn.moments(x, (0, 2), keepdims=True) if spec.training else running
+        y = tf.nn.batch_normalization(x, *batch, beta, gamma, EPSILON)
+        updated = [
+            tf.reshape(KEEP * old + (1 - KEEP) * new, [-1]) for old, new in zip(running, batch)
+        ]
+        return (y, *updated) if spec.training else y
+
+    view = (before, 1, 1, channels) if after == 1 else (before, channels, after, 1)
+    route = Route(
+        "tf.raw_ops.FusedBatchNormV3 " + ("between transposing copies" if moved else "on a view"),
+        fused,
+        reshaped(view),
+        reshaped(spec.shape),
+        execution="graph" if job.backward or moved else "eager",
+        wide=PER_CHANNEL,
+        returns=("mean", "variance") if spec.training else (),
+    )
+    if job.dtype != "float64":
+        return route
+    name = "tf.nn.batch_normalization (the fused op has no float64)"
+    return route._replace(
+        name=name, forward=composed, pack=reshaped(spec.folded), execution="graph"
+    )
+
+
+def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
+    steps, batch, hidden = spec.output_shape()
+    zeros = tf.zeros((batch, hidden), job.storage)
+    if setup.gpu is not None and job.execution != "compiled":
+        mode, state = "rnn_tanh" if spec.cell == "vanilla" else spec.cell, zeros[None]
+
+        def cudnn(x: Tensor, w: Tensor) -> Tensor:
+            return tf.raw_ops.CudnnRNN(
+                input=x,
+                input_h=state,
+                input_c=state,
+                params=w,
+                rnn_mode=mode,
+                is_training=job.backward,
+            )[0]
+
+        execution = "graph" if job.backward else "eager"
+        return Route(
+            "tf.raw_ops.CudnnRNN", cudnn, flat_rnn_weights, split_rnn_gradients(spec), execution
+        )
+
+    def scanned(x: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor, b_hh: Tensor) -> Tensor:
+        gru = spec.cell == "gru"
+
+        def step(state: List[Tensor], projected: Tensor) -> List[Tensor]:
+            h, recurrent = state[0], state[0] @ w_hh
+            if gru:
+                a, b = tf.split(projected, 3, 1), tf.split(recurrent + b_hh, 3, 1)
+                n = tf.tanh(a[2] + tf.sigmoid(a[0] + b[0]) * b[2])
+                return [n + tf.sigmoid(a[1] + b[1]) * (h - n)]
+            if spec.cell == "vanilla":
+                return [tf.tanh(projected + recurrent)]
+            i, f, g, o = tf.split(projected + recurrent, 4, 1)
+            cell = tf.sigmoid(f) * state[1] + tf.sigmoid(i) * tf.tanh(g)
+            return [tf.sigmoid(o) * tf.tanh(cell), cell]
+
+        # One product projects the inputs of all the steps.
+        inputs = tf.reshape(x, (-1, hidden)) @ w_ih + (b_ih if gru else b_ih + b_hh)
+        start = [zeros] * (2 if spec.cell == "lstm" else 1)
+        return tf.scan(step, tf.reshape(inputs, (steps, batch, -1)), start)[0]
+
+    transposed = rearrange(dict.fromkeys(WEIGHTS[:2], np.transpose))
+    # Under XLA this loop beats the fused BlockLSTM, by three times or more with gradients.
+    route = Route("tf.scan over the cell", scanned, transposed, transposed, execution="compiled")
+    without_xla = job.execution in ("eager", "graph")
+    if not (without_xla and spec.cell == "lstm" and job.dtype == "float32" and not job.backward):
+        return route
+
+    def block(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+        unused = dict.fromkeys(("wci", "wcf", "wco"), zeros[0])
+        return tf.raw_ops.BlockLSTMV2(
+            seq_len_max=steps, x=x, cs_prev=zeros, h_prev=zeros, w=w, b=b, **unused
+        )[6]
+
+    def stacked(arrays: Arrays) -> Arrays:
+        w = np.hstack([arrays["w_ih"], arrays["w_hh"]]).T
+        return {"x": arrays["x"], "w": w, "b": arrays["b_ih"] + arrays["b_hh"]}
+
+    return Route("tf.raw_ops.BlockLSTMV2", block, stacked)

@@ -59,6 +59,8 @@ class TorchBackend(Backend):
 
     def build(self, route: Route, job: Job, execution: str, arguments: Arguments) -> Call:
         tensors = arguments.tensors[:-1] if job.backward else arguments.tensors
+        if route.adjacent:
+            _join([tensors[arguments.names.index(name)] for name in route.adjacent])
         learned = [tensors[index].requires_grad_() for index in arguments.learned]
         if execution == "compiled":
             forward, mode = _compile(route.forward)
@@ -96,6 +98,14 @@ class TorchBackend(Backend):
             torch.cuda.empty_cache()
 
 
+def _join(tensors: "list[Tensor]") -> None:
+    """Moves the tensors into one buffer, in order."""
+    buffer, offset = torch.cat([tensor.flatten() for tensor in tensors]), 0
+    for tensor in tensors:
+        tensor.set_(buffer.untyped_storage(), offset, tensor.shape)
+        offset += tensor.numel()
+
+
 def _trace(forward: Forward, tensors: "list[Tensor]") -> Tuple[Forward, Callable[[], str]]:
     saved = [tensor.detach().clone() for tensor in tensors]
     with warnings.catch_warnings():
@@ -113,6 +123,7 @@ def _compile(forward: Forward) -> Tuple[Forward, Callable[[], str]]:
     # Every case of a sweep compiles the same code object; past the limit Dynamo would give up.
     torch._dynamo.config.cache_size_limit = 1 << 20
     torch._dynamo.config.accumulated_cache_size_limit = 1 << 20
+    torch._dynamo.config.allow_rnn = True
 
     def mode() -> str:
         graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]

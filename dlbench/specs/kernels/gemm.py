@@ -1,10 +1,15 @@
-"""Matrix multiplication: y[M,N] = op(a)[M,K] @ op(b)[K,N], all stored row-major."""
+"""Matrix multiplication: y[M,N] = op(a)[M,K] @ op(b)[K,N].
 
-from typing import Dict, NamedTuple, Optional
+A column-major product is run as the row-major one that has the same memory: the transposed
+product of the swapped operands.
+"""
+
+from typing import Dict, NamedTuple, Optional, Sequence
 
 import numpy as np
 
-from dlbench.specs.kernel import Kernel, Pick
+from dlbench.specs.cells import flag
+from dlbench.specs.kernel import Columns, Kernel, Pick
 from dlbench.specs.options import Option, Shape, Value, choice, dimensions, spell
 from dlbench.specs.tensors import Expected, Input, Values
 
@@ -12,30 +17,37 @@ from dlbench.specs.tensors import Expected, Input, Values
 class Gemm(NamedTuple):
     shape: Shape
     transpose: str = "none"
+    order: str = "row"
+
+    @property
+    def sizes(self) -> Shape:
+        """M, N and K of the row-major product, to which `transpose_a` and `transpose_b` refer."""
+        m, n, k = self.shape
+        return (m, n, k) if self.order == "row" else (n, m, k)
 
     @property
     def transpose_a(self) -> bool:
-        return self.transpose in ("a", "ab")
+        return self.transpose in ("a" if self.order == "row" else "b", "ab")
 
     @property
     def transpose_b(self) -> bool:
-        return self.transpose in ("b", "ab")
+        return self.transpose in ("b" if self.order == "row" else "a", "ab")
 
     def check(self) -> None:
         """Any three sizes make a product."""
 
     def parameters(self) -> Dict[str, Value]:
-        return {"shape": spell(self.shape), "transpose": self.transpose}
+        return {"shape": spell(self.shape), "transpose": self.transpose, "order": self.order}
 
     def inputs(self) -> Dict[str, Input]:
-        m, n, k = self.shape
+        m, n, k = self.sizes
         return {
             "a": Input((k, m) if self.transpose_a else (m, k)),
             "b": Input((n, k) if self.transpose_b else (k, n)),
         }
 
     def output_shape(self) -> Shape:
-        return self.shape[:2]
+        return self.sizes[:2]
 
     def flops(self, backward: bool) -> int:
         m, n, k = self.shape
@@ -73,6 +85,10 @@ def _product(left: _Matrix, right: _Matrix, pick: Pick) -> Expected:
     return Expected(left.rows(rows) @ right.t().rows(columns).T, (rows, columns), terms, terms**0.5)
 
 
+def _transposes(cells: Sequence[str]) -> str:
+    return "a" * flag(cells[0]) + "b" * flag(cells[1]) or "none"
+
+
 KERNEL = Kernel(
     summary="matrix multiplication",
     spec=Gemm,
@@ -83,6 +99,7 @@ KERNEL = Kernel(
             dimensions("MxNxK", 3),
             "256x256x256,1024x1024x1024,1760x32x1760",
             "an MxK matrix times a KxN matrix",
+            essential=True,
         ),
         Option(
             "transpose",
@@ -91,6 +108,12 @@ KERNEL = Kernel(
             "none",
             "the operands that are stored transposed",
         ),
+        Option("order", "row|column", choice("row", "column"), "row", "row- or column-major"),
+    ],
+    columns=[
+        # As in BLAS and DeepBench.
+        Columns("shape", ("m", "n", "k"), implies=[("order", "column")]),
+        Columns("transpose", ("transpose_a", "transpose_b"), _transposes),
     ],
     numpy_by_default=True,
 )

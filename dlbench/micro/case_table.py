@@ -1,0 +1,149 @@
+"""Cases from a CSV file, as a spreadsheet may have saved it.
+
+A column is named after one of the kernel's options, or after a part of one as in DeepBench.
+"""
+
+import codecs
+import csv
+import difflib
+import io
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dlbench.errors import InputError
+from dlbench.specs.cells import plain_number
+from dlbench.specs.kernel import Columns, Kernel
+
+_MOST_BYTES = 16 << 20
+_SEPARATORS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class TableRow:
+    place: str  # The file and line.
+    set: str | None
+    fields: dict[str, Any]  # By option.
+    implied: dict[str, Any]  # What its columns mean for options that nothing else sets.
+
+
+def read_table(path: Path, kernel: Kernel, warn: Callable[[str], None]) -> list[TableRow]:
+    known = {"set", *(option.name for option in kernel.options)}
+    known |= {name for columns in kernel.columns for name in columns.names}
+    records = _from_header_on(path, _read_text(path), known)
+    header_line, header = next(records)
+    names = [_column_name(cell) for cell in header]
+    sources = _sources(f"{path}:{header_line}", names, kernel, known, warn)
+    rows = []
+    for line, cells in records:
+        if not any(cells) or cells[0].startswith("#") or list(map(_column_name, cells)) == names:
+            continue
+        place = f"{path}:{line}"
+        if any(cells[len(names) :]) or len(cells) < max(
+            i + 1 for i, n in enumerate(names) if n in known
+        ):
+            raise InputError(f"{place}: {len(cells)} cells under a header of {len(names)}")
+        rows.append(_row(place, dict(zip(names, cells, strict=False)), sources, kernel))
+    if not rows:
+        raise InputError(f"{path}:{header_line}: there are no cases under the header")
+    return rows
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path}: this is a workbook; save it as CSV")
+    if len(data) > _MOST_BYTES:
+        raise InputError(f"{path}: over {_MOST_BYTES >> 20} MiB is too large for a table of cases")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", "replace")
+    elif b"\0" in data[:2]:
+        text = data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", "replace")
+    return text.rstrip("\x1a")  # Old Windows programs end a file with Ctrl-Z.
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", cell.lower()).strip("_#\ufeff")
+
+
+def _records(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}:{line}: {error}") from None
+
+
+def _from_header_on(path: Path, text: str, known: set[str]) -> Iterator[tuple[int, list[str]]]:
+    """The header is the first line, under any separator, with the most known column names."""
+    best = (0, 0, "")
+    for separator in _SEPARATORS:
+        for line, cells in _records(path, text, separator):
+            if line > 100:
+                break
+            score = len(known.intersection(map(_column_name, cells)))
+            if score > best[0]:
+                best = (score, line, separator)
+    score, header_line, separator = best
+    if not score:
+        raise InputError(f"{path}:1: no header with any of the columns {', '.join(sorted(known))}")
+    for line, cells in _records(path, text, separator):
+        if line >= header_line:
+            yield line, cells
+        elif sum(cell.isdigit() for cell in cells) >= max(2, score - 3):
+            raise InputError(f"{path}:{line}: this looks like a case, but is above the header")
+
+
+def _sources(
+    place: str, names: list[str], kernel: Kernel, known: set[str], warn: Callable[[str], None]
+) -> list[Columns]:
+    """The columns that give each option."""
+    for name in filter(None, names):
+        if name in known:
+            if names.count(name) > 1:
+                raise InputError(f"{place}: the column {name} comes twice")
+        elif close := difflib.get_close_matches(name, known - set(names), n=1, cutoff=0.75):
+            raise InputError(f"{place}: no column is called {name!r}; did you mean {close[0]}?")
+        else:
+            warn(f"{place}: ignoring the column {name!r}")
+    sources = []
+    for option in kernel.options:
+        parts = next((item for item in kernel.columns if item.option == option.name), None)
+        if parts and any(name in names for name in parts.names if name != option.name):
+            if lacking := [name for name in parts.names if name not in names]:
+                raise InputError(f"{place}: the column {lacking[0]} is missing")
+            if option.name in names and option.name not in parts.names:
+                both = f"{option.name} and {', '.join(parts.names)}"
+                raise InputError(f"{place}: the columns {both} say the same thing; keep one")
+            sources.append(parts)
+        elif option.name in names:
+            sources.append(Columns(option.name, (option.name,)))
+    return sources
+
+
+def _row(place: str, cells: dict[str, str], sources: list[Columns], kernel: Kernel) -> TableRow:
+    parsers, fields = {option.name: option.parse for option in kernel.options}, {}
+    for source in sources:
+        if empty := [name for name in source.names if not cells[name]]:
+            raise InputError(f"{place}: {empty[0]} is empty")
+        try:
+            texts = [plain_number(cells[name]) for name in source.names]
+            fields[source.option] = parsers[source.option](source.join(texts))
+        except ValueError as error:
+            raise InputError(f"{place}: {', '.join(source.names)}: {error}") from None
+    implied = {name: value for source in sources for name, value in source.implies}
+    return TableRow(place, cells.get("set", "").lower() or None, fields, implied)

@@ -1,0 +1,44 @@
+"""This machine's limits, measured natively on a case's processors. Each is measured once."""
+
+import functools
+import re
+
+from dlbench import native
+from dlbench.system.limits import free_memory_bytes, read_text
+
+_LARGEST_WORKING_SET = 1 << 29
+
+# The most that a feature can raise the rate of a 16-bit type above the float32 peak.
+_NARROW_GAINS = {
+    "bfloat16": {"amx_bf16": 32, "avx512_bf16": 2, "bf16": 4, "sme": 32},
+    "float16": {"amx_fp16": 32, "avx512_fp16": 2, "asimdhp": 2, "sme": 32},
+}
+
+
+@functools.cache
+def _float32_flop_per_s(cpus: tuple[int, ...]) -> float:
+    return native.bound().peak_flop_per_s(list(cpus))
+
+
+def peak_flop_per_s(cpus: tuple[int, ...], dtype: str) -> float:
+    """By vector multiply-adds. A 16-bit type is widened to float32 for those."""
+    return _float32_flop_per_s(cpus) / (2 if dtype == "float64" else 1)
+
+
+@functools.cache
+def special_gain(dtype: str) -> int:
+    """How far past that peak special units for `dtype` might go; 1 if there are none."""
+    found = re.search(r"^(?:flags|Features)\s*:(.*)$", read_text("/proc/cpuinfo"), re.MULTILINE)
+    features, gains = found[1].split() if found else [], _NARROW_GAINS.get(dtype, {})
+    return max([1] + [gain for feature, gain in gains.items() if feature in features])
+
+
+@functools.cache
+def _bandwidth(cpus: tuple[int, ...], size_bytes: int) -> float:
+    return native.bound().bandwidth_bytes_per_s(list(cpus), size_bytes)
+
+
+def bandwidth_bytes_per_s(cpus: tuple[int, ...], working_set_bytes: int) -> float:
+    """At the case's own size, since a case that fits a cache is limited by that cache."""
+    size = max(1, min(working_set_bytes, _LARGEST_WORKING_SET, free_memory_bytes() // 2))
+    return _bandwidth(cpus, 1 << (size.bit_length() - 1))
