@@ -53,7 +53,7 @@ def test_bad_cases_get_one_line(dlbench, words, cause):
 
 
 CONV = "conv --input 2x4x6x6 --filters 4x3x3"
-BATCHNORM = "batchnorm --shape 4x4x4 --axis 1"
+BATCHNORM = "batchnorm --shape 4x4x16 --axis 1"
 MISTAKES = {
     "flipped filter": (CONV, "conv2d", "real(a[0], a[1].flip(2, 3), *a[2:])", "y "),
     "missing gradient": (
