@@ -79,12 +79,14 @@ def _finished_groups(
     if earlier.seed != header.seed:
         raise InputError(f"{file.path}: has seed {earlier.seed}, not {header.seed}; {advice}")
     planned = {group.id: [row.entry for row in group.rows] for group in plan}
-    finished = set()
+    finished, failed = set(), 0
     for group in file.groups():
         if planned.get(group.id) != [row.entry for row in group.rows]:
             raise InputError(f"{file.path}: holds other cases or contestants than these; {advice}")
         finished.add(group.id)
+        failed += sum(row.status not in ("ok", "unsupported") for row in group.rows)
     if file.torn_bytes:
         writer.drop_tail(file.torn_bytes)
-    say(f"{file.path} has {len(finished)} of {len(plan)} groups")
+    kept = f"; its {failed} failed rows are kept, and only a new file retries them" * bool(failed)
+    say(f"{file.path} has {len(finished)} of {len(plan)} groups{kept}")
     return finished

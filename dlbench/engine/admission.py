@@ -25,7 +25,12 @@ class Admission:
                 _require(row.workload.gpu_bytes(), taken, capacity, f"cuda:{ordinal}'s memory")
         workers = sum(map(self._pool.idle_bytes, seats - self._seated))
         needed = row.workload.footprint_bytes() + workers
-        _require(needed, self._host_bytes, self._capacity_bytes, "memory")
+        _require(
+            needed + row.workload.reference_bytes(),
+            self._host_bytes,
+            self._capacity_bytes,
+            "memory",
+        )
         self._host_bytes += needed
         self._seated |= seats
         self.gpu_bytes.update(dict.fromkeys(ordinals, row.workload.gpu_bytes()))

@@ -9,17 +9,19 @@ BURST_S = 0.5  # Several steps of the energy counter. A turn is shorter than one
 
 
 def survey_gpu(
-    monitor: GpuMonitor, burst: Callable[[], float], pid: int, own_processes: int
+    monitor: GpuMonitor, burst: Callable[[], float], pid: int, own_processes: int, cold_cache: bool
 ) -> GpuUse:
     """`burst` keeps the GPU busy with the row's call, and returns the seconds that one took."""
     with monitor.watching() as readings:
         call_s = burst()
     power_w, processes = mean_power_w(readings), monitor.processes()
-    # The frameworks keep what they have allocated, so what a process holds now is its peak.
+    # The frameworks keep what they have allocated, so what a process holds now is its peak so far.
     memory = dict(processes or []).get(pid)
     name, driver, missing = monitor.name(), monitor.driver(), dict(monitor.missing)
     if processes is not None and memory is None:
         missing["memory"] = "NVML does not list the worker's process id, as in a container"
+    if cold_cache:
+        power_w, missing["energy"] = None, "it would include the emptying of the cache"
     if power_w is None and not missing.keys() & {"NVML", "energy"}:
         missing["energy"] = "the counter did not advance"
     return GpuUse(

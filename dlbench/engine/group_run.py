@@ -48,12 +48,14 @@ class GroupRun:
         self._each(self._rows, lambda row: self._admission.admit(row.planned))
         replicate = 0
         while replicate < self._replicates and self._live():
+            spent_s = [row.spent_s for row in self._rows]
             try:
                 self._run_replicate(replicate)
                 replicate += 1
             except _Collateral:
-                for row in self._live():
+                for row, before_s in zip(self._rows, spent_s, strict=True):
                     del row.replicates[replicate:]
+                    row.spent_s = before_s  # Another row's failure is not on this one's clock.
             for row in self._rows:
                 row.release()
         return Group(

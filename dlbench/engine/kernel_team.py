@@ -35,6 +35,7 @@ class KernelWorkload:
     spec: "Spec"
     job: Job
     setup: Setup
+    vendor_kernels_named: bool = False  # By default, a build without them still runs.
 
     def work(self) -> Work:
         moved = elements_touched(self.spec, self.job.backward) * ITEM_BYTES[self.job.dtype]
@@ -45,11 +46,11 @@ class KernelWorkload:
         by_bytes = find_kernel(self.name).rate == "bytes"
         return Work(flops=flops, moved_bytes=moved, rate="bytes" if by_bytes else "flops")
 
-    def roofline(self, cpus: Sequence[int]) -> Roofline | None:
+    def roofline(self, cpus: Sequence[int], again: bool = False) -> Roofline | None:
         if self.setup.gpu is not None:
             return None
         own, dtype = tuple(cpus[: self.setup.threads]), self.job.dtype
-        peak, gain = probes.peak_flop_per_s(own, dtype), probes.special_gain(dtype)
+        peak, gain = probes.peak_flop_per_s(own, dtype, again), probes.special_gain(dtype)
         return Roofline(
             instruction_set=native.bound().instruction_set(),
             flop_per_s=peak if gain == 1 else None,
@@ -62,6 +63,9 @@ class KernelWorkload:
         item = ITEM_BYTES[self.job.dtype]
         per_element = max(item, 4) + (item if self.setup.gpu is None else 0)
         return elements_touched(self.spec, self.job.backward) * per_element
+
+    def reference_bytes(self) -> int:
+        return find_kernel(self.name).reference_bytes(self.spec, self.job.backward)
 
     def gpu_bytes(self) -> int:
         return elements_touched(self.spec, self.job.backward) * ITEM_BYTES[self.job.dtype]
@@ -102,6 +106,11 @@ class KernelTeam:
         if self.runtime.threads not in (None, setup.threads):
             actual = self.runtime.threads
             raise Failure("unsupported", f"it runs {actual} threads when asked for {setup.threads}")
+        if workload.vendor_kernels_named and self.runtime.vendor_kernels is (
+            not setup.vendor_kernels
+        ):
+            wanted = "on" if setup.vendor_kernels else "off"
+            raise Failure("unsupported", f"this build cannot turn its vendor kernels {wanted}")
         request = protocol.Prepare(
             self._slot, workload.name, workload.spec._asdict(), list(workload.job)
         )
@@ -109,7 +118,10 @@ class KernelTeam:
 
     def verify(self, trial: int, timeout_s: float) -> Verified:
         job = self._workload.job
-        current = kernel_trial(self._workload.spec, job.dtype, job.backward, self._seed, trial)
+        try:
+            current = kernel_trial(self._workload.spec, job.dtype, job.backward, self._seed, trial)
+        except MemoryError:
+            raise Failure("out-of-memory", "its float64 reference does not fit in memory") from None
         tensors = {f"input/{name}": values.pool for name, values in current.values.items()}
         for name, expected in current.expected.items():
             for axis, indices in enumerate(expected.selection):
@@ -163,6 +175,7 @@ class KernelTeam:
             lambda: self.sample(calls, 1, timeout_s).wall_ns[0] / calls / 1e9,
             self._process.pid,
             own_processes=len(self._pool.residents_on(self._gpu)),
+            cold_cache=self._workload.job.cold_cache,
         )
 
     def close(self) -> None:

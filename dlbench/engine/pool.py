@@ -2,19 +2,23 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dlbench import native
+from dlbench.engine.contestants import Contestant
 from dlbench.engine.process import WorkerProcess, wait_for
 from dlbench.engine.team import Failure, Seat
 from dlbench.frameworks.catalogue import find_framework
+from dlbench.specs.settings import Setup
 from dlbench.system import limits
 from dlbench.system.cuda import gpu_uuid
 from dlbench.system.nvml import GpuMonitor
 from dlbench.worker import protocol
 
 _IMPORT_TIMEOUT_S = 300.0
+_MOST_FAILED_STARTS = 8
 _MOST_RESIDENT = 128  # Each holds two of the 1,024 descriptors that a process usually has.
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "BLIS")
 
@@ -58,15 +62,18 @@ class WorkerPool:
         self._on_start = on_start
         self._workers: dict[Seat, Worker] = {}  # The least recently used first.
         self._starting: dict[Seat, tuple[WorkerProcess, float]] = {}
-        self._refusals: dict[Seat, Failure] = {}
+        self._failed_starts: dict[Seat, Failure] = {}  # Until the row that needs the seat asks.
+        self._failures_in_a_row: Counter[tuple[Contestant, Setup]] = Counter()
+        self._refusals: dict[tuple[Contestant, Setup], Failure] = {}
         self._resident_bytes: dict[str, int] = {}
         self._gpus: dict[int, Gpu] = {}
 
     def worker(self, seat: Seat) -> Worker:
         """The worker that `seat_all` started, or the Failure that it met."""
-        if refusal := self._refusal(seat):
-            raise Failure(refusal.status, refusal.reason)
-        return self._workers[seat]
+        if seat in self._workers:
+            return self._workers[seat]
+        failure = self._failed_starts.pop(seat, None) or self._refusals[seat.contestant, seat.setup]
+        raise Failure(failure.status, failure.reason)
 
     def idle_bytes(self, seat: Seat) -> int:
         name = seat.contestant.framework
@@ -104,6 +111,8 @@ class WorkerPool:
 
         Those needed `later` start with them as far as memory allows, which keeps all cores busy.
         """
+        # The kernel may have killed an idle worker for another case's memory.
+        self._workers = {seat: w for seat, w in self._workers.items() if w.process.check_alive()}
         for seat in needed:
             if seat in self._workers:
                 self._workers[seat] = self._workers.pop(seat)
@@ -127,6 +136,8 @@ class WorkerPool:
         began = time.monotonic()
         self._on_start()
         self._start(sorted(missing, key=self.idle_bytes, reverse=True))
+        for seat in set(missing) - set(needed):
+            self._failed_starts.pop(seat, None)  # It gets another try when it is needed.
         self.starting_s += time.monotonic() - began
 
     def close(self) -> None:
@@ -142,11 +153,10 @@ class WorkerPool:
         return seat in self._workers and self._workers[seat].process.alive
 
     def _is_missing(self, seat: Seat) -> bool:
-        return not self._is_resident(seat) and not self._refusal(seat)
+        return not (seat in self._workers or seat in self._failed_starts or self._is_refused(seat))
 
-    def _refusal(self, seat: Seat) -> Failure | None:
-        """A framework that would not start is not tried again for each replicate and case."""
-        return self._refusals.get(Seat(seat.contestant, seat.setup, 0))
+    def _is_refused(self, seat: Seat) -> bool:
+        return (seat.contestant, seat.setup) in self._refusals
 
     def _start(self, queue: list[Seat]) -> None:
         at_once = limits.most_threads()
@@ -167,10 +177,16 @@ class WorkerPool:
                 self._starting.pop(seat)[0].kill()
             if failure.status == "crash":
                 failure = Failure("crash", f"while starting, {failure.reason}")
-            self._refusals[Seat(seat.contestant, seat.setup, 0)] = failure
+            self._failed_starts[seat] = failure
+            kind = (seat.contestant, seat.setup)
+            self._failures_in_a_row[kind] += 1
+            # A crash may be an accident, but one that keeps coming would cost an import a case.
+            settled = failure.status in ("unsupported", "unavailable")
+            if settled or self._failures_in_a_row[kind] >= _MOST_FAILED_STARTS:
+                self._refusals[kind] = failure
 
     def _launch(self, seat: Seat) -> None:
-        if self._refusal(seat):
+        if self._is_refused(seat):
             return
         setup = seat.setup
         # Every contestant gets the same processors, which also holds each to its thread count.
@@ -189,5 +205,6 @@ class WorkerPool:
             self._workers[seat] = Worker(process, reply[0])
             self._resident_bytes[seat.contestant.framework] = reply[0].resident_bytes
             del self._starting[seat]
+            del self._failures_in_a_row[seat.contestant, seat.setup]
         elif time.monotonic() > deadline:
             raise Failure("timeout", f"the import did not finish in {_IMPORT_TIMEOUT_S:g} s")

@@ -50,7 +50,7 @@ class WorkerProcess:
                 )
             except OSError as error:
                 self._channel.close()
-                raise Failure("unavailable", f"{python} cannot be run: {error.strerror}") from None
+                raise Failure("crash", f"{python} cannot be run: {error.strerror}") from None
         assert self._process.stdout is not None
         self._output = self._process.stdout
         self._channel.setblocking(False)
@@ -108,6 +108,14 @@ class WorkerProcess:
             raise Failure(cast(Status, reply.status), one_line(reply.reason))
         return reply, tensors
 
+    def check_alive(self) -> bool:
+        if self.alive and self._has_exited():
+            self.kill()
+        return self.alive
+
+    def _has_exited(self) -> bool:
+        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG) is not None
+
     def kill(self) -> None:
         if self.alive:
             self._signal(signal.SIGKILL)
@@ -143,7 +151,7 @@ class WorkerProcess:
     def _death(self) -> Failure:
         # The pipe closes a moment before the exit status is set.
         for _ in range(200):
-            if os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
+            if self._has_exited():
                 break
             time.sleep(0.01)
         self._drain_output()

@@ -33,7 +33,8 @@ class RowRun:
         self._errors: list[float | None] = []
         self._gpu: GpuUse | None = None
         self._roofline: Roofline | None = None
-        self._spent_s = 0.0
+        self._cpus: list[int] = []
+        self.spent_s = 0.0
         self._first_call_ns = 0
         self._warm_up_s: list[float] = []
         self._turns: list[Turn] = []
@@ -52,7 +53,8 @@ class RowRun:
         seats = workload.seats(self.planned.contestant, replicate)
         self._team = workload.team(pool, seats, self._limits.seed)
         self._turns = []
-        self._roofline = self._roofline or workload.roofline(pool.cpus)
+        self._cpus = pool.cpus
+        self._roofline = self._roofline or workload.roofline(self._cpus)
         self._step("preparing", lambda team, timeout_s: team.prepare(timeout_s))
         self._first_call_ns = max(1, self._verify(0, "its first call").elapsed_ns)
         self._warm_up_s = pilot.warm_up(
@@ -127,6 +129,9 @@ class RowRun:
     def _refuse_impossible_rate(self, calls: int) -> None:
         call_s = statistics.median(t for turn in self._turns for t in turn.wall_ns) / calls / 1e9
         rate = (self.planned.workload.work().flops or 0) / call_s
+        if self._roofline and rate > self._roofline.impossible_flop_per_s:
+            # The probe may have met a bad moment.
+            self._roofline = self.planned.workload.roofline(self._cpus, again=True)
         if self._roofline and rate > (most := self._roofline.impossible_flop_per_s):
             raise Failure(
                 "wrong-result",
@@ -150,7 +155,7 @@ class RowRun:
             left_s = _STEP_TIMEOUT_S + _STEP_TIMEOUT_FACTOR * calls * (self.pilot_s or 0.0)
             late = f"no answer for {left_s:.0f} s during {doing}; --timeout sets another limit"
         else:
-            left_s = timeout_s - self._spent_s
+            left_s = timeout_s - self.spent_s
             late = f"it passed --timeout {timeout_s:g} during {doing}"
         if left_s <= 0:
             raise Failure("timeout", late)
@@ -160,4 +165,4 @@ class RowRun:
         except Failure as failure:
             raise Failure("timeout", late) if failure.status == "timeout" else failure from None
         finally:
-            self._spent_s += time.monotonic() - began
+            self.spent_s += time.monotonic() - began

@@ -80,10 +80,13 @@ class Workload(Protocol):
     def footprint_bytes(self) -> int:
         """The host memory that one team needs beyond its idle workers."""
 
+    def reference_bytes(self) -> int:
+        """What the coordinator needs for a moment, to work out the right answer."""
+
     def gpu_bytes(self) -> int:
         """The least memory that one team needs on each GPU that it uses."""
 
-    def roofline(self, cpus: Sequence[int]) -> Roofline | None:
+    def roofline(self, cpus: Sequence[int], again: bool = False) -> Roofline | None:
         """Probes the machine, given its processors in the order that workers take them."""
 
     def seats(self, contestant: Contestant, replicate: int) -> list[Seat]:

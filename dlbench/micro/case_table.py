@@ -38,7 +38,7 @@ def read_table(path: Path, kernel: Kernel, warn: Callable[[str], None]) -> list[
     sources = _sources(f"{path}:{header_line}", names, kernel, known, warn)
     rows = []
     for line, cells in records:
-        if not any(cells) or cells[0].startswith("#") or list(map(_column_name, cells)) == names:
+        if not any(cells) or _is_comment(cells) or list(map(_column_name, cells)) == names:
             continue
         place = f"{path}:{line}"
         if any(cells[len(names) :]) or len(cells) < max(
@@ -71,6 +71,11 @@ def _read_text(path: Path) -> str:
         except UnicodeDecodeError:
             text = data.decode("cp1252", "replace")
     return text.rstrip("\x1a")  # Old Windows programs end a file with Ctrl-Z.
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """Not a spreadsheet's #REF! or #N/A, which must be reported."""
+    return cells[0].startswith("#") and not re.fullmatch(r"#[A-Z/0_]+[!?]?|##+", cells[0])
 
 
 def _column_name(cell: str) -> str:

@@ -50,14 +50,18 @@ def combinations(options: Sequence[Option], sweeps: Sweeps, times: int = 1) -> l
 
 def kernel_cases(name: str, specs: Sequence["Spec"], sweeps: Sweeps) -> list[Case]:
     sweeps = {**sweeps, "threads": sweeps.get("threads") or [default_threads()]}
-    cases = []
+    cases, named = [], bool(sweeps.get("vendor_kernels"))
     for settings in combinations(KERNEL_SETTINGS, sweeps, len(specs)):
         dtype, vendor_kernels = settings["dtype"], settings["vendor_kernels"] == "on"
         backward, cold_cache = settings["pass"] == "backward", settings["cache"] == "cold"
         job = Job(dtype, backward, settings.get("execution"), cold_cache)
         setup = Setup(settings["device"], settings["threads"], vendor_kernels, dtype == "tf32")
         cases += [
-            Case(name, {**spec.parameters(), **settings}, KernelWorkload(name, spec, job, setup))
+            Case(
+                name,
+                {**spec.parameters(), **settings},
+                KernelWorkload(name, spec, job, setup, named),
+            )
             for spec in specs
         ]
     return cases

@@ -64,6 +64,8 @@ class Kernel(NamedTuple):
     # A parameter whose values are always interleaved, and the value that each is set against.
     anchor: Optional[Tuple[str, Value]] = None
     shortcut: float = 1  # How many times fewer operations than counted an algorithm may need.
+    # The memory that `expect` needs, given the spec and `backward`, where it can be large.
+    reference_bytes: Callable[[Any, bool], int] = lambda spec, backward: 0
 
 
 def kernel_names() -> List[str]:

@@ -1,4 +1,4 @@
-"""This machine's limits, measured natively on a case's processors. Each is measured once."""
+"""This machine's limits, measured natively on a case's processors."""
 
 import functools
 import re
@@ -15,14 +15,15 @@ _NARROW_GAINS = {
 }
 
 
-@functools.cache
-def _float32_flop_per_s(cpus: tuple[int, ...]) -> float:
-    return native.bound().peak_flop_per_s(list(cpus))
+_float32_peaks: dict[tuple[int, ...], float] = {}
 
 
-def peak_flop_per_s(cpus: tuple[int, ...], dtype: str) -> float:
+def peak_flop_per_s(cpus: tuple[int, ...], dtype: str, again: bool = False) -> float:
     """By vector multiply-adds. A 16-bit type is widened to float32 for those."""
-    return _float32_flop_per_s(cpus) / (2 if dtype == "float64" else 1)
+    if again or cpus not in _float32_peaks:
+        probed = native.bound().peak_flop_per_s(list(cpus))
+        _float32_peaks[cpus] = max(probed, _float32_peaks.get(cpus, 0.0))
+    return _float32_peaks[cpus] / (2 if dtype == "float64" else 1)
 
 
 @functools.cache

@@ -67,7 +67,7 @@ class Called(NamedTuple):
     dtype: str
     shapes: Dict[str, List[int]]
     finite: Dict[str, bool]
-    peak_resident_bytes: Optional[int]  # Between the previous verification and this one.
+    peak_resident_bytes: Optional[int]  # While this slot was being timed.
 
 
 class Sample(NamedTuple):

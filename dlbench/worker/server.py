@@ -6,7 +6,7 @@ import os
 import platform
 import socket
 import traceback
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Set, Tuple
 
 import numpy as np
 
@@ -38,6 +38,8 @@ class Worker:
         self.backend: Backend = module.BACKEND(Setup(*start.setup))
         self._slots: Dict[int, KernelOperation] = {}
         self._peak_is_known = False
+        self._sampled: Set[int] = set()  # The slots timed since the peak was last restarted.
+        self._peaks: Dict[int, int] = {}
         if hasattr(gc, "freeze"):
             gc.freeze()  # Makes the collection after each case skip the framework's own objects.
 
@@ -55,6 +57,7 @@ class Worker:
     def answer(self, request: Any, tensors: Tensors) -> Reply:
         if isinstance(request, protocol.Sample):
             operation = self._slots[request.slot]
+            self._sampled.add(request.slot)
             run, cold = operation.call().run, operation.job.cold_cache
             return take_turn(self._loop, self.backend, run, request, cold), {}
         if isinstance(request, protocol.Verify):
@@ -67,13 +70,18 @@ class Worker:
             self._slots[request.slot] = operation
         else:
             self._slots.pop(request.slot, None)
+            self._peaks.pop(request.slot, None)
+            self._sampled.discard(request.slot)
             gc.collect()
             self.backend.release()
             process.return_freed_memory()
         return protocol.Done(), {}
 
     def _verify(self, request: protocol.Verify, tensors: Tensors) -> Reply:
-        peak = process.memory_bytes("VmHWM") if self._peak_is_known else None
+        # Checking makes copies, so the peak of the timed calls is taken before each check.
+        for slot in self._sampled if self._peak_is_known else ():
+            self._peaks[slot] = max(self._peaks.get(slot, 0), process.memory_bytes("VmHWM") or 0)
+        self._sampled.clear()
         operation, wait = self._slots[request.slot], self.backend.wait or (lambda: None)
         operation.load({key[6:]: pool for key, pool in tensors.items() if key[:6] == "input/"})
         wait()
@@ -93,7 +101,7 @@ class Worker:
             dtype,
             shapes={name: list(array.shape) for name, array in arrays.items()},
             finite={name: bool(np.isfinite(array).all()) for name, array in arrays.items()},
-            peak_resident_bytes=peak,
+            peak_resident_bytes=self._peaks.get(request.slot),
         )
         return called, {name: _selected(name, array, tensors) for name, array in arrays.items()}
 

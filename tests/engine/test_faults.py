@@ -2,6 +2,11 @@
 
 import pytest
 
+from dlbench.engine.kernel_team import KernelWorkload
+from dlbench.specs.kernels.batchnorm import BatchNorm
+from dlbench.specs.settings import Job, Setup
+from tests.running import contestant
+
 SHAPES = ["--shape", "13x8x8,16x8x8"]
 ONLY_13 = "if a.shape[0] == 13:\n    "
 
@@ -44,6 +49,7 @@ def test_a_row_that_shares_the_crashed_worker_is_measured_again(dlbench):
     rows = dlbench.rows("gemm", *words, "--framework", broken, status=1)
     assert [row["status"] for row in rows] == ["ok", "crash", "ok"]
     assert rows[2]["replicates"] == 3
+    assert min(rows[0]["peak_resident_bytes"], rows[2]["peak_resident_bytes"]) > 2**20
     assert rows[2]["baseline"] == "shape=8x8x8"
 
 
@@ -89,3 +95,29 @@ def test_more_threads_than_the_machine_has(dlbench):
 def test_an_unsupported_case_is_no_failure(dlbench):
     words = ["--shape=8x8x8", "--framework=numpy", "--dtype=bfloat16,float64"]
     assert [row["status"] for row in dlbench.rows("gemm", *words)] == ["unsupported", "ok"]
+
+
+def test_one_failed_start_does_not_cost_later_cases(dlbench):
+    once = """
+        import os, sys
+        if sys.argv[0] != "-c" and not os.path.exists("tried"):
+            os.mkdir("tried")
+            os.abort()
+    """
+    framework = f"--framework=numpy@{dlbench.python_with(once)}"
+    rows = dlbench.rows("gemm", *SHAPES, framework, "--replicates=1", status=1)
+    assert [row["status"] for row in rows] == ["crash", "ok"]
+
+
+def test_a_reference_too_large_for_memory_is_counted():
+    workload = KernelWorkload("batchnorm", BatchNorm((512, 3, 512, 512)), Job(), Setup())
+    assert workload.reference_bytes() > workload.footprint_bytes()
+
+
+def test_vendor_kernels_that_a_build_lacks_are_not_passed_off(dlbench):
+    code = "import sys\nif sys.argv[0] != '-c':\n import torch\n"
+    code += " torch.backends.mkldnn.m.is_available = lambda: False"
+    python = dlbench.python_with(code, contestant("torch").python)
+    words = ["--shape=8x8x8", "--replicates=1", "--vendor-kernels=on,off"]
+    rows = dlbench.rows("gemm", *words, f"--framework=torch@{python}")
+    assert [row["status"] for row in rows] == ["unsupported", "ok"]

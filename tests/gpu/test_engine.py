@@ -75,6 +75,7 @@ def test_a_row_has_event_time_and_nvmls_figures(dlbench, on_gpu):
 def test_cold_cache_and_tf32_on_a_second_gpu_matched_by_uuid(on_gpu):
     [row] = on_gpu("--cache=cold", "--dtype=tf32", device="cuda:1")
     assert (row["gpu_name"], row["cache"], row["dtype"]) == ("Double B", "cold", "tf32")
+    assert row["gpu_energy_j"] is None
     assert row["device_time_s"] == pytest.approx(250e-6)
 
 

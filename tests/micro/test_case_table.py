@@ -46,6 +46,7 @@ def test_a_file_as_a_spreadsheet_saves_it(read, separator, newline, encoding, ti
         ("1760", "1.000", ":2: m, n, k: '1.000' could be 1 or 1000"),
         ("1760", "1.76E+03", ":2: .*not a whole number"),
         ("1760", "1,760", ":2: 7 cells"),
+        ("large,5", "#REF!,#REF!", ":3: .*not a whole number"),
         ("5,6", ",6", ":3: m is empty"),
         ("true", "maybe", ":2: .*neither true nor false"),
         ("7,false,false", "7", ":3: 4 cells"),

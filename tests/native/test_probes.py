@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from dlbench import native
 from dlbench.results.records import Roofline, Work
 from dlbench.results.rows import summarise
+from dlbench.system import probes
 from dlbench.system.limits import read_text
 from tests.recorded import group, measured
 
@@ -33,3 +34,11 @@ def test_the_share_is_of_the_limit_that_binds(flops, moved_bytes, share):
     work = Work(flops=flops, moved_bytes=moved_bytes)
     [row] = summarise(group(replace(measured("a", [10**9] * 2), work=work, roofline=limit)))
     assert row.roofline_share == pytest.approx(share)
+
+
+def test_probing_again_keeps_the_best_peak(monkeypatch):
+    rates = iter([1.0, 9.0, 2.0])
+    monkeypatch.setattr(probes, "_float32_peaks", {})
+    monkeypatch.setattr(native.bound(), "peak_flop_per_s", lambda cpus: next(rates))
+    peaks = [probes.peak_flop_per_s((0,), "float32", again) for again in (False, False, True, True)]
+    assert peaks == [1, 1, 9, 9]

@@ -30,6 +30,9 @@ class MxnetBackend(Backend):
                 f"MXNet {mx.__version__} cannot use {setup.device}; "
                 "its GPU builds are named like mxnet-cu117"
             )
+        capability = getattr(mx.util, "get_cuda_compute_capability", lambda context: 0)
+        if setup.tf32 and capability(self._context) < 80:
+            raise Unsupported("TF32 needs MXNet 1.8 and a GPU of compute capability 8.0 or later")
         # MXNet queues work; without this we would time the enqueue.
         self.wait = mx.nd.waitall
 

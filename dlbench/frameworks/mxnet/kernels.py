@@ -5,6 +5,7 @@ A bound graph is the default: it plans its memory once, and has the least Python
 
 from typing import Any, List
 
+import mxnet as mx
 import numpy as np
 
 from dlbench.errors import Unsupported
@@ -75,7 +76,8 @@ def batchnorm(spec: BatchNorm, job: Job, setup: Setup) -> Route:
         "eps": EPSILON,
         "momentum": KEEP,
         "fix_gamma": False,
-        "use_global_stats": not spec.training,
+        # A forward pass in inference uses them anyway, and cuDNN refuses the flag.
+        "use_global_stats": job.backward and not spec.training,
         "cudnn_off": not setup.vendor_kernels,
     }
 
@@ -88,7 +90,9 @@ def batchnorm(spec: BatchNorm, job: Job, setup: Setup) -> Route:
         return [y, *(KEEP * old + (1 - KEEP) * new for old, new in zip(tensors[3:], batch))]
 
     route = Route("BatchNorm", forward, execution="graph", wide=PER_CHANNEL, training=spec.training)
-    cudnn = setup.gpu is not None and setup.vendor_kernels
+    any_axis = [int(part) for part in mx.__version__.split(".")[:2]] >= [1, 8]
+    usual = options["axis"] == 1 and len(spec.shape) <= 4
+    cudnn = setup.gpu is not None and setup.vendor_kernels and (any_axis or usual)
     if job.backward or cudnn or not spec.training:
         return route
     # Apart from cuDNN's, MXNet's kernels update the running statistics in the backward pass.

@@ -85,7 +85,8 @@ def batchnorm(spec: BatchNorm, job: Job, setup: Setup) -> Route:
     before, _, after = spec.folded
     count, dtype = before * after, _dtype(job)
     wide = np.promote_types(dtype, np.float32)
-    centred, y, dx = (aligned(spec.folded, wide) for _ in range(3))
+    y = aligned(spec.folded, wide)
+    centred, dx = (aligned(spec.folded, wide) if job.backward else y for _ in range(2))
 
     def forward(x: np.ndarray, *rest: np.ndarray) -> Any:
         gamma, beta, mean, variance = rest[:4]
@@ -113,7 +114,7 @@ def batchnorm(spec: BatchNorm, job: Job, setup: Setup) -> Route:
 
 
 def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
-    layer = RecurrentLayer(spec, _dtype(job))
+    layer = RecurrentLayer(spec, _dtype(job), job.backward)
     return Route("numpy.matmul in a loop over steps", layer.both if job.backward else layer.forward)
 
 

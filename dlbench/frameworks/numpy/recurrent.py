@@ -7,18 +7,14 @@ import numpy as np
 from dlbench.specs.kernels.rnn import Rnn
 
 
-def _squash(gates: np.ndarray) -> None:
-    """The logistic function, in place. Through tanh it cannot overflow."""
-    gates *= 0.5
-    np.tanh(gates, out=gates)
-    gates *= 0.5
-    gates += 0.5
+def _sigmoid(x: np.ndarray) -> Any:
+    return 1 / (1 + np.exp(-x))
 
 
 class RecurrentLayer:
-    def __init__(self, spec: Rnn, dtype: "np.dtype[Any]") -> None:
+    def __init__(self, spec: Rnn, dtype: "np.dtype[Any]", backward: bool) -> None:
         steps, batch, hidden = spec.output_shape()
-        self._cell, self._hidden = spec.cell, hidden
+        self._cell, self._hidden, self._backward = spec.cell, hidden, backward
         self._gates = np.empty((steps, batch, spec.gates, hidden), dtype)
         self._states = np.zeros((steps + 1, batch, hidden), dtype)
         # An LSTM's cell states, or the recurrent term of a GRU's candidate.
@@ -26,32 +22,35 @@ class RecurrentLayer:
 
     def forward(self, x: np.ndarray, *weights: np.ndarray) -> np.ndarray:
         w_ih, w_hh, b_ih, b_hh = weights
-        states, inner = self._states, self._inner
+        states, inner, cell = self._states, self._inner, self._inner[0]
         flat = self._gates.reshape(-1, len(w_ih))
         np.matmul(x.reshape(-1, self._hidden), w_ih.T, out=flat)
         flat += b_ih if self._cell == "gru" else b_ih + b_hh
         for step, gates in enumerate(self._gates):
-            h = states[step]
+            h, parts = states[step], gates.swapaxes(0, 1)
             # BLAS is faster with the large operand on the left.
-            recurrent = (w_hh @ h.T).T.reshape(gates.shape)
+            recurrent = (w_hh @ h.T).T
             if self._cell == "gru":
-                recurrent = recurrent + b_hh.reshape(3, -1)
-                r, z, n = gates.swapaxes(0, 1)
-                gates[:, :2] += recurrent[:, :2]
-                _squash(gates[:, :2])
-                inner[step] = recurrent[:, 2]
-                np.tanh(n + r * inner[step], out=n)
+                other = (recurrent + b_hh).reshape(gates.shape).swapaxes(0, 1)
+                r, z = _sigmoid(parts[0] + other[0]), _sigmoid(parts[1] + other[1])
+                n = np.tanh(parts[2] + r * other[2])
                 np.add(n, z * (h - n), out=states[step + 1])
+                if self._backward:
+                    parts[0], parts[1], parts[2], inner[step] = r, z, n, other[2]
                 continue
-            gates += recurrent
+            summed = gates.reshape(recurrent.shape)
+            summed += recurrent
             if self._cell == "vanilla":
-                np.tanh(gates[:, 0], out=states[step + 1])
+                np.tanh(summed, out=states[step + 1])
                 continue
-            i, f, g, o = gates.swapaxes(0, 1)
-            _squash(gates[:, :2])
-            _squash(o)
-            np.add(f * inner[step], i * np.tanh(g, out=g), out=inner[step + 1])
-            np.multiply(o, np.tanh(inner[step + 1]), out=states[step + 1])
+            # Dividing by 1 + exp(-x) saves the sigmoid's own division.
+            i, f, o = (1 + np.exp(-parts[gate]) for gate in (0, 1, 3))
+            g = np.tanh(parts[2])
+            cell = cell / f + g / i
+            np.divide(np.tanh(cell), o, out=states[step + 1])
+            if self._backward:
+                parts[0], parts[1], parts[2], parts[3] = 1 / i, 1 / f, g, 1 / o
+                inner[step + 1] = cell
         return states[1:]
 
     def both(self, x: np.ndarray, *rest: np.ndarray) -> Tuple[np.ndarray, ...]:

@@ -39,7 +39,7 @@ class TensorflowBackend(Backend):
         # As the only visible GPU it is GPU:0, where ops go by default.
         tf.config.set_visible_devices(gpus[ordinal], "GPU")
         tf.config.experimental.set_memory_growth(gpus[ordinal], True)
-        self.wait = tf.test.experimental.sync_devices
+        self.wait = _wait_for_gpu
 
     def settings(self) -> Settings:
         from tensorflow.python.util import _pywrap_util_port
@@ -97,6 +97,12 @@ class TensorflowBackend(Backend):
         ):
             return "unsupported"
         return None
+
+
+def _wait_for_gpu() -> None:
+    # What tf.test.experimental.sync_devices does, less listing the devices and syncing the CPU.
+    with tf.device("GPU:0"):
+        tf.raw_ops.SyncDevice()
 
 
 def _with_gradients(forward: Callable[..., Tensor], learned: List[int]) -> Callable[..., Any]:

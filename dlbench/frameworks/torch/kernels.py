@@ -52,6 +52,7 @@ def batchnorm(spec: BatchNorm, job: Job, setup: Setup) -> Route:
         y = torch.batch_norm(x.transpose(1, 2).reshape(-1, channels), *rest, *options)
         return y.view(before, after, channels).transpose(1, 2).contiguous()
 
+    as_it_is = spec.axis % len(spec.shape) == 1
     pack = reshaped((before, channels) if after == 1 else spec.folded)
     route = Route(
         "torch.batch_norm on a view", viewed, pack, reshaped(spec.shape), wide=PER_CHANNEL
@@ -59,7 +60,7 @@ def batchnorm(spec: BatchNorm, job: Job, setup: Setup) -> Route:
     # The CPU kernel vectorises along the last axis, and crawls if that holds only a few values.
     if setup.gpu is None and 1 < after < 16:
         return route._replace(name="torch.batch_norm between transposing copies", forward=moved)
-    return route
+    return route._replace(name="torch.batch_norm", pack=dict) if as_it_is else route
 
 
 def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:

@@ -122,6 +122,8 @@ KERNEL = Kernel(
             "batch statistics, with the running ones updated, or the running ones",
         ),
     ],
+    # Several float64 copies of three whole channels.
+    reference_bytes=lambda spec, _: 80 * volume(spec.folded[::2]) * min(3, spec.folded[1]),
     rate="bytes",
     anchor=("axis", 1),
 )

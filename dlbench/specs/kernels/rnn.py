@@ -10,7 +10,7 @@ import numpy as np
 
 from dlbench.specs.kernel import Columns, Kernel, Pick
 from dlbench.specs.options import Option, Shape, Value, choice, integer
-from dlbench.specs.tensors import Expected, Input, Values
+from dlbench.specs.tensors import Expected, Input, Values, volume
 
 WEIGHTS = ("w_ih", "w_hh", "b_ih", "b_hh")
 
@@ -143,5 +143,8 @@ KERNEL = Kernel(
         Option("batch_size", "N", integer(), "16", "sequences in a batch", essential=True),
         Option("steps", "N", integer(), "25", "the sequences' length", essential=True),
     ],
+    reference_bytes=lambda spec, backward: (
+        32 * spec.gates * spec.hidden**2 + 200 * backward * volume(spec.output_shape())
+    ),
     columns=[Columns("batch_size", ("batch",))],
 )
