@@ -28,13 +28,16 @@ def render_table(table: Table, colour: bool) -> list[str]:
     }
     longest = max(len(line.name) for line in lines) + 2
 
-    def room() -> int:
-        return WIDTH - sum(width + 2 for width in widths.values())
+    def room(gap: int) -> int:
+        return WIDTH - sum(width + gap for width in widths.values())
 
+    least = min(longest, _LEAST_NAME_WIDTH)
     for name in _DISPENSABLE:
-        if room() < min(longest, _LEAST_NAME_WIDTH):
+        if room(1) < least:
             widths.pop(name, None)
-    name_width = max(2, min(longest, room(), WIDTH // 3))
+    gap = 2 if room(2) >= least else 1
+    name_width = max(2, min(longest, room(gap), WIDTH // 3))
+    fits = room(gap) >= name_width  # Only absurdly wide intervals do not.
 
     def join(name: str, cells: list[str]) -> str:
         parts = [name.ljust(name_width)]
@@ -42,23 +45,23 @@ def render_table(table: Table, colour: bool) -> list[str]:
             if column in widths:
                 padded = (str.ljust if column in _LEFT_ALIGNED else str.rjust)(cell, widths[column])
                 parts.append(padded.replace(cell, paint(cell, _COLOURS.get(cell))))
-        return "  ".join(parts).rstrip()
+        return (" " * gap).join(parts).rstrip()
 
     def render(line: Line) -> list[str]:
         name, above = "  " + line.name, []
         if len(name) > name_width:
             name, above = "", wrap(line.name, "  ")
-        if line.cells and room() < name_width:  # Only absurdly wide intervals come to this.
+        if line.cells and not fits:
             return [*above, *wrap("  ".join(line.cells), name + "  ", "    ")]
         if line.cells:
             return [*above, join(name, line.cells)]
-        indent = " " * (name_width + 2)
+        indent = " " * (name_width + gap)
         failure = wrap(f"{line.status}: {line.reason}", name.ljust(len(indent)), indent)
         status = paint(line.status, _COLOURS.get(line.status, "31"))
         return [*above, failure[0].replace(f" {line.status}:", f" {status}:", 1), *failure[1:]]
 
     text = [*(paint(part, "1") for part in wrap(table.title)), ""]
-    if table.columns and room() >= name_width:
+    if table.columns and fits:
         text.append(paint(join("", table.columns), "1"))
     for section in table.sections:
         text += wrap(section.title, rest=" ")
