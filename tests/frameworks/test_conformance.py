@@ -70,3 +70,8 @@ def test_threads_and_affinity_are_read_back(bench):
     assert (runtime.threads, runtime.cpus, runtime.device) == (1, CPUS[:1], "cpu")
     if most_threads() >= 2:
         assert bench.verify("gemm", TYPICAL["gemm"][0], Job(), Setup(threads=2)).threads == 2
+
+
+def test_only_tensorflow_compiles_a_single_images_convolution_by_default(bench):
+    runtime = bench.verify("conv", TYPICAL["conv"][0]._replace(input=(1, 16, 8, 8)), Job())
+    assert (runtime.execution == "compiled") == (bench.name == "tensorflow")

@@ -88,12 +88,17 @@ def conv(spec: Conv, job: Job, setup: Setup) -> Route:
         "between transposing copies": transposed,
     }
     extras = [text for text, taken in steps.items() if taken]
+    execution = "graph" if job.backward or extras else "eager"
+    if on_cpu and setup.vendor_kernels and spec.input[0] == 1:
+        # For a single image, oneDNN is handed filters that only its reference kernel takes,
+        # which is hundreds of times slower. XLA brings a convolution of its own.
+        execution = "compiled"
     return Route(
         " ".join(["tf.raw_ops." + ("DepthwiseConv2dNative" if depthwise else "Conv2D"), *extras]),
         forward,
         rearrange({"w": lambda array: array.transpose(2, 3, 1, 0)}),
         rearrange({"w": lambda array: array.transpose(3, 2, 0, 1)}),
-        execution="graph" if job.backward or extras else "eager",
+        execution=execution,
     )
 
 
