@@ -15,6 +15,12 @@ def flag(text: str) -> bool:
 def plain_number(text: str) -> str:
     """A whole number without its formatting. Any other text comes back as it is."""
     text = text.replace("−", "-")
+    exponent = re.fullmatch(r"([1-9])(?:[.,]([0-9]*))?[eE]\+?([0-9]{1,2})", text)
+    if exponent:
+        digits, length = exponent.group(1) + (exponent.group(2) or ""), int(exponent.group(3)) + 1
+        if len(digits) < length:
+            raise ValueError(f"{text!r} may have been rounded; write all of its digits")
+        return text if digits[length:].strip("0") else digits[:length]
     decimal = re.fullmatch(r"([-+]?[0-9]+)[.,]0+", text)
     grouped = re.fullmatch(
         r"([1-9][0-9]{0,2}([,.'\s])[0-9]{3}(?:\2[0-9]{3})*)(?!\2)(?:[.,]0+)?", text

@@ -33,7 +33,7 @@ def read(tmp_path_factory):
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]),
     title=st.sampled_from(["", "Größen, June\n", "sep=;\n", "# notes\n\n"]),
     case=st.sampled_from([str, str.upper, str.title]),
-    number=st.sampled_from(["1760", '"1760"', "1760.0", '"1,760"', "1\xa0760"]),
+    number=st.sampled_from(["1760", '"1760"', "1760.0", "1.760E+03", '"1,760"', "1\xa0760"]),
 )
 def test_a_file_as_a_spreadsheet_saves_it(read, separator, newline, encoding, title, case, number):
     text = case(CLEAN).replace("\n", newline).replace(",", separator).replace("1760", number)
@@ -44,7 +44,7 @@ def test_a_file_as_a_spreadsheet_saves_it(read, separator, newline, encoding, ti
     ("old", "new", "message"),
     [
         ("1760", "1.000", ":2: m, n, k: '1.000' could be 1 or 1000"),
-        ("1760", "1.76E+03", ":2: .*not a whole number"),
+        ("1760", "1.76E+03", ":2: .*may have been rounded"),
         ("1760", "1,760", ":2: 7 cells"),
         ("large,5", "#REF!,#REF!", ":3: .*not a whole number"),
         ("5,6", ",6", ":3: m is empty"),
