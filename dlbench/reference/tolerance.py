@@ -16,3 +16,9 @@ def tolerance(dtype: str, terms: int) -> float:
     # The narrow types sum in float32; what they lose is the rounding of operands and result.
     rounding = {"float32": 0.0, "tf32": 4 * 2.0**-11, "float16": 4 * 2.0**-11, "bfloat16": 2.0**-7}
     return accumulated + rounding[dtype]
+
+
+def narrow_sum_allowance(dtype: str, terms: int) -> float:
+    """The further error of summing in a 16-bit type, in blocks of a few hundred terms."""
+    unit = {"float16": 2.0**-11, "bfloat16": 2.0**-8}.get(dtype, 0.0)
+    return unit * math.sqrt(min(terms, 256)) / 2

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dlbench.reference.inputs import draw
-from dlbench.reference.tolerance import tolerance
+from dlbench.reference.tolerance import narrow_sum_allowance, tolerance
 from dlbench.specs.kernel import all_inputs, output_shapes
 from dlbench.specs.options import Shape, spell
 from dlbench.specs.tensors import Expected, Values
@@ -63,6 +63,8 @@ class Trial:
         difference = min((np.abs(output.values - answer) for answer in answers), key=_rms)
         error = _rms(difference) / size
         limit = expected.slack * tolerance(self.dtype, expected.terms)
+        if expected.narrow_sums:
+            limit += narrow_sum_allowance(self.dtype, expected.terms)
         if not error <= limit:
             allowed = f"{self.dtype} allows {limit:.1e}"
             return Judgement(error, f"{name} has a relative error of {error:.1e}; {allowed}")

@@ -69,3 +69,4 @@ class Expected(NamedTuple):
     scale: float = 0.0
     slack: float = 1.0  # Multiplies the tolerance, for outputs that round more than a plain sum.
     alternative: Optional[np.ndarray] = None  # Equally right, where conventions differ.
+    narrow_sums: bool = False  # Correct kernels may sum blocks of its terms in a 16-bit type.

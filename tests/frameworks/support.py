@@ -35,9 +35,3 @@ def lacks(framework, kernel, spec, job, setup):
         dtypes = {"batchnorm": ["float64", "float16"], "rnn": []}.get(kernel, ["float64"])
         return job.dtype not in ["float32", *dtypes] or job.execution == "compiled"
     return False
-
-
-def may_be_imprecise(framework, spec, job):
-    """On some processors TensorFlow sums a one-channel filter's gradient in 16 bits."""
-    depthwise = isinstance(spec, Conv) and spec.groups == spec.input[1]
-    return framework == "tensorflow" and depthwise and job.backward and job.dtype.endswith("16")

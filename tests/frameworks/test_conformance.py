@@ -13,7 +13,7 @@ from dlbench.specs.kernel import kernel_names
 from dlbench.specs.settings import Job, Setup
 from dlbench.system.limits import most_threads
 from tests.frameworks.bench import Bench
-from tests.frameworks.support import TYPICAL, may_be_imprecise
+from tests.frameworks.support import TYPICAL
 from tests.specs.strategies import SPECS
 
 CPUS = sorted(os.sched_getaffinity(0))
@@ -43,8 +43,6 @@ def test_random_cases_match_the_reference(bench, kernel, data, backward):
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16", "float16"])
 def test_each_dtype_is_right_or_unsupported(bench, kernel, backward, dtype):
     for spec in TYPICAL[kernel]:
-        if may_be_imprecise(bench.name, spec, Job(dtype, backward)):
-            continue
         runtime = bench.verify(kernel, spec, Job(dtype, backward))
         assert runtime is None or runtime.dtype == dtype
 

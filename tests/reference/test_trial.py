@@ -3,6 +3,7 @@ import pytest
 
 from dlbench.reference.inputs import round_to
 from dlbench.reference.trial import Output, kernel_trial
+from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
 from dlbench.specs.tensors import select
 
@@ -75,3 +76,16 @@ def test_inputs_follow_the_seed_and_the_trial():
 
     assert pool(1, 0) == pool(1, 0)
     assert len({pool(1, 0), pool(2, 0), pool(1, 1)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("dtype", "factor", "passes"),
+    [("bfloat16", 1.03, True), ("bfloat16", 1.1, False), ("float32", 1.001, False)],
+)
+def test_only_a_16_bit_filter_gradient_may_be_summed_narrowly(dtype, factor, passes):
+    trial = kernel_trial(Conv((4, 4, 20, 20), (4, 3, 3)), dtype, True, 0, 0)
+    outputs = {
+        name: Output(item.values * (factor if name == "dw" else 1), trial.shapes[name], True)
+        for name, item in trial.expected.items()
+    }
+    assert (trial.judge(outputs).fault is None) == passes

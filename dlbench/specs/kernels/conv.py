@@ -143,7 +143,8 @@ class _Reference:
                 window = x[:, :, rows, columns].swapaxes(0, 1)
                 dw[groups == group, :, r, s] = np.tensordot(own, window, ((1, 2, 3), (1, 2, 3)))
         terms = self._images * volume(spec.output_size)
-        return Expected(dw, (filters, channels), terms, 0.5 * terms**0.5, _GRADIENT_SLACK)
+        scale = 0.5 * terms**0.5
+        return Expected(dw, (filters, channels), terms, scale, _GRADIENT_SLACK, narrow_sums=True)
 
     def _take(self, name: str, *images_and_channels: Optional[np.ndarray]) -> np.ndarray:
         selection, order = (*images_and_channels, None, None), self._spec.order
