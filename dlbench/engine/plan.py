@@ -8,6 +8,7 @@ from dlbench.engine.team import Workload
 from dlbench.errors import InputError
 from dlbench.results.records import Entry
 from dlbench.specs.options import Value, suggestion
+from dlbench.specs.settings import IMPLIED
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,12 +48,8 @@ class Limits:
     seed: int = 0
 
 
-# These values stay out of a case's id, so that naming a default does not rename the case.
-_IMPLIED = {"vendor_kernels": "on", "cache": "warm"}
-
-
 def case_id(benchmark: str, parameters: dict[str, Value]) -> str:
-    parts = [f"{key}={value}" for key, value in parameters.items() if _IMPLIED.get(key) != value]
+    parts = [f"{key}={value}" for key, value in parameters.items() if IMPLIED.get(key) != value]
     return "/".join([benchmark, *parts])
 
 

@@ -19,7 +19,6 @@ class Recipe(NamedTuple):
 
 
 class Framework(NamedTuple):
-    title: str
     module: str
     recipe: Recipe
     resident_bytes: int  # A worker's rough size after the import, until one has been seen.

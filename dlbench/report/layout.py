@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from dlbench.report import numbers
 from dlbench.results.records import Header
 from dlbench.results.rows import Row
-
-_UNREMARKABLE = {"vendor_kernels": "on", "cache": "warm"}
+from dlbench.specs.settings import IMPLIED
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ def _phrase(facts: dict[str, str]) -> str:
 
 def _table(benchmark: str, rows: list[Row]) -> Table:
     shared = _shared(rows)
-    told = {key: value for key, value in shared.items() if _UNREMARKABLE.get(key) != value}
+    told = {key: value for key, value in shared.items() if IMPLIED.get(key) != value}
     columns = {name: cells for name, cells in _columns(rows).items() if any(cells)}
     routes = _routes(rows)
     lines = {

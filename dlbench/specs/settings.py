@@ -5,6 +5,8 @@ from typing import NamedTuple, Optional
 
 ITEM_BYTES = {"float32": 4, "float64": 8, "bfloat16": 2, "float16": 2, "tf32": 4}
 EXECUTIONS = ("eager", "graph", "compiled")
+# These values stay out of ids and titles, so that naming a default does not rename a case.
+IMPLIED = {"vendor_kernels": "on", "cache": "warm"}
 
 
 def parse_device(text: str) -> str:

@@ -102,3 +102,20 @@ def test_a_rate_that_the_machine_cannot_reach_is_a_broken_measurement(dlbench):
     [row] = dlbench.rows("gemm", "--shape=1024x1024x1024", "--framework", lazy, status=1)
     assert (row["status"], row["time_s"]) == ("wrong-result", None)
     assert "broken measurement" in row["reason"]
+
+
+def test_mxnets_forward_convolution_ends_in_the_cases_layout(dlbench):
+    log = dlbench.folder / "onednn.log"
+    code = f"""
+        import os, sys
+        if sys.argv[0] != "-c":
+            os.environ["DNNL_VERBOSE"] = "1"
+            os.dup2(os.open({str(log)!r}, os.O_WRONLY | os.O_CREAT), 1)
+    """
+    python = dlbench.python_with(code, contestant("mxnet").python)
+    words = ["--input=2x16x8x8", "--filters=32x3x3", "--replicates=1"]
+    dlbench.rows("conv", *words, f"--framework=mxnet@{python}")
+    lines = log.read_text().splitlines()
+    convolutions = sum(",convolution," in line for line in lines)
+    reorders = sum(",reorder," in line and ",2x32x6x6," in line for line in lines)
+    assert reorders == convolutions > 2

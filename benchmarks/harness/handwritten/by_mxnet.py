@@ -35,6 +35,8 @@ def conv(backward, input, filters, pad, **_):
     arguments = {"x": normal(*input), "w": normal(filters[0], input[1], *filters[1:])}
     options = {"kernel": filters[1:], "num_filter": filters[0], "pad": pad, "no_bias": True}
     symbol = mx.sym.Convolution(*map(mx.sym.var, arguments), **options)
+    if not backward:
+        symbol = mx.sym.transpose(symbol, (0, 1, 2, 3))  # From oneDNN's layout to NCHW.
     return {"bound Convolution": bound(symbol, backward, arguments)}
 
 

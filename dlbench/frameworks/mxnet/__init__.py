@@ -32,7 +32,6 @@ def _variables(setup: Setup) -> Dict[str, str]:
 
 
 FRAMEWORK = Framework(
-    title="MXNet",
     module="mxnet",
     recipe=Recipe("1.9.1", [(3, 11), (3, 10), (3, 9), (3, 8), (3, 12)], _requirements),
     resident_bytes=250 << 20,

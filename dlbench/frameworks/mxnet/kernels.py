@@ -67,7 +67,17 @@ def conv(spec: Conv, job: Job, setup: Setup) -> Route:
         return Route("Convolution between transposing copies", forward, execution="graph")
     pack = rearrange({"w": lambda array: array.transpose(spec.order)})
     unpack = rearrange({"w": lambda array: array.transpose(np.argsort(spec.order))})
-    return Route("Convolution", forward, pack, unpack, execution="graph")
+    route = Route("Convolution", forward, pack, unpack, execution="graph")
+    if setup.gpu is not None or not setup.vendor_kernels or job.dtype != "float32":
+        return route
+    # oneDNN leaves its outputs in a blocked layout until something reads them, off the clock.
+    if job.backward:
+        return route._replace(name="Convolution with outputs left in oneDNN's layout")
+
+    def reordered(ops: Any, x: Tensor, w: Tensor) -> Tensor:
+        return ops.transpose(forward(ops, x, w), spec.order)  # One copy; reshape makes two.
+
+    return route._replace(name="Convolution and a reordering copy to NCHW", forward=reordered)
 
 
 def batchnorm(spec: BatchNorm, job: Job, setup: Setup) -> Route:
@@ -105,7 +115,6 @@ def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
         raise Unsupported("MXNet's RNN operator takes only float32 on the CPU")
     if setup.gpu is not None and not setup.vendor_kernels:
         raise Unsupported("MXNet has no GPU RNN apart from cuDNN's")
-    mode = "rnn_tanh" if spec.cell == "vanilla" else spec.cell
     states = ("h", "c") if spec.cell == "lstm" else ("h",)
 
     def pack(arrays: Arrays) -> Arrays:
@@ -113,6 +122,6 @@ def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
         return {**flat_rnn_weights(arrays), **dict.fromkeys(states, zeros)}
 
     def forward(ops: Any, *tensors: Tensor) -> Tensor:
-        return ops.RNN(*tensors, state_size=spec.hidden, num_layers=1, mode=mode)
+        return ops.RNN(*tensors, state_size=spec.hidden, num_layers=1, mode=spec.operator)
 
     return Route("RNN (fused)", forward, pack, split_rnn_gradients(spec), execution="graph")

@@ -1,7 +1,6 @@
 from dlbench.frameworks.catalogue import Framework, Recipe
 
 FRAMEWORK = Framework(
-    title="NumPy",
     module="numpy",
     recipe=Recipe(
         version="2.4.6",

@@ -22,7 +22,6 @@ def _variables(setup: Setup) -> Dict[str, str]:
 
 
 FRAMEWORK = Framework(
-    title="TensorFlow",
     module="tensorflow",
     recipe=Recipe("2.22.0", [(3, 11), (3, 12), (3, 13), (3, 10)], _requirements),
     resident_bytes=600 << 20,

@@ -154,7 +154,7 @@ def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
     steps, batch, hidden = spec.output_shape()
     zeros = tf.zeros((batch, hidden), job.storage)
     if setup.gpu is not None and job.execution != "compiled":
-        mode, state = "rnn_tanh" if spec.cell == "vanilla" else spec.cell, zeros[None]
+        state = zeros[None]
 
         def cudnn(x: Tensor, w: Tensor) -> Tensor:
             return tf.raw_ops.CudnnRNN(
@@ -162,7 +162,7 @@ def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
                 input_h=state,
                 input_c=state,
                 params=w,
-                rnn_mode=mode,
+                rnn_mode=spec.operator,
                 is_training=job.backward,
             )[0]
 

@@ -1,7 +1,6 @@
 from dlbench.frameworks.catalogue import Framework, Recipe
 
 FRAMEWORK = Framework(
-    title="PyTorch",
     module="torch",
     recipe=Recipe(
         version="2.13.0",

@@ -64,8 +64,7 @@ def batchnorm(spec: BatchNorm, job: Job, setup: Setup) -> Route:
 
 
 def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
-    name = "rnn_tanh" if spec.cell == "vanilla" else spec.cell
-    layer, dtype = getattr(torch, name), getattr(torch, job.storage)
+    layer, dtype = getattr(torch, spec.operator), getattr(torch, job.storage)
     zeros = torch.zeros(1, spec.batch_size, spec.hidden, dtype=dtype, device=setup.device)
     state = (zeros, zeros) if spec.cell == "lstm" else zeros
     # Biases, one layer, no dropout, training or not, one direction, time first.
@@ -78,4 +77,4 @@ def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
             return layer(x, state, weights, *options)[0]
 
     # cuDNN would otherwise copy the weights into one buffer on every call.
-    return Route(f"torch.{name}", forward, adjacent=WEIGHTS)
+    return Route(f"torch.{spec.operator}", forward, adjacent=WEIGHTS)

@@ -28,6 +28,11 @@ class Rnn(NamedTuple):
     def gates(self) -> int:
         return _GATES[self.cell]
 
+    @property
+    def operator(self) -> str:
+        """The cell's name in cuDNN, which the frameworks have taken over."""
+        return "rnn_tanh" if self.cell == "vanilla" else self.cell
+
     def check(self) -> None:
         """Any sizes make a layer."""
 
