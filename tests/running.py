@@ -61,8 +61,12 @@ class Dlbench:
         return subprocess.CompletedProcess(words, status, stdout, stderr)
 
     def rows(self, kernel, *words, status=0):
+        return self.rows_of("micro", kernel, *words, status=status)
+
+    def rows_of(self, command, name, *words, status=0):
         quick = QUICK[:2] if "--threads" in words else QUICK
-        result = self.run("micro", kernel, *quick, "--format", "jsonl", *words, status=status)
+        result = self.run(command, name, *quick, "--format", "jsonl", *words, status=status)
+        self.stderr = result.stderr
         return [json.loads(line) for line in result.stdout.splitlines()]
 
     def refusal(self, *words):

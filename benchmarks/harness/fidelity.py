@@ -6,6 +6,7 @@ import contextlib
 import side_by_side
 from side_by_side import Handwritten, HandwrittenLoops
 
+from dlbench.micro.cases import kernel_cases
 from dlbench.specs.kernels.batchnorm import BatchNorm
 from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
@@ -38,7 +39,7 @@ def compare(kernels, threads, options):
                     if (name, direction) == ("numpy", "backward"):
                         continue  # NumPy has no gradients of its own to compare with.
                     [(ours, theirs, loop)] = side_by_side.race(
-                        kernel, spec, sweeps, name, rival, limits, pool
+                        kernel_cases(kernel, [spec], sweeps)[0], name, rival, limits, pool
                     )
                     figures, routes = side_by_side.describe(ours, theirs), sorted(loop.routes)
                     print(f"| {case} | {threads} | {name} | {figures} | {'; '.join(routes)} |")

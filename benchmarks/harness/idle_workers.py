@@ -9,6 +9,7 @@ import time
 
 import side_by_side
 
+from dlbench.micro.cases import kernel_cases
 from dlbench.specs.kernels.gemm import Gemm
 
 SETTLE_S = 0.1
@@ -42,9 +43,7 @@ def main():
     with side_by_side.new_pool() as pool:
         for size in (256, 1024):
             for ours, settled, _ in side_by_side.race(
-                "gemm",
-                Gemm((size,) * 3),
-                {"threads": [2]},
+                kernel_cases("gemm", [Gemm((size,) * 3)], {"threads": [2]})[0],
                 options.framework,
                 lambda row: Settled(row.workload),
                 side_by_side.read_limits(options),

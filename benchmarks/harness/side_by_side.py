@@ -17,7 +17,6 @@ from dlbench.engine.group_run import GroupRun
 from dlbench.engine.plan import Limits, PlannedGroup, Versus, plan_groups
 from dlbench.engine.pool import WorkerPool
 from dlbench.engine.team import Samples, Verified
-from dlbench.micro.cases import kernel_cases
 from dlbench.report.numbers import duration, ratio_with_interval
 from dlbench.results.rows import summarise
 
@@ -36,15 +35,16 @@ class Quiet:
 class HandwrittenLoops:
     """The baseline's processes, one for each replicate, stopped between their turns."""
 
-    def __init__(self):
-        self._processes = {}
+    def __init__(self, prefix="by_"):
+        self._prefix, self._processes = prefix, {}
 
     def ask(self, seat, request):
         if seat not in self._processes:
             threads = seat.setup.threads
             script = Path(__file__).with_name("handwritten") / "loop.py"
             pinned = CPUS[:threads] if threads < len(CPUS) else []
-            command = [seat.contestant.python, script, seat.contestant.framework, threads, *pinned]
+            module = self._prefix + seat.contestant.framework
+            command = [seat.contestant.python, script, module, threads, *pinned]
             self._processes[seat] = subprocess.Popen(
                 list(map(str, command)),
                 stdin=subprocess.PIPE,
@@ -108,9 +108,8 @@ class Handwritten:
         pass
 
 
-def race(kernel, spec, sweeps, frameworks, rival, limits, pool):
+def race(case, frameworks, rival, limits, pool):
     """Yields dlbench's row, the rival's row and the rival's workload, for each framework."""
-    [case] = kernel_cases(kernel, [spec], sweeps)
     found = contestants.resolve(contestants.parse_requests([frameworks]))
     [planned] = plan_groups([case], found, Versus())
     rows = []

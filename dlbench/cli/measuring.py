@@ -15,6 +15,7 @@ from dlbench.cli.resuming import new_header, open_output
 from dlbench.engine.group_run import GroupRun
 from dlbench.engine.plan import Limits, PlannedGroup
 from dlbench.engine.pool import WorkerPool
+from dlbench.engine.training_run import TrainingRun, course_of
 from dlbench.report.formats import render
 from dlbench.results.writer import ResultWriter, SaveError
 from dlbench.system.disturbances import find_disturbances
@@ -67,6 +68,7 @@ def _measure(
     with contextlib.closing(progress), contextlib.closing(pool):
         for planned in plan:
             progress.begin_group(planned.id)
-            group = GroupRun(planned, limits, pool, progress).measure()
+            run = TrainingRun if course_of(planned.rows[0]) else GroupRun
+            group = run(planned, limits, pool, progress).measure()
             writer.append(group)
             progress.end_group(group.elapsed_s)

@@ -22,7 +22,7 @@ def _dtype(text: str) -> str:
     return choice(*ITEM_BYTES)(_DTYPE_ALIASES.get(text.lower(), text))
 
 
-def _positive(most: float) -> Callable[[str], float]:
+def positive(most: float) -> Callable[[str], float]:
     def parse(text: str) -> float:
         try:
             number = float(text)
@@ -77,7 +77,8 @@ def add_sweeps(parser: Parser, title: str, options: list[Option]) -> None:
         )
 
 
-def add_measuring_options(parser: Parser) -> None:
+def add_measuring_options(parser: Parser, budget_s: float = DEFAULT_BUDGET_S) -> None:
+    parser.set_defaults(usual_budget_s=budget_s)
     add = parser.add_argument_group("measuring").add_argument
     add(
         "--framework",
@@ -88,15 +89,10 @@ def add_measuring_options(parser: Parser) -> None:
     )
     for flag, parse, metavar, explanation in [
         ("--versus", _versus, "PARAM[=VALUE]", "what is compared, and its baseline"),
-        (
-            "--budget",
-            _positive(1e6),
-            "SECONDS",
-            f"sampling time a row (default: {DEFAULT_BUDGET_S:g})",
-        ),
+        ("--budget", positive(1e6), "SECONDS", f"sampling time a row (default: {budget_s:g})"),
         ("--replicates", _replicates, "N", "processes a row (default: 3 to 10, by the budget)"),
-        ("--margin", _positive(50), "PERCENT", "a difference within it is `same` (default: 2)"),
-        ("--timeout", _positive(1e9), "SECONDS", "each row's deadline, imports aside"),
+        ("--margin", positive(50), "PERCENT", "a difference within it is `same` (default: 2)"),
+        ("--timeout", positive(1e9), "SECONDS", "each row's deadline, imports aside"),
         ("--seed", integer(0), "N", "of the inputs and the order of turns (default: 0)"),
         ("--output", Path, "FILE", "the result file (default: a new one under results/)"),
     ]:
@@ -107,7 +103,7 @@ def add_measuring_options(parser: Parser) -> None:
 
 def read_limits(options: argparse.Namespace) -> Limits:
     return Limits(
-        budget_s=options.budget or DEFAULT_BUDGET_S,
+        budget_s=options.budget or options.usual_budget_s,
         timeout_s=options.timeout,
         replicates=options.replicates,
         margin=(options.margin or 2) / 100,

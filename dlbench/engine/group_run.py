@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from dlbench.engine import pilot
 from dlbench.engine.admission import Admission
@@ -13,6 +13,8 @@ from dlbench.engine.pool import WorkerPool
 from dlbench.engine.row_run import RowRun
 from dlbench.engine.team import Failure, Seat
 from dlbench.results.records import Group
+
+R = TypeVar("R", bound=RowRun)
 
 
 class Observer(Protocol):
@@ -72,7 +74,7 @@ class GroupRun:
     def _live(self) -> list[RowRun]:
         return [row for row in self._rows if row.failure is None]
 
-    def _each(self, rows: Iterable[RowRun], step: Callable[[RowRun], None]) -> None:
+    def _each(self, rows: Iterable[R], step: Callable[[R], None]) -> None:
         for row in rows:
             if row.failure is not None:
                 continue
@@ -108,9 +110,11 @@ class GroupRun:
             self._pool.make_room_on(self._pool.gpu(ordinal), needed_bytes)
         # Shuffled, so that no row always gets the first pick of memory.
         self._each(self._random.sample(self._rows, len(self._rows)), begin)
+        if self._live():
+            self._sample(replicate)
+
+    def _sample(self, replicate: int) -> None:
         rows = self._live()
-        if not rows:
-            return
         if not self._rounds:
             self._fix_schedule(rows)
         orders = balanced_orders(len(rows), self._random)

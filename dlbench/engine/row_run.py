@@ -8,7 +8,7 @@ from typing import TypeVar
 from dlbench.engine import pilot
 from dlbench.engine.plan import Limits, PlannedRow
 from dlbench.engine.pool import WorkerPool
-from dlbench.engine.team import Failure, Team, Verified
+from dlbench.engine.team import Failure, Samples, Team, Verified
 from dlbench.results.records import GpuUse, Measured, Replicate, Roofline, Runtime, Turn
 
 T = TypeVar("T")
@@ -57,8 +57,11 @@ class RowRun:
         self._roofline = self._roofline or workload.roofline(self._cpus)
         self._step("preparing", lambda team, timeout_s: team.prepare(timeout_s))
         self._first_call_ns = max(1, self._verify(0, "its first call").elapsed_ns)
+        self._warm_up(warm_up_limit_s)
+
+    def _warm_up(self, limit_s: float) -> None:
         self._warm_up_s = pilot.warm_up(
-            self._time_call_s, self._first_call_ns / 1e9, self.pilot_s, warm_up_limit_s
+            self._time_call_s, self._first_call_ns / 1e9, self.pilot_s, limit_s
         )
         if self.pilot_s is None:
             self.pilot_s = min(self._warm_up_s)
@@ -71,6 +74,9 @@ class RowRun:
             lambda team, timeout_s: team.sample(calls, blocks, timeout_s),
             calls * blocks,
         )
+        self._record(samples, start_s)
+
+    def _record(self, samples: Samples, start_s: float) -> None:
         self._turns.append(
             Turn(
                 start_s=round(start_s, 4),
@@ -79,15 +85,14 @@ class RowRun:
                 phases_ns=samples.phases_ns,
                 device_ns=samples.device_ns,
                 throttling=samples.throttling,
+                losses=samples.losses,
             )
         )
 
     def finish(self) -> None:
         """Verifies the timed call on new inputs, which a cached or folded result cannot pass."""
         assert self.share is not None
-        if not self.replicates:
-            call_s = self.pilot_s or 1.0
-            self._gpu = self._step("reading the GPU", lambda team, left: team.survey(call_s, left))
+        self._survey()
         verified = self._verify(1, "the check after sampling")
         self._refuse_impossible_rate(self.share.calls)
         self.replicates.append(
@@ -125,6 +130,11 @@ class RowRun:
             roofline=self._roofline,
             replicates=self.replicates,
         )
+
+    def _survey(self) -> None:
+        if not self.replicates:
+            call_s = self.pilot_s or 1.0
+            self._gpu = self._step("reading the GPU", lambda team, left: team.survey(call_s, left))
 
     def _refuse_impossible_rate(self, calls: int) -> None:
         call_s = statistics.median(t for turn in self._turns for t in turn.wall_ns) / calls / 1e9

@@ -45,6 +45,7 @@ class Samples:
     phases_ns: dict[str, list[int]] = field(default_factory=dict)
     device_ns: list[int] = field(default_factory=list)
     throttling: list[str] | None = None
+    losses: list[float] = field(default_factory=list)
 
 
 class Team(Protocol):

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dlbench.cli.sweeps import Sweeps, combinations
 from dlbench.engine.plan import case_id
 from dlbench.errors import InputError
 from dlbench.micro.case_table import TableRow, read_table
-from dlbench.micro.cases import Sweeps, combinations
 from dlbench.specs.kernel import find_kernel
 from dlbench.specs.options import suggestion
 

@@ -1,6 +1,7 @@
 """How far a correct result may lie from the float64 reference."""
 
 import math
+from typing import NamedTuple
 
 
 def tolerance(dtype: str, terms: int) -> float:
@@ -22,3 +23,22 @@ def narrow_sum_allowance(dtype: str, terms: int) -> float:
     """The further error of summing in a 16-bit type, in blocks of a few hundred terms."""
     unit = {"float16": 2.0**-11, "bfloat16": 2.0**-8}.get(dtype, 0.0)
     return unit * math.sqrt(min(terms, 256)) / 2
+
+
+class ModelLimits(NamedTuple):
+    """On the relative L2 errors of a whole model."""
+
+    logits: float  # And the loss.
+    gradient: float
+    change: float  # Of the weights, over two steps.
+    statistics: float  # Of the change in BatchNorm's running statistics.
+    # How near a tie the input of a ReLU or a pool may be for rounding to settle it either way.
+    doubt: float
+
+
+MODEL_LIMITS = {
+    "float64": ModelLimits(1e-10, 1e-10, 1e-6, 1e-6, 1e-12),
+    "float32": ModelLimits(1e-4, 1e-4, 1e-3, 2e-3, 2e-5),
+    "tf32": ModelLimits(3e-2, 3e-2, 3e-2, 3e-2, 4e-3),
+    "bfloat16": ModelLimits(0.1, 0.1, 0.1, 0.1, 3e-2),
+}

@@ -58,10 +58,10 @@ class Trial:
             return Judgement(None, f"{name} has shape {spell(output.shape)}, not {spell(shape)}")
         if not output.finite:
             return Judgement(None, f"{name} holds NaN or infinity")
-        size = max(_rms(expected.values), expected.scale, np.finfo(np.float32).tiny.item())
+        size = max(rms(expected.values), expected.scale, np.finfo(np.float32).tiny.item())
         answers = [item for item in (expected.values, expected.alternative) if item is not None]
-        difference = min((np.abs(output.values - answer) for answer in answers), key=_rms)
-        error = _rms(difference) / size
+        difference = min((np.abs(output.values - answer) for answer in answers), key=rms)
+        error = rms(difference) / size
         limit = expected.slack * tolerance(self.dtype, expected.terms)
         if expected.narrow_sums:
             limit += narrow_sum_allowance(self.dtype, expected.terms)
@@ -74,7 +74,7 @@ class Trial:
         return Judgement(error, None)
 
 
-def _rms(values: np.ndarray) -> float:
+def rms(values: np.ndarray) -> float:
     with np.errstate(over="ignore"):
         return float(np.sqrt(np.mean(np.square(values))))
 

@@ -25,13 +25,12 @@ def render(runs: Sequence[Run], form: str, colour: bool = False) -> Iterator[str
     else:
         tables = [(header, table) for header, own in runs for table in lay_out(own)]
         for position, (header, table) in enumerate(tables):
-            if position:
+            if position and not tables[position - 1][1].leads:
                 yield ""
+            yield from render_markdown(table) if form == "markdown" else render_table(table, colour)
             machine = f"Machine: {describe_machine(header)}"
-            if form == "markdown":
-                yield from [*render_markdown(table), f"- {escape(machine)}"]
-            else:
-                yield from [*render_table(table, colour), *wrap(machine)]
+            if not table.leads:
+                yield from [f"- {escape(machine)}"] if form == "markdown" else wrap(machine)
 
 
 def _csv(rows: Sequence[Row]) -> Iterator[str]:

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dlbench.report import numbers
+from dlbench.report.cells import epoch_cells, fill_columns
+from dlbench.report.notes import number_routes, route_of, write_notes
 from dlbench.results.records import Header
 from dlbench.results.rows import Row
 from dlbench.specs.settings import IMPLIED
@@ -30,6 +31,7 @@ class Table:
     columns: list[str]
     sections: list[Section]
     notes: list[str]
+    leads: bool = False  # It comes before another of the same rows, whose notes serve both.
 
 
 def printable(text: str) -> str:
@@ -48,7 +50,14 @@ def lay_out(rows: Sequence[Row]) -> list[Table]:
     by_benchmark: dict[str, list[Row]] = {}
     for row in rows:
         by_benchmark.setdefault(row.entry.benchmark, []).append(row)
-    return [_table(benchmark, own) for benchmark, own in by_benchmark.items()]
+    tables = []
+    for benchmark, own in by_benchmark.items():
+        if taught := [
+            row for row in own if row.training and row.training.epochs[0].loss is not None
+        ]:
+            tables.append(_epoch_table(benchmark, taught, _shared(own)))
+        tables.append(_table(benchmark, own))
+    return tables
 
 
 def _facts(row: Row) -> dict[str, str]:
@@ -69,11 +78,11 @@ def _phrase(facts: dict[str, str]) -> str:
 def _table(benchmark: str, rows: list[Row]) -> Table:
     shared = _shared(rows)
     told = {key: value for key, value in shared.items() if IMPLIED.get(key) != value}
-    columns = {name: cells for name, cells in _columns(rows).items() if any(cells)}
-    routes = _routes(rows)
+    columns = fill_columns(rows)
+    routes = number_routes(rows)
     lines = {
         id(row): Line(
-            printable(row.entry.name) + (f" ({routes[route]})" if (route := _route(row)) else ""),
+            printable(row.entry.name) + (f" ({routes[route]})" if (route := route_of(row)) else ""),
             [cells[index] for cells in columns.values()] if row.timing else [],
             row.status,
             printable(row.reason or ""),
@@ -87,92 +96,19 @@ def _table(benchmark: str, rows: list[Row]) -> Table:
         if rivals[0].entry.name != rivals[0].entry.label:
             own = {"framework": rivals[0].entry.label, **own}
         sections.append(Section(_phrase(own), [lines[id(row)] for row in rivals]))
-    return Table(f"{printable(benchmark)}: {_phrase(told)}", list(columns), sections, _notes(rows))
+    notes = [printable(note) for note in write_notes(rows)]
+    return Table(f"{printable(benchmark)}: {_phrase(told)}", list(columns), sections, notes)
 
 
-def _columns(rows: list[Row]) -> dict[str, list[str]]:
-    cells = [_cells(row) for row in rows]
-    names = dict.fromkeys(name for own in cells for name in own)
-    if not any(row.ratio for row in rows):
-        names.pop("verdict", None)
-    names = dict.fromkeys(sorted(names, key=lambda name: name in ("ratio [95%]", "verdict")))
-    return {name: [own.get(name, "") for own in cells] for name in names}
-
-
-def _cells(row: Row) -> dict[str, str]:
-    if row.timing is None:
-        return {}
-    by_bytes, time_s = row.work.rate == "bytes", row.timing.time_s
-    rate = row.rate(row.work.moved_bytes if by_bytes else row.work.flops)
-    digits, device_s = numbers.supported_digits(time_s), row.timing.device_time_s
-    cells = {
-        "time": numbers.duration(time_s.value, digits),
-        "±": numbers.percent(numbers.spread(time_s)),
-        "device": numbers.duration(device_s, digits) if device_s else "",
-        "GB/s" if by_bytes else "GFLOP/s": numbers.significant(rate, digits) if rate else "",
-        "roof": numbers.percent(row.roofline_share),
-        "first": numbers.duration(row.timing.first_call_s),
-        "ratio [95%]": numbers.ratio_with_interval(row.ratio) if row.ratio else "",
-        "verdict": row.verdict or ("baseline" if row.baseline == row.entry.name else ""),
-    }
-    if anchored := row.anchored:
-        cells[f"vs {anchored.parameter} {anchored.value}"] = numbers.ratio_in_brief(anchored.ratio)
-    return cells
-
-
-def _route(row: Row) -> str | None:
-    return f"{row.runtime.route}, {row.runtime.execution}" if row.timing and row.runtime else None
-
-
-def _routes(rows: list[Row]) -> dict[str, int]:
-    """Each route's number, by which the rows refer to it."""
-    return {route: n for n, route in enumerate(dict.fromkeys(filter(None, map(_route, rows))), 1)}
-
-
-def _notes(rows: list[Row]) -> list[str]:
-    ran: dict[str, None] = {}
+def _epoch_table(benchmark: str, rows: list[Row], shared: dict[str, str]) -> Table:
+    sections, columns = [], list[str]()
     for row in rows:
-        if row.timing and (runtime := row.runtime):
-            about = ", ".join(filter(None, [f"Python {runtime.python}", runtime.libraries]))
-            label = "" if row.entry.label == row.entry.framework else f"{row.entry.label} = "
-            who = f"{label}{row.entry.framework} {runtime.version} ({about})"
-            ran[who] = None
-    notes = [*ran, *(f"({number}) {route}" for route, number in _routes(rows).items())]
-    timings = [row.timing for row in rows if row.timing]
-    if timings:
-        unverified = sum(not row.verified for row in rows if row.timing)
-        worst = max(row.error or 0.0 for row in rows if row.timing)
-        checked = f"All timed outputs matched a float64 reference (worst error {worst:.0e})."
-        notes.append(f"{unverified} of these times are unverified." if unverified else checked)
-        notes.append("± is the time's 95% interval; first is the first call, with its start-up.")
-        if limit := next((row.roofline for row in rows if row.roofline_share), None):
-            notes.append(
-                f"roof is the share of what this machine's {limit.instruction_set} arithmetic or "
-                "its memory allows."
-            )
-        disturbed = sum(item.disturbed_samples for item in timings)
-        share = disturbed / sum(item.samples for item in timings)
-        if share >= 0.1:
-            notes.append(f"The machine was noisy: {share:.0%} of the samples were disturbed.")
-    if any(row.verdict == "unclear" for row in rows):
-        notes.append("unclear: the interval allows either answer; a larger --budget narrows it.")
-    return [printable(note) for note in [*notes, *_gpu_notes(rows)]]
-
-
-def _gpu_notes(rows: list[Row]) -> list[str]:
-    notes = []
-    for row in rows:
-        if not (row.gpu and row.timing):
-            continue
-        notes.append(f"GPU: {row.gpu.name or row.gpu.uuid}, driver {row.gpu.driver or 'unknown'}")
-        if row.timing.device_time_s:
-            notes.append(
-                "device is the CUDA-event time; the ratios are of synchronised wall times."
-            )
-        if row.timing.throttled_samples:
-            notes.append(f"The GPU throttled while {row.entry.label} ran; those samples are kept.")
-        if row.gpu.other_processes:
-            notes.append("Other processes were using the GPU.")
-        if row.gpu.missing:
-            notes.append(f"Not measured: {row.gpu.why_missing()}")
-    return list(dict.fromkeys(notes))
+        lines = []
+        for number, epoch in enumerate(row.training.epochs if row.training else [], 1):
+            cells = epoch_cells(row, epoch)
+            columns = columns or list(cells)
+            lines.append(Line(f"epoch {number}", [cells.get(key, "") for key in columns], "ok", ""))
+        own = {key: value for key, value in _facts(row).items() if key not in shared}
+        title = ", ".join(filter(None, [printable(row.entry.label), _phrase(own)]))
+        sections.append(Section(title, lines))
+    return Table(f"{printable(benchmark)}, by epoch", columns, sections, [], leads=True)

@@ -33,6 +33,13 @@ def duration(time_s: float, digits: int = 2) -> str:
     return f"{significant(time_s / scale, digits)} {unit}"
 
 
+def size(size_bytes: int) -> str:
+    """Rounded, in the largest binary unit that leaves at least 1."""
+    power = min(4, max(0, (int(size_bytes * 1.024).bit_length() - 1) // 10))
+    unit = ("B", "KiB", "MiB", "GiB", "TiB")[power]
+    return f"{significant(size_bytes / 1024**power, 2) if power else size_bytes} {unit}"
+
+
 def percent(share: float | None) -> str:
     if share is None:
         return ""

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from dlbench.results.reader import ResultFile
@@ -30,6 +31,28 @@ def _gpu_columns(row: Row) -> FlatRow:
         "gpu_other_processes": gpu.other_processes if gpu else None,
         "gpu_throttled_samples": row.timing.throttled_samples if row.timing else None,
         "gpu_missing": gpu.why_missing() if gpu else None,
+    }
+
+
+def _series(values: Sequence[float | None]) -> str | None:
+    return " ".join(f"{value:.5g}" for value in values if value is not None) or None
+
+
+def _training_columns(row: Row) -> FlatRow:
+    if (training := row.training) is None:
+        return {"loss": None, "accuracy": None}
+    epochs = training.epochs
+    return {
+        "loss": epochs[-1].loss,
+        "accuracy": epochs[-1].accuracy,
+        "test_loss": epochs[-1].test_loss,
+        "total_s": training.total_s,
+        "mean_batch_s": training.mean_batch_s,
+        "input_wait_s": training.input_wait_s,
+        "time_to_target_s": training.time_to_target_s,
+        "epoch_times_s": _series([epoch.time_s for epoch in epochs]),
+        "epoch_losses": _series([epoch.loss for epoch in epochs]),
+        "epoch_accuracies": _series([epoch.accuracy for epoch in epochs]),
     }
 
 
@@ -73,10 +96,9 @@ def flatten(row: Row) -> FlatRow:
         "roofline_share": row.roofline_share,
         **_bounds(anchored, "anchor_ratio", "anchor_ratio_low", "anchor_ratio_high"),
         "payload_bytes": row.work.payload_bytes,
-        "parameters": None,
-        "samples_per_s": None,
-        "loss": None,
-        "accuracy": None,
+        "parameters": runtime.parameters if runtime else None,
+        "samples_per_s": row.samples_per_s,
+        **_training_columns(row),
         "replicates": timing.replicates if timing else None,
         "samples": timing.samples if timing else None,
         "disturbed_samples": timing.disturbed_samples if timing else None,

@@ -38,6 +38,13 @@ class Turn(Record, frozen=True, kw_only=True):
     phases_ns: dict[str, list[int]] = {}  # Named parts of each sample.
     device_ns: list[int] = []  # CUDA-event times of single calls.
     throttling: list[str] | None = None  # The GPU's reasons as the turn ended; None if unknown.
+    losses: list[float] = []  # In training on data, that of each step.
+
+
+class Epoch(Record, frozen=True, kw_only=True):
+    turns: Count  # How many of the replicate's turns it took.
+    test_loss: float | None
+    accuracy: float | None
 
 
 class Replicate(Record, frozen=True, kw_only=True):
@@ -46,6 +53,7 @@ class Replicate(Record, frozen=True, kw_only=True):
     calls: Count  # In each block.
     turns: Annotated[list[Turn], Meta(min_length=1)]
     peak_resident_bytes: int | None = None
+    epochs: list[Epoch] = []
 
 
 class Runtime(Record, frozen=True, kw_only=True):
@@ -64,6 +72,7 @@ class Runtime(Record, frozen=True, kw_only=True):
     execution: str | None = None
     device: str | None = None
     dtype: str | None = None
+    parameters: int | None = None  # Counted in the model that the framework built.
 
 
 class GpuUse(Record, frozen=True, kw_only=True):
@@ -91,6 +100,7 @@ class Work(Record, frozen=True, kw_only=True):
     payload_bytes: Index | None = None
     moved_bytes: Index | None = None  # Every input and output, once.
     rate: Literal["flops", "bytes"] = "flops"  # Which of the two a table shows.
+    samples: Index | None = None  # A model's batch.
 
 
 class Roofline(Record, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ from dlbench.results.records import (
     Status,
     Work,
 )
+from dlbench.results.training import Training, summarise_training
 from dlbench.specs.options import Value
 from dlbench.stats.drift import steady_medians
 from dlbench.stats.intervals import Estimate, Verdict, geometric_mean, paired_ratio, verdict
@@ -62,6 +63,7 @@ class Row:
     verdict: Verdict | None
     anchored: Anchored | None
     roofline: Roofline | None
+    training: Training | None
 
     @property
     def roofline_share(self) -> float | None:
@@ -73,6 +75,11 @@ class Row:
             (work.flops or 0) / limit.flop_per_s, (work.moved_bytes or 0) / limit.bytes_per_s
         )
         return least_s / self.timing.time_s.value
+
+    @property
+    def samples_per_s(self) -> float | None:
+        samples = self.work.samples
+        return samples / self.timing.time_s.value if samples and self.timing else None
 
     def rate(self, amount: int | None) -> float | None:
         """Billions of `amount` a second."""
@@ -87,6 +94,9 @@ def summarise(group: Group) -> list[Row]:
         ratio = None
         if position in medians and baseline is not None and baseline != position:
             ratio = paired_ratio(medians[position], medians[baseline])
+        replicates = measured.replicates if position in medians else []
+        training = summarise_training(replicates, measured.entry)
+        judged = training is None or len(replicates) > 1
         rows.append(
             Row(
                 entry=measured.entry,
@@ -101,9 +111,10 @@ def summarise(group: Group) -> list[Row]:
                 gpu=measured.gpu if position in medians else None,
                 baseline=None if baseline is None else group.rows[baseline].entry.name,
                 ratio=ratio,
-                verdict=verdict(ratio, group.margin) if ratio else None,
+                verdict=verdict(ratio, group.margin) if ratio and judged else None,
                 anchored=_anchored(group, position, medians),
                 roofline=measured.roofline,
+                training=training,
             )
         )
     return rows

@@ -6,7 +6,7 @@ from typing import NamedTuple, Optional
 ITEM_BYTES = {"float32": 4, "float64": 8, "bfloat16": 2, "float16": 2, "tf32": 4}
 EXECUTIONS = ("eager", "graph", "compiled")
 # These values stay out of ids and titles, so that naming a default does not rename a case.
-IMPLIED = {"vendor_kernels": "on", "cache": "warm"}
+IMPLIED = {"vendor_kernels": "on", "cache": "warm", "data": "synthetic"}
 
 
 def parse_device(text: str) -> str:
@@ -25,6 +25,7 @@ class Setup(NamedTuple):
     threads: int = 1
     vendor_kernels: bool = True
     tf32: bool = False
+    overlap: bool = False  # Independent operators may run at once, as those of a model can.
 
     @property
     def gpu(self) -> Optional[int]:

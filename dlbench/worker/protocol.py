@@ -11,7 +11,7 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-VERSION = 1
+VERSION = 2
 LENGTH = struct.Struct("<Q")
 
 Tensors = Dict[str, np.ndarray]
@@ -41,7 +41,7 @@ class Ready(NamedTuple):
 
 
 class Prepare(NamedTuple):
-    """Holds a case in a slot. Answered by Done."""
+    """Holds a kernel in a slot. Answered by Done."""
 
     slot: int
     kernel: str
@@ -68,6 +68,69 @@ class Called(NamedTuple):
     shapes: Dict[str, List[int]]
     finite: Dict[str, bool]
     peak_resident_bytes: Optional[int]  # While this slot was being timed.
+    parameters: Optional[int] = None  # A model's, counted in the framework's own objects.
+
+
+class Build(NamedTuple):
+    """Holds a model in a slot. Answered by Done."""
+
+    slot: int
+    network: List[Any]
+    task: List[Any]
+
+
+class Exercise(NamedTuple):
+    """Takes `steps` steps from drawn weights, on the tensors `x[picks]` and `y[picks]`.
+
+    Answered by Called, with the checked elements of the first loss and logits and the last weights.
+    """
+
+    slot: int
+    draw: List[Any]
+    lr: float
+    steps: int
+
+
+class Settle(NamedTuple):
+    """Gives a model its initial weights and a synthetic batch, to be timed. Answered by Done."""
+
+    slot: int
+    seed: int
+    lr: float
+
+
+class Enrol(NamedTuple):
+    """Gives a model its initial weights and a data set, in the tensors. Answered by Done."""
+
+    slot: int
+    seed: int
+    lr: float
+
+
+class Train(NamedTuple):
+    """Trains on the next batches of the data set. Answered by Trained."""
+
+    slot: int
+    steps: int
+
+
+class Trained(NamedTuple):
+    step_ns: List[int]
+    input_ns: List[int]
+    cpu_ns: int
+    losses: List[float]  # For one label.
+
+
+class Test(NamedTuple):
+    """Evaluates the model on the test data. Answered by Tested."""
+
+    slot: int
+
+
+class Tested(NamedTuple):
+    loss: Optional[float]  # None without test data.
+    accuracy: Optional[float]
+    peak_resident_bytes: Optional[int]
 
 
 class Sample(NamedTuple):
@@ -102,8 +165,9 @@ class Failed(NamedTuple):
 
 
 _MESSAGES = {
-    kind.__name__: kind
-    for kind in (Start, Ready, Prepare, Verify, Called, Sample, Sampled, Release, Done, Failed)
+    name: kind
+    for name, kind in globals().items()
+    if isinstance(kind, type) and issubclass(kind, tuple)
 }
 
 

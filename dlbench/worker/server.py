@@ -6,22 +6,21 @@ import os
 import platform
 import socket
 import traceback
-from typing import Any, Dict, List, Optional, Set, Tuple
-
-import numpy as np
+from typing import Any, Dict, Optional, Set
 
 from dlbench import native
 from dlbench.errors import Unavailable, Unsupported
 from dlbench.frameworks.backend import Backend
-from dlbench.specs.kernel import from_json
-from dlbench.specs.settings import Job, Setup
-from dlbench.specs.tensors import select
+from dlbench.specs.settings import Setup
 from dlbench.worker import process, protocol
-from dlbench.worker.operation import KernelOperation
+from dlbench.worker.operation import Operation, Reply
 from dlbench.worker.protocol import Tensors
-from dlbench.worker.sampling import take_turn
 
-Reply = Tuple[Tuple[Any, ...], Tensors]
+# The request that fills a slot, and what it puts there.
+_OPERATIONS = {
+    protocol.Prepare: ("dlbench.worker.kernel_operation", "KernelOperation"),
+    protocol.Build: ("dlbench.worker.model_operation", "ModelOperation"),
+}
 
 
 class Worker:
@@ -36,10 +35,9 @@ class Worker:
         if start.cpus:
             process.pin(start.cpus)
         self.backend: Backend = module.BACKEND(Setup(*start.setup))
-        self._slots: Dict[int, KernelOperation] = {}
+        self._slots: Dict[int, Operation] = {}
         self._peak_is_known = False
         self._sampled: Set[int] = set()  # The slots timed since the peak was last restarted.
-        self._peaks: Dict[int, int] = {}
         if hasattr(gc, "freeze"):
             gc.freeze()  # Makes the collection after each case skip the framework's own objects.
 
@@ -56,64 +54,32 @@ class Worker:
 
     def answer(self, request: Any, tensors: Tensors) -> Reply:
         if isinstance(request, protocol.Sample):
-            operation = self._slots[request.slot]
             self._sampled.add(request.slot)
-            run, cold = operation.call().run, operation.job.cold_cache
-            return take_turn(self._loop, self.backend, run, request, cold), {}
-        if isinstance(request, protocol.Verify):
-            reply = self._verify(request, tensors)
-            self._peak_is_known = process.restart_peak_memory()
-            return reply
-        if isinstance(request, protocol.Prepare):
-            spec, job = from_json(request.kernel, request.spec), Job(*request.job)
-            operation = KernelOperation(self.backend, self._framework, request.kernel, spec, job)
-            self._slots[request.slot] = operation
-        else:
+            return self._slots[request.slot].sample(request), {}
+        if type(request) in _OPERATIONS:
+            module, name = _OPERATIONS[type(request)]
+            kind = getattr(importlib.import_module(module), name)
+            self._slots[request.slot] = kind(self.backend, self._loop, self._framework, request)
+        elif isinstance(request, protocol.Release):
             self._slots.pop(request.slot, None)
-            self._peaks.pop(request.slot, None)
             self._sampled.discard(request.slot)
             gc.collect()
             self.backend.release()
             process.return_freed_memory()
+        else:
+            return self._check(request, tensors)
         return protocol.Done(), {}
 
-    def _verify(self, request: protocol.Verify, tensors: Tensors) -> Reply:
+    def _check(self, request: Any, tensors: Tensors) -> Reply:
         # Checking makes copies, so the peak of the timed calls is taken before each check.
-        for slot in self._sampled if self._peak_is_known else ():
-            self._peaks[slot] = max(self._peaks.get(slot, 0), process.memory_bytes("VmHWM") or 0)
-        self._sampled.clear()
-        operation, wait = self._slots[request.slot], self.backend.wait or (lambda: None)
-        operation.load({key[6:]: pool for key, pool in tensors.items() if key[:6] == "input/"})
-        wait()
-        start = self._loop.now_ns()
-        call = operation.call()
-        result = call.run()
-        wait()
-        elapsed_ns = self._loop.now_ns() - start
-
-        arrays, device, dtype = operation.read(result, request.outputs)
-        arrays = {name: arrays[name] for name in request.outputs if name in arrays}
-        called = protocol.Called(
-            elapsed_ns,
-            operation.route.name,
-            call.execution(),
-            device,
-            dtype,
-            shapes={name: list(array.shape) for name, array in arrays.items()},
-            finite={name: bool(np.isfinite(array).all()) for name, array in arrays.items()},
-            peak_resident_bytes=self._peaks.get(request.slot),
-        )
-        return called, {name: _selected(name, array, tensors) for name, array in arrays.items()}
-
-
-def _selected(name: str, array: np.ndarray, tensors: Tensors) -> np.ndarray:
-    selection: List[Optional[np.ndarray]] = [
-        tensors.get(f"select/{name}/{axis}") for axis in range(array.ndim)
-    ]
-    try:
-        return select(array, selection)
-    except IndexError:
-        return np.empty(0)  # The shape is wrong, and the coordinator will say so.
+        peak = process.memory_bytes("VmHWM") if self._peak_is_known else None
+        for operation in map(self._slots.__getitem__, self._sampled if peak else ()):
+            operation.peak_resident_bytes = max(operation.peak_resident_bytes or 0, peak or 0)
+        self._sampled = {request.slot} if isinstance(request, protocol.Train) else set()
+        reply = self._slots[request.slot].answer(request, tensors)
+        if not self._sampled:
+            self._peak_is_known = process.restart_peak_memory()
+        return reply
 
 
 def _failure(error: Exception, worker: Optional[Worker]) -> protocol.Failed:

@@ -1,5 +1,6 @@
 """What each framework truly lacks on the CPU. Any other `unsupported` fails the tests."""
 
+from dlbench import layers
 from dlbench.specs.kernels.batchnorm import BatchNorm
 from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
@@ -22,6 +23,43 @@ TYPICAL = {
     ],
     "rnn": [Rnn("lstm", 32, 4, 4), Rnn("gru", 32, 4, 12), Rnn("vanilla", 32, 4, 12)],
 }
+
+# Between them, these have every layer.
+NETWORKS = {
+    "images": layers.Model(
+        (3, 13, 12),
+        [
+            *(layers.Conv(8, 3, pad=1), layers.BatchNorm(), layers.ReLU()),
+            layers.MaxPool(3, 2, pad=1),
+            layers.Residual(
+                [layers.Conv(12, 2, stride=2, bias=False), layers.BatchNorm()],
+                [layers.AveragePool(2, 2), layers.PadChannels(4)],
+            ),
+            *(layers.ReLU(), layers.Conv(6, 3, stride=2, pad=1), layers.Tanh(), layers.Flatten()),
+            layers.Dense(7),
+        ],
+    )._network,
+    "vectors": layers.Model(
+        (4, 5, 5),
+        [
+            *(layers.GlobalAveragePool(), layers.Dense(9, gain=4), layers.Sigmoid()),
+            layers.Residual([layers.Dense(9, bias=False), layers.BatchNorm(), layers.Tanh()]),
+            layers.Dense(3),
+        ],
+        momentum=0,
+    )._network,
+    "tokens": layers.Model(
+        (5,),
+        [layers.Embedding(11, 6), layers.LSTM(8, layers=2), layers.Dense(11)],
+        lr=0.1,
+        clip_norm=0.5,
+    )._network,
+}
+
+
+def lacks_model(framework, network, task, setup):
+    recurrent = any(layer.kind == "lstm" for layer in network.layers)
+    return lacks(framework, "rnn" if recurrent else "gemm", None, task, setup)
 
 
 def lacks(framework, kernel, spec, job, setup):

@@ -13,6 +13,9 @@ from dlbench.engine import contestants
 from dlbench.engine.pool import WorkerPool
 from dlbench.errors import InputError
 from dlbench.frameworks.catalogue import find_framework, framework_names
+from dlbench.frameworks.model import Task
+from dlbench.macro.cases import choose_model
+from dlbench.macro.models import MODELS
 from dlbench.specs.kernel import kernel_names
 from dlbench.specs.settings import Job, Setup
 from dlbench.system.cuda import gpu_uuid
@@ -50,6 +53,13 @@ def test_every_kernel_verifies_in_strict_float32(bench, kernel, backward, cold_c
         job = Job(backward=backward, cold_cache=cold_cache)
         runtime = bench.verify(kernel, spec, job, Setup("cuda:0"))
         assert runtime is None or runtime.device == "cuda:0"
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_verifies_in_strict_float32(bench, model, training):
+    runtime = bench.verify_model(choose_model(model).network, Task(8, training), Setup("cuda:0"))
+    assert runtime is None or runtime.device == "cuda:0"
 
 
 def test_work_on_a_side_stream_is_timed_whole():

@@ -1,7 +1,7 @@
 """The hand-written baseline: a plain timing loop that imports nothing from dlbench.
 
-Usage: loop.py FRAMEWORK THREADS [CPU...]. Each line on stdin is a JSON request. For a new case it
-races every route in by_FRAMEWORK.py, keeps the fastest, and from then on times that one.
+Usage: loop.py MODULE THREADS [CPU...]. Each line on stdin is a JSON request. For a new kernel it
+races every route in the module, keeps the fastest, and from then on times that one.
 """
 
 import ctypes
@@ -30,8 +30,20 @@ def fastest(routes):
     return min(routes, key=lambda name: statistics.median(times[name] or [0]))
 
 
+def restart_peak_memory():
+    """Building the model, and compiling it, do not count."""
+    ctypes.CDLL(None).malloc_trim(0)
+    with open("/proc/self/clear_refs", "w") as file:
+        file.write("5")
+
+
+def peak_memory_bytes():
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+
+
 def main():
-    framework, threads, *cpus = sys.argv[1:]
+    module_name, threads, *cpus = sys.argv[1:]
     for name in ("OMP", "OPENBLAS", "MKL"):
         os.environ[name + "_NUM_THREADS"] = threads
     os.environ.update(TF_ENABLE_ONEDNN_OPTS="1", MXNET_ENGINE_TYPE="NaiveEngine")
@@ -44,7 +56,7 @@ def main():
         os.sched_setaffinity(0, map(int, cpus))
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    module = importlib.import_module("by_" + framework)
+    module = importlib.import_module(module_name)
     print("null", file=replies)
     for line in sys.stdin:
         request = json.loads(line)
@@ -53,6 +65,12 @@ def main():
             reply = fastest(routes)
             timer = timeit.Timer(routes[reply])
             del routes
+        elif "model" in request:
+            timer = timeit.Timer(getattr(module, request["model"])(request["batch"], 1e-6))
+            timer.timeit(2)
+            reply = restart_peak_memory()
+        elif "memory" in request:
+            reply = peak_memory_bytes()
         else:
             # Untimed calls first: this loop is measured as if it had been running all along.
             end = time.perf_counter() + LEAD_IN_S

@@ -14,7 +14,7 @@ def _sigmoid(x: np.ndarray) -> Any:
 class RecurrentLayer:
     def __init__(self, spec: Rnn, dtype: "np.dtype[Any]", backward: bool) -> None:
         steps, batch, hidden = spec.output_shape()
-        self._cell, self._hidden, self._backward = spec.cell, hidden, backward
+        self._cell, self._backward = spec.cell, backward
         self._gates = np.empty((steps, batch, spec.gates, hidden), dtype)
         self._states = np.zeros((steps + 1, batch, hidden), dtype)
         # An LSTM's cell states, or the recurrent term of a GRU's candidate.
@@ -24,7 +24,7 @@ class RecurrentLayer:
         w_ih, w_hh, b_ih, b_hh = weights
         states, inner, cell = self._states, self._inner, self._inner[0]
         flat = self._gates.reshape(-1, len(w_ih))
-        np.matmul(x.reshape(-1, self._hidden), w_ih.T, out=flat)
+        np.matmul(x.reshape(len(flat), -1), w_ih.T, out=flat)
         flat += b_ih if self._cell == "gru" else b_ih + b_hh
         for step, gates in enumerate(self._gates):
             h, parts = states[step], gates.swapaxes(0, 1)
@@ -54,8 +54,13 @@ class RecurrentLayer:
         return states[1:]
 
     def both(self, x: np.ndarray, *rest: np.ndarray) -> Tuple[np.ndarray, ...]:
-        (w_ih, w_hh), dy = rest[:2], rest[4]
-        y, states, inner = self.forward(x, *rest[:4]), self._states, self._inner
+        return (self.forward(x, *rest[:4]), *self.backward(x, rest[0], rest[1], rest[4]))
+
+    def backward(
+        self, x: np.ndarray, w_ih: np.ndarray, w_hh: np.ndarray, dy: np.ndarray
+    ) -> Tuple[np.ndarray, ...]:
+        """After `forward`, the gradients of x and the weights."""
+        y, states, inner = self._states[1:], self._states, self._inner
         by_input = np.empty_like(self._gates)
         by_state = np.empty_like(by_input) if self._cell == "gru" else by_input
         dh, dc = np.zeros_like(y[0]), np.zeros_like(y[0])
@@ -80,4 +85,4 @@ class RecurrentLayer:
             dh = back + dh * gates[1] if self._cell == "gru" else back
         a, b = by_input.reshape(-1, len(w_ih)), by_state.reshape(-1, len(w_ih))
         dw_ih, dw_hh = a.T @ x.reshape(len(a), -1), b.T @ states[:-1].reshape(len(a), -1)
-        return y, (a @ w_ih).reshape(x.shape), dw_ih, dw_hh, a.sum(0), b.sum(0)
+        return (a @ w_ih).reshape(x.shape), dw_ih, dw_hh, a.sum(0), b.sum(0)

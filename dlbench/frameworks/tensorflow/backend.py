@@ -13,9 +13,9 @@ from dlbench.specs.settings import Job, Setup
 class TensorflowBackend(Backend):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        # TensorFlow ignores OMP_NUM_THREADS. One op at a time keeps it to `threads` in all.
+        # TensorFlow ignores OMP_NUM_THREADS. The worker's affinity holds both pools to `threads`.
         tf.config.threading.set_intra_op_parallelism_threads(setup.threads)
-        tf.config.threading.set_inter_op_parallelism_threads(1)
+        tf.config.threading.set_inter_op_parallelism_threads(min(setup.threads, 1 + setup.overlap))
         tf.config.experimental.enable_tensor_float_32_execution(setup.tf32)
         # Otherwise an op with no kernel for the device runs on the CPU, silently.
         tf.config.set_soft_device_placement(False)
@@ -86,7 +86,7 @@ class TensorflowBackend(Backend):
             lambda *args: step(*args), jit_compile=execution == "compiled", autograph=False
         )
         concrete = function.get_concrete_function(*tensors)
-        return Call(lambda: concrete(*tensors), outputs, lambda: _mode(concrete))
+        return Call(lambda: concrete(*tensors), outputs, lambda: mode_of(concrete))
 
     def classify(self, error: Exception) -> Optional[str]:
         if isinstance(error, tf.errors.ResourceExhaustedError):
@@ -116,7 +116,7 @@ def _with_gradients(forward: Callable[..., Tensor], learned: List[int]) -> Calla
     return both
 
 
-def _mode(concrete: Any) -> str:
+def mode_of(concrete: Any) -> str:
     attributes = concrete.function_def.attr
     return (
         "compiled"

@@ -63,7 +63,7 @@ class TorchBackend(Backend):
             _join([tensors[arguments.names.index(name)] for name in route.adjacent])
         learned = [tensors[index].requires_grad_() for index in arguments.learned]
         if execution == "compiled":
-            forward, mode = _compile(route.forward)
+            forward, mode = compile_whole(route.forward)
         elif execution == "graph":
             forward, mode = _trace(route.forward, tensors)
         else:
@@ -117,7 +117,7 @@ def _trace(forward: Forward, tensors: "list[Tensor]") -> Tuple[Forward, Callable
     return traced, lambda: "graph" if isinstance(traced, torch.jit.ScriptFunction) else "eager"
 
 
-def _compile(forward: Forward) -> Tuple[Forward, Callable[[], str]]:
+def compile_whole(forward: Forward) -> Tuple[Forward, Callable[[], str]]:
     import torch._dynamo
 
     # Every case of a sweep compiles the same code object; past the limit Dynamo would give up.

@@ -1,0 +1,1 @@
+"""Data sets as users have them: finding, reading and checking their files."""

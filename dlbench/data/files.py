@@ -1,0 +1,116 @@
+"""The files under a folder or in an archive, grouped as they lie together."""
+
+import functools
+import gzip
+import os
+import re
+import tarfile
+import zipfile
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from dlbench.errors import InputError
+
+_ARCHIVE = re.compile(r"\.(tar|tar\.gz|tgz|tar\.bz2|tar\.xz|zip)$", re.I)
+_DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile)
+
+
+@dataclass(frozen=True)
+class File:
+    path: str  # For messages.
+    opener: Callable[[], bytes]
+
+    def read(self) -> bytes:
+        """Unzipped, by its content: browsers unzip a download and keep its name."""
+        try:
+            content = self.opener()
+            return gzip.decompress(content) if content[:3] == b"\x1f\x8b\x08" else content
+        except _DAMAGE as error:
+            raise InputError(f"{self.path}: is cut short or damaged ({error})") from None
+        except (OSError, RuntimeError) as error:
+            raise InputError(f"{self.path}: {getattr(error, 'strerror', None) or error}") from None
+        except MemoryError:
+            raise InputError(f"{self.path}: does not fit in memory") from None
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: str
+    files: dict[str, File]  # By name in lower case, without `.gz`.
+
+    def matching(self, pattern: str) -> list[File]:
+        return [file for name, file in sorted(self.files.items()) if re.fullmatch(pattern, name)]
+
+    def first(self, pattern: str) -> File | None:
+        return next(iter(self.matching(pattern)), None)
+
+
+def _folder(path: str, openers: dict[str, Callable[[], bytes]]) -> Folder:
+    # In reverse, so that a plain file wins over its gzipped twin. `._` files are macOS's metadata.
+    names = [name for name in sorted(openers, reverse=True) if not name.startswith("._")]
+    files = {name: File(os.path.join(path, name), openers[name]) for name in names}
+    return Folder(path, {name.lower().removesuffix(".gz"): file for name, file in files.items()})
+
+
+def on_disk(root: Path) -> Iterator[Folder]:
+    """The shallowest first. Links are followed, and no folder comes twice."""
+    queue, seen = deque([str(root)]), set[str]()
+    while queue:
+        path = queue.popleft()
+        if (real := os.path.realpath(path)) in seen:
+            continue
+        seen.add(real)
+        try:
+            names = sorted(os.listdir(path))
+        except OSError as error:
+            if path == str(root):
+                raise InputError(f"{path}: {error.strerror}") from None
+            continue
+        inside = {name: os.path.join(path, name) for name in names}
+        queue.extend(own for own in inside.values() if os.path.isdir(own))
+        files = {name: own for name, own in inside.items() if os.path.isfile(own)}
+        yield _folder(path, {name: Path(own).read_bytes for name, own in files.items()})
+
+
+def alone(path: Path) -> Folder:
+    return _folder(str(path.parent), {path.name: path.read_bytes})
+
+
+def is_archive(path: str) -> bool:
+    return bool(_ARCHIVE.search(path))
+
+
+def in_archive(path: str) -> list[Folder]:
+    """Nothing is unpacked to disk."""
+    try:
+        if path.lower().endswith(".zip"):
+            with zipfile.ZipFile(path) as packed:
+                names = [item.filename for item in packed.infolist() if not item.is_dir()]
+            openers = {name: functools.partial(_from_zip, path, name) for name in names}
+        else:
+            with tarfile.open(path) as archive:
+                members = [member for member in archive if member.isfile()]
+            openers = {item.name: functools.partial(_from_tar, path, item) for item in members}
+    except (*_DAMAGE, OSError) as error:
+        cause = getattr(error, "strerror", None) or "is cut short, or is not an archive"
+        raise InputError(f"{path}: {cause}") from None
+    grouped: dict[str, dict[str, Callable[[], bytes]]] = {}
+    for name, opener in openers.items():
+        folder, _, base = name.rpartition("/")
+        grouped.setdefault(os.path.normpath(f"{path}/{folder}"), {})[base] = opener
+    return [_folder(folder, own) for folder, own in sorted(grouped.items())]
+
+
+def _from_zip(path: str, name: str) -> bytes:
+    with zipfile.ZipFile(path) as archive:
+        return archive.read(name)
+
+
+def _from_tar(path: str, member: tarfile.TarInfo) -> bytes:
+    with tarfile.open(path) as archive:
+        stream = archive.extractfile(member)
+        assert stream is not None
+        return stream.read()

@@ -1,0 +1,108 @@
+"""A model trained in plain NumPy."""
+
+from typing import Optional, Tuple
+
+import numpy as np
+
+from dlbench.errors import Unsupported
+from dlbench.frameworks.backend import Arrays, Backend
+from dlbench.frameworks.model import Model, Task
+from dlbench.frameworks.numpy.layers import Pass
+from dlbench.specs.network import Network, is_state
+
+
+def cross_entropy(logits: np.ndarray, labels: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+    """Each row's loss, and its gradient."""
+    rows, shifted = np.arange(len(labels)), logits - logits.max(1, keepdims=True)
+    chosen = shifted[rows, labels]
+    gradient = np.exp(shifted, out=shifted)
+    total = gradient.sum(1)
+    gradient /= total[:, None]
+    gradient[rows, labels] -= 1
+    return np.log(total) - chosen, gradient
+
+
+class Learner:
+    """A network with its weights and momentum. `Pass` explains `shares` and `doubt`."""
+
+    def __init__(
+        self,
+        network: Network,
+        weights: Arrays,
+        lr: float,
+        shares: Optional[np.ndarray] = None,
+        doubt: float = 0.0,
+    ) -> None:
+        self.weights = weights
+        self.gradient_norm = 0.0  # Of the last step, where the network clips it.
+        self._network, self._lr, self._shares, self._doubt = network, lr, shares, doubt
+        self._velocity: Arrays = {}
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return Pass(self.weights, training=False).through(self._network.layers, x)[0]
+
+    def step(self, x: np.ndarray, y: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+        network, forward = self._network, Pass(self.weights, True, self._shares, self._doubt)
+        logits, back = forward.through(network.layers, x, first=True)
+        losses, gradient = cross_entropy(logits, y)
+        if self._shares is None:
+            shares = np.full(len(y), network.steps / len(y), logits.dtype)
+        else:
+            shares = np.tile(self._shares, network.steps)
+        gradient *= shares[:, None]
+        back(gradient)
+        self._update(forward.gradients)
+        return np.asarray(losses @ shares), logits
+
+    def _update(self, gradients: Arrays) -> None:
+        scale, momentum, limit = self._lr, self._network.momentum, self._network.clip_norm
+        if limit is not None:
+            squares = sum(float(np.vdot(item, item)) for item in gradients.values())
+            self.gradient_norm = squares**0.5
+            scale *= limit / max(self.gradient_norm, limit)
+        for key, change in gradients.items():
+            change *= scale
+            if key in self._velocity:
+                self._velocity[key] *= momentum
+                change += self._velocity[key]
+            if momentum:
+                self._velocity[key] = change
+            self.weights[key] -= change
+
+
+class NumpyModel(Model):
+    route = "numpy.matmul and ufuncs, with im2col copies"
+
+    def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
+        super().__init__(backend, network, task, weights)
+        if task.dtype == "bfloat16":
+            raise Unsupported("NumPy has no bfloat16")
+        if task.execution not in (None, "eager"):
+            raise Unsupported(f"NumPy has no {task.execution} mode")
+        self.restart(weights, network.lr)
+
+    def restart(self, weights: Arrays, lr: float) -> None:
+        own = {key: self.backend.place(array, self.task.storage) for key, array in weights.items()}
+        self._learner = Learner(self.network, own, lr)
+
+    def read(self, key: str) -> np.ndarray:
+        return self._learner.weights[key]
+
+    def parameters(self) -> int:
+        weights = self._learner.weights.items()
+        return sum(array.size for key, array in weights if not is_state(key))
+
+    def place(self, x: np.ndarray, y: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+        return x if self.network.vocabulary else self.backend.place(x, self.task.storage), y
+
+    def step(self, x: np.ndarray, y: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
+        return self._learner.step(x, y)
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return self._learner.predict(x)
+
+    def execution(self) -> str:
+        return "eager"
+
+
+MODEL = NumpyModel

@@ -1,0 +1,115 @@
+"""A model as one tf.function: the forward pass, the gradients and the update."""
+
+from typing import Any, Callable, Dict, Tuple
+
+import numpy as np
+import tensorflow as tf
+
+from dlbench.frameworks.backend import Arrays, Backend, Tensor
+from dlbench.frameworks.model import Model, Task
+from dlbench.frameworks.tensorflow.backend import mode_of
+from dlbench.frameworks.tensorflow.layers import Pass, stored_order
+from dlbench.specs.network import Network, is_state, walk
+
+
+class TensorflowModel(Model):
+    def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
+        super().__init__(backend, network, task, weights)
+        setup, kinds = backend.setup, {layer.kind for layer in walk(network.layers)}
+        self._orders = {
+            layer.key(role): stored_order(layer, len(shape))
+            for layer in walk(network.layers)
+            for role, shape in layer.tensors().items()
+        }
+        # For inference the weights are constants, which the graph's optimiser can fold.
+        self._tensors = {key: self._stored(key, array) for key, array in weights.items()}
+        if task.training:
+            self._tensors = {key: tf.Variable(value) for key, value in self._tensors.items()}
+        self._learned = [tensor for key, tensor in self._tensors.items() if not is_state(key)]
+        # As for the kernels: on the CPU, these two are far slower without XLA.
+        needs_xla = "lstm" in kinds or ("conv" in kinds and task.batch_size == 1)
+        usual = "compiled" if needs_xla and setup.gpu is None else "graph"
+        self._execution = task.execution or usual
+        self._cudnn = setup.gpu is not None and self._execution != "compiled"
+        self._functions: Dict[str, Any] = {}
+        if task.training:
+            self._make_optimiser()
+        facts = {
+            "tf.nn": True,
+            "NHWC": len(network.input) == 3,
+            "CudnnRNN" if self._cudnn else "tf.scan over the cell": "lstm" in kinds,
+            "fused SGD" if task.training else "constant weights": True,
+        }
+        self.route = ", ".join(fact for fact, holds in facts.items() if holds)
+
+    def _stored(self, key: str, array: np.ndarray) -> Tensor:
+        return self.backend.place(array.transpose(self._orders[key]), self.task.storage)
+
+    def _make_optimiser(self) -> None:
+        self._lr, train = tf.Variable(0, dtype=self.task.storage), tf.compat.v1.train
+        if self.network.momentum:
+            momentum = tf.constant(self.network.momentum, self.task.storage)
+            self._optimiser = train.MomentumOptimizer(self._lr, momentum)
+        else:
+            self._optimiser = train.GradientDescentOptimizer(self._lr)
+        # Creates its variables now: a function that creates any is traced twice.
+        self._optimiser.apply_gradients((tf.zeros_like(item), item) for item in self._learned)
+
+    def _logits(self, x: Tensor, training: bool = False) -> Tensor:
+        dtype = "bfloat16" if self.task.dtype == "bfloat16" else self.task.storage
+        inputs = x if self.network.vocabulary else tf.cast(x, dtype)
+        forward = Pass(self._tensors, dtype, training, self._cudnn)
+        return forward.through(self.network.layers, inputs)
+
+    def _train(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor]:
+        with tf.GradientTape() as tape:
+            logits = self._logits(x, training=True)
+            wide = tf.cast(logits, self.task.storage)
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, wide)
+            loss = tf.reduce_sum(losses) / self.task.batch_size
+        # An embedding's gradient comes as slices, whose repeats would be miscounted in the norm.
+        gradients = [tf.convert_to_tensor(item) for item in tape.gradient(loss, self._learned)]
+        if self.network.clip_norm is not None:
+            gradients = tf.clip_by_global_norm(gradients, self.network.clip_norm)[0]
+        self._optimiser.apply_gradients(zip(gradients, self._learned))
+        return loss, logits
+
+    def _run(self, body: Callable[..., Any], *batch: Tensor) -> Any:
+        if self._execution == "eager":
+            return body(*batch)
+        if body.__name__ not in self._functions:
+            compiled = self._execution == "compiled"
+            function = tf.function(body, jit_compile=compiled, autograph=False)
+            self._functions[body.__name__] = function.get_concrete_function(*batch)
+        return self._functions[body.__name__](*batch)
+
+    def restart(self, weights: Arrays, lr: float) -> None:
+        for key, variable in self._tensors.items():
+            variable.assign(self._stored(key, weights[key]))
+        for variable in self._optimiser.variables():
+            variable.assign(tf.zeros_like(variable))
+        self._lr.assign(lr)
+
+    def read(self, key: str) -> np.ndarray:
+        return self.backend.fetch(self._tensors[key]).transpose(np.argsort(self._orders[key]))
+
+    def parameters(self) -> int:
+        return sum(tensor.shape.num_elements() for tensor in self._learned)
+
+    def place(self, x: np.ndarray, y: np.ndarray) -> Tuple[Tensor, Tensor]:
+        dtype = "int64" if self.network.vocabulary else self.task.storage
+        inputs = self.backend.place(x.transpose(0, 2, 3, 1) if x.ndim == 4 else x, dtype)
+        return inputs, self.backend.place(y, "int64")
+
+    def step(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor]:
+        loss, logits = self._run(self._train, x, y)
+        return loss, logits
+
+    def predict(self, x: Tensor) -> Tensor:
+        return self._run(self._logits, x)
+
+    def execution(self) -> str:
+        return next(map(mode_of, self._functions.values()), "eager")
+
+
+MODEL = TensorflowModel

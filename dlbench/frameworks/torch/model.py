@@ -1,0 +1,190 @@
+"""A model as torch.nn modules, in channels-last, with the fused SGD."""
+
+import contextlib
+import warnings
+from typing import Any, Callable, Dict, Optional, Sequence, Tuple
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from dlbench.frameworks.backend import Arrays, Backend, Tensor
+from dlbench.frameworks.model import Model, Task
+from dlbench.frameworks.torch.backend import compile_whole
+from dlbench.specs.kernels.batchnorm import EPSILON, KEEP
+from dlbench.specs.network import Layer, Network, walk
+
+# Their gradients do not need their outputs, which the next operation may therefore overwrite.
+_OVERWRITABLE = ("dense", "conv", "batchnorm", "residual")
+_ATTRIBUTES = {"gamma": "weight", "beta": "bias", "mean": "running_mean", "variance": "running_var"}
+
+
+class _Residual(nn.Module):  # type: ignore[misc]
+    def __init__(self, body: Any, shortcut: Any, in_place: bool) -> None:
+        super().__init__()
+        self.body, self.shortcut, self.in_place = body, shortcut, in_place
+
+    def forward(self, x: Tensor) -> Tensor:
+        y, other = self.body(x), self.shortcut(x)
+        return y.add_(other) if self.in_place else y + other
+
+
+class _Recurrent(nn.Module):  # type: ignore[misc]
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        self.steps, self.lstm = (
+            layer.takes[0],
+            nn.LSTM(layer.takes[-1], layer.gives[-1], layer.size),
+        )
+        for depth in range(layer.size):
+            getattr(self.lstm, f"bias_hh_l{depth}").requires_grad_(False).zero_()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.lstm(x.unflatten(0, (self.steps, -1)))[0].flatten(0, 1)
+
+
+class TorchModel(Model):
+    def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
+        super().__init__(backend, network, task, weights)
+        self._modules: Dict[str, Any] = {}
+        self._net = self._chain(network.layers).train(task.training)
+        self._net.to(backend.setup.device, getattr(torch, task.storage))
+        self._images = len(network.input) == 3
+        if self._images:
+            self._net.to(memory_format=torch.channels_last)
+        self._tensors = {
+            layer.key(role): self._tensor(layer, role)
+            for layer in walk(network.layers)
+            for role in layer.tensors()
+        }
+        self._learned = [tensor for tensor in self._net.parameters() if tensor.requires_grad]
+        self._load(weights)
+        self._execution = task.execution or self._usual_execution()
+        self._forward: Optional[Callable[[Tensor], Tensor]] = None
+        self._mode: Callable[[], str] = lambda: self._execution
+        self._precision: Callable[[], Any] = contextlib.nullcontext
+        if task.dtype == "bfloat16":
+            kind = torch.device(backend.setup.device).type
+            self._precision = lambda: torch.autocast(kind, torch.bfloat16, cache_enabled=False)
+        facts = {
+            "torch.nn": True,
+            "channels last": self._images,
+            "autocast": task.dtype == "bfloat16",
+            "fused SGD": task.training,
+            "frozen weights": not task.training and self._execution == "graph",
+        }
+        self.route = ", ".join(fact for fact, holds in facts.items() if holds)
+
+    def _usual_execution(self) -> str:
+        # Freezing folds each BatchNorm into the layer before it.
+        normalises = any(layer.kind == "batchnorm" for layer in walk(self.network.layers))
+        return "graph" if normalises and not self.task.training else "eager"
+
+    def _chain(self, layers: Sequence[Layer]) -> Any:
+        for before, layer in zip([None, *layers], layers):
+            in_place = before is not None and before.kind in _OVERWRITABLE
+            self._modules[layer.name] = self._module(layer, in_place)
+        return nn.Sequential(*[self._modules[layer.name] for layer in layers])
+
+    def _module(self, layer: Layer, in_place: bool) -> Any:
+        takes, gives, window = layer.takes, layer.gives, (layer.size, layer.stride, layer.pad)
+        normalisation = nn.BatchNorm2d if len(takes) == 3 else nn.BatchNorm1d
+        makers: Dict[str, Callable[[], Any]] = {
+            "dense": lambda: nn.Linear(takes[-1], gives[-1], layer.bias),
+            "conv": lambda: nn.Conv2d(takes[0], gives[0], *window, bias=layer.bias),
+            "max_pool": lambda: nn.MaxPool2d(*window),
+            "average_pool": lambda: nn.AvgPool2d(*window),
+            "global_pool": lambda: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+            "flatten": nn.Flatten,
+            "pad_channels": lambda: nn.ConstantPad3d((0, 0, 0, 0, 0, gives[0] - takes[0]), 0.0),
+            "batchnorm": lambda: normalisation(takes[0], EPSILON, 1 - KEEP),
+            "relu": lambda: nn.ReLU(in_place),
+            "sigmoid": nn.Sigmoid,
+            "tanh": nn.Tanh,
+            "embedding": lambda: nn.Embedding(layer.size, gives[-1]),
+            "lstm": lambda: _Recurrent(layer),
+            "residual": lambda: _Residual(
+                self._chain(layer.body),
+                self._chain(layer.shortcut),
+                bool(layer.body) and layer.body[-1].kind in _OVERWRITABLE,
+            ),
+        }
+        return makers[layer.kind]()
+
+    def _tensor(self, layer: Layer, role: str) -> Tensor:
+        module = self._modules[layer.name]
+        if layer.kind != "lstm":
+            return getattr(module, _ATTRIBUTES.get(role, role))
+        name = role.replace("w_ih", "weight_ih_l").replace("w_hh", "weight_hh_l")
+        return getattr(module.lstm, name.replace("bias", "bias_ih_l"))
+
+    def _load(self, weights: Arrays) -> None:
+        for key, tensor in self._tensors.items():
+            self.backend.refill(tensor, weights[key])
+
+    def _prepare(self, x: Tensor) -> Any:
+        forward = self._net
+        if self._execution == "compiled":
+            forward, self._mode = compile_whole(self._net)
+        elif self._execution == "graph":
+            saved = [(buffer, buffer.clone()) for buffer in self._net.buffers()]
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                forward = torch.jit.trace(self._net, x, check_trace=False)
+                forward = forward if self.task.training else torch.jit.freeze(forward)
+            for buffer, values in saved:  # Tracing ran the model, and moved its statistics.
+                buffer.copy_(values)
+        return forward
+
+    def _run(self, x: Tensor) -> Tensor:
+        if self._forward is None:
+            self._forward = self._prepare(x)
+        return self._forward(x)
+
+    def restart(self, weights: Arrays, lr: float) -> None:
+        self._load(weights)
+        self._optimiser = torch.optim.SGD(self._learned, lr, self.network.momentum, fused=True)
+
+    def read(self, key: str) -> np.ndarray:
+        return self.backend.fetch(self._tensors[key])
+
+    def parameters(self) -> int:
+        return sum(tensor.numel() for tensor in self._learned)
+
+    def place(self, x: np.ndarray, y: np.ndarray) -> Tuple[Tensor, Tensor]:
+        inputs = self.backend.place(x, "int64" if self.network.vocabulary else self.task.storage)
+        if self._images:
+            inputs = inputs.contiguous(memory_format=torch.channels_last)
+        return inputs, self.backend.place(y, "int64")
+
+    def step(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor]:
+        self._optimiser.zero_grad()
+        with self._precision():
+            logits = self._run(x)
+            loss = functional.cross_entropy(logits, y, reduction="sum") / self.task.batch_size
+        loss.backward()
+        if self.network.clip_norm is not None:
+            self._clip(self.network.clip_norm)
+        self._optimiser.step()
+        return loss, logits
+
+    def _clip(self, limit: float) -> None:
+        # clip_grad_norm_ does the same, but adds 1e-6 to the norm, which float64's check sees.
+        gradients = [tensor.grad for tensor in self._learned]
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        torch._foreach_mul_(gradients, (limit / norm).clamp_(max=1))
+
+    def predict(self, x: Tensor) -> Tensor:
+        with torch.no_grad(), self._precision():
+            if not self.task.training:
+                return self._run(x)
+            logits = self._net.eval()(x)
+        self._net.train()
+        return logits
+
+    def execution(self) -> str:
+        return self._mode()
+
+
+MODEL = TorchModel

@@ -1,0 +1,278 @@
+"""The layers from which a model is written, once, for every framework.
+
+A file that defines `MODEL = Model(...)` runs as `dlbench macro FILE.py`. A mistake raises
+ValueError where the layer or the model is made.
+"""
+
+import abc
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from dlbench.specs import network
+from dlbench.specs.options import Shape, spell
+
+__all__ = [
+    "LSTM",
+    "AveragePool",
+    "BatchNorm",
+    "Conv",
+    "Dense",
+    "Embedding",
+    "Flatten",
+    "GlobalAveragePool",
+    "MaxPool",
+    "Model",
+    "PadChannels",
+    "ReLU",
+    "Residual",
+    "Sigmoid",
+    "Tanh",
+]
+
+_VECTOR, _SEQUENCE, _IMAGE = 1, 2, 3
+_FORMS = {_VECTOR: "a vector", _SEQUENCE: "a sequence", _IMAGE: "an image"}
+_RECURRENT_SPREAD = 0.1
+
+
+def _whole(owner: object, name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(
+            f"{type(owner).__name__}: {name} is {value!r}, not a whole {least} or more"
+        )
+    return int(value)
+
+
+def _positive(owner: object, name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{type(owner).__name__}: {name} is {value!r}, not a number above 0")
+    return float(value)
+
+
+@dataclass(frozen=True)
+class _Layer(abc.ABC):
+    _kind: ClassVar[str]
+    _forms: ClassVar[tuple[int, ...]] = tuple(_FORMS)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name == "gain":
+                vars(self)[name] = _positive(self, name, value)
+            elif name not in ("bias", "body", "shortcut"):
+                vars(self)[name] = _whole(self, name, value, least=0 if name == "pad" else 1)
+
+    def _fields(self, takes: Shape, counts: Counter[str]) -> dict[str, Any]:
+        """Those of its `network.Layer`, given the shape of one sample."""
+        return {"gives": takes}
+
+
+def _resolve(layers: Sequence[_Layer], shape: Shape, counts: Counter[str]) -> tuple[Any, ...]:
+    if not isinstance(layers, (list, tuple)):
+        raise ValueError(f"layers go in a list, and {layers!r} is not one")
+    resolved = []
+    for layer in layers:
+        if not isinstance(layer, _Layer):
+            raise ValueError(f"{layer!r} is not a layer; make one as in ReLU() or Dense(10)")
+        if isinstance(layer, Embedding) and counts:
+            raise ValueError("an Embedding must be the first layer")
+        counts[layer._kind] += 1
+        name = f"{layer._kind}{counts[layer._kind]}"
+        if len(shape) not in layer._forms:
+            wanted = " or ".join(_FORMS[form] for form in layer._forms)
+            given = f"{_FORMS[len(shape)]} of {spell(shape)}"
+            raise ValueError(f"{name} takes {wanted}, and is given {given}")
+        resolved.append(network.Layer(layer._kind, name, shape, **layer._fields(shape, counts)))
+        if min(resolved[-1].gives) < 1:
+            raise ValueError(f"{name}'s window is larger than its input of {spell(shape)}")
+        shape = resolved[-1].gives
+    return tuple(resolved)
+
+
+def _window(takes: Shape, channels: int, size: int, stride: int, pad: int) -> dict[str, Any]:
+    sides = [(side + 2 * pad - size) // stride + 1 for side in takes[1:]]
+    return {"gives": (channels, *sides), "size": size, "stride": stride, "pad": pad}
+
+
+@dataclass(frozen=True)
+class Dense(_Layer):
+    """Fully connected, and on a sequence applied at each step. Xavier's weights, times `gain`."""
+
+    units: int
+    _: KW_ONLY
+    bias: bool = True
+    gain: float = 1.0
+    _kind, _forms = "dense", (_VECTOR, _SEQUENCE)
+
+    def _fields(self, takes: Shape, counts: Counter[str]) -> dict[str, Any]:
+        spread = self.gain * math.sqrt(6 / (takes[-1] + self.units))
+        return {"gives": (*takes[:-1], self.units), "bias": bool(self.bias), "spread": spread}
+
+
+@dataclass(frozen=True)
+class Conv(_Layer):
+    """Square filters, with `pad` zeros on every side. He's initial weights."""
+
+    filters: int
+    size: int
+    _: KW_ONLY
+    stride: int = 1
+    pad: int = 0
+    bias: bool = True
+    _kind, _forms = "conv", (_IMAGE,)
+
+    def _fields(self, takes: Shape, counts: Counter[str]) -> dict[str, Any]:
+        window = _window(takes, self.filters, self.size, self.stride, self.pad)
+        return {**window, "bias": bool(self.bias), "spread": math.sqrt(6 / takes[0]) / self.size}
+
+
+@dataclass(frozen=True)
+class MaxPool(_Layer):
+    """The output's size rounds down."""
+
+    size: int
+    stride: int
+    _: KW_ONLY
+    pad: int = 0
+    _kind, _forms = "max_pool", (_IMAGE,)
+
+    def _fields(self, takes: Shape, counts: Counter[str]) -> dict[str, Any]:
+        if 2 * self.pad > self.size:
+            raise ValueError(f"MaxPool: a pad of {self.pad} is more than half of {self.size}")
+        return _window(takes, takes[0], self.size, self.stride, self.pad)
+
+
+@dataclass(frozen=True)
+class AveragePool(_Layer):
+    """The output's size rounds down."""
+
+    size: int
+    stride: int
+    _kind, _forms = "average_pool", (_IMAGE,)
+
+    def _fields(self, takes: Shape, counts: Counter[str]) -> dict[str, Any]:
+        return _window(takes, takes[0], self.size, self.stride, 0)
+
+
+class GlobalAveragePool(_Layer):
+    """From an image to the vector of its channels' means."""
+
+    _kind, _forms = "global_pool", (_IMAGE,)
+
+    def _fields(self, takes: Shape, counts: Counter[str]) -> dict[str, Any]:
+        return {"gives": takes[:1]}
+
+
+class Flatten(_Layer):
+    """From an image to a vector, in the order channel, row, column."""
+
+    _kind, _forms = "flatten", (_IMAGE,)
+
+    def _fields(self, takes: Shape, counts: Counter[str]) -> dict[str, Any]:
+        return {"gives": (math.prod(takes),)}
+
+
+@dataclass(frozen=True)
+class PadChannels(_Layer):
+    """Appends `count` channels of zeros."""
+
+    count: int
+    _kind, _forms = "pad_channels", (_IMAGE,)
+
+    def _fields(self, takes: Shape, counts: Counter[str]) -> dict[str, Any]:
+        return {"gives": (takes[0] + self.count, *takes[1:])}
+
+
+class BatchNorm(_Layer):
+    """Epsilon is 1e-5, and each step keeps 0.9 of the running statistics."""
+
+    _kind, _forms = "batchnorm", (_VECTOR, _IMAGE)
+
+
+class ReLU(_Layer):
+    _kind = "relu"
+
+
+class Sigmoid(_Layer):
+    _kind = "sigmoid"
+
+
+class Tanh(_Layer):
+    _kind = "tanh"
+
+
+@dataclass(frozen=True)
+class Embedding(_Layer):
+    """As the first layer, it makes the model's input tokens, with a label at each step."""
+
+    vocabulary: int
+    features: int
+    _kind, _forms = "embedding", (_VECTOR,)
+
+    def _fields(self, takes: Shape, counts: Counter[str]) -> dict[str, Any]:
+        gives = (*takes, self.features)
+        return {"gives": gives, "size": self.vocabulary, "spread": _RECURRENT_SPREAD}
+
+
+@dataclass(frozen=True)
+class LSTM(_Layer):
+    """One bias for each gate, no forget bias, and a state that starts at zero."""
+
+    hidden: int
+    _: KW_ONLY
+    layers: int = 1
+    _kind, _forms = "lstm", (_SEQUENCE,)
+
+    def _fields(self, takes: Shape, counts: Counter[str]) -> dict[str, Any]:
+        return {"gives": (takes[0], self.hidden), "size": self.layers, "spread": _RECURRENT_SPREAD}
+
+
+@dataclass(frozen=True)
+class Residual(_Layer):
+    """The sum of two branches. An empty one passes its input on."""
+
+    body: Sequence[_Layer]
+    shortcut: Sequence[_Layer] = ()
+    _kind = "residual"
+
+    def _fields(self, takes: Shape, counts: Counter[str]) -> dict[str, Any]:
+        name = f"residual{counts['residual']}"
+        body, shortcut = (_resolve(part, takes, counts) for part in (self.body, self.shortcut))
+        gives, other = (part[-1].gives if part else takes for part in (body, shortcut))
+        if gives != other:
+            raise ValueError(f"{name}'s body gives {spell(gives)}, and its shortcut {spell(other)}")
+        return {"gives": gives, "body": body, "shortcut": shortcut}
+
+
+@dataclass(frozen=True)
+class Model:
+    """A classifier, trained by SGD on the softmax cross-entropy of its last layer's output.
+
+    `input` is one sample's shape: (features,), (channels, height, width), or before an
+    Embedding (steps,).
+    """
+
+    input: Sequence[int]
+    layers: Sequence[_Layer]
+    _: KW_ONLY
+    lr: float = 0.01
+    momentum: float = 0.9
+    clip_norm: float | None = None
+    batch_size: int = 128
+    _network: network.Network = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.input, (list, tuple)) or len(self.input) not in (_VECTOR, _IMAGE):
+            raise ValueError(f"Model: input is {self.input!r}, not of the form (F,) or (C, H, W)")
+        if not isinstance(self.momentum, (int, float)) or not 0 <= self.momentum < 1:
+            raise ValueError(f"Model: momentum is {self.momentum!r}, not from 0 to below 1")
+        vars(self)["batch_size"] = _whole(self, "batch_size", self.batch_size)
+        shape = tuple(_whole(self, "a size in input", size) for size in self.input)
+        layers = _resolve(self.layers, shape, Counter())
+        if not layers or layers[-1].kind != "dense" or layers[-1].gives[-1] < 2:
+            raise ValueError("Model: the last layer must be a Dense with a unit for each class")
+        clip = None if self.clip_norm is None else _positive(self, "clip_norm", self.clip_norm)
+        training = (_positive(self, "lr", self.lr), float(self.momentum), clip)
+        vars(self)["_network"] = network.Network("", shape, layers, *training)

@@ -1,0 +1,1 @@
+"""Whole models: their step, and their training on data."""

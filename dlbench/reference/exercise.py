@@ -1,0 +1,160 @@
+"""A model's checks: a few steps from known weights, and the judgement of what they gave.
+
+The batch repeats a few samples unevenly. So the very call that is timed is checked at its own
+batch size, while the reference works on those few alone.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlbench.frameworks.backend import Arrays
+from dlbench.frameworks.model import Task
+from dlbench.frameworks.numpy.model import Learner
+from dlbench.reference.tolerance import MODEL_LIMITS
+from dlbench.reference.trial import Judgement, rms
+from dlbench.specs.kernels.batchnorm import KEEP
+from dlbench.specs.network import Network, is_state, walk
+from dlbench.specs.tensors import volume
+from dlbench.specs.weights import Draw, checked, checked_indices, draw_weights
+
+DISTINCT_SAMPLES = 4
+# At this rate a step's change dwarfs the weights' rounding, so it shows the gradient itself.
+_REVEALING_LR = 2.0**20
+_DOUBT_FACTOR = 3
+_MOST_FLOAT32_GRADIENT_ERROR = 0.1
+_MOST_BOOSTS = 6
+
+
+@dataclass(frozen=True)
+class Check:
+    what: str
+    answers: list[np.ndarray]  # Each is right, where conventions differ.
+    size: float  # Errors are relative to this.
+    limit: float
+    doubtful: bool = False  # Its limit is widened, so its error says little of the framework.
+
+
+@dataclass(frozen=True)
+class Exercise:
+    draw: Draw
+    lr: float
+    steps: int
+    x: np.ndarray
+    y: np.ndarray
+    picks: np.ndarray  # For each place in the batch, which of the samples stands there.
+    checks: dict[str, Check]
+
+    def judge(self, outputs: Arrays) -> Judgement:
+        worst = 0.0
+        for key, check in self.checks.items():
+            if key not in outputs or outputs[key].shape != check.answers[0].shape:
+                return Judgement(None, f"{check.what}: missing, or of the wrong size")
+            if not np.isfinite(outputs[key]).all():
+                return Judgement(None, f"{check.what}: NaN or infinity")
+            error = min(rms(outputs[key] - answer) for answer in check.answers) / check.size
+            if not error <= check.limit:
+                fault = f"a relative error of {error:.1e}, where {check.limit:.1e} is allowed"
+                return Judgement(error, f"{check.what}: {fault}")
+            worst = max(worst, 0.0 if check.doubtful else error)
+        return Judgement(worst, None)
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    before: Arrays
+    after: Arrays
+    gradient_norm: float
+
+
+@functools.lru_cache(maxsize=4)
+def model_exercise(network: Network, task: Task, seed: int, number: int) -> Exercise:
+    """In training, exercise 0 is two real steps, and exercise 1 shows each gradient."""
+    entropy = [*divmod(seed, 2**32), number]
+    x, y = network.draw_samples(min(task.batch_size, DISTINCT_SAMPLES), entropy)
+    random = np.random.default_rng(entropy)
+    more = random.integers(len(x), size=task.batch_size - len(x))
+    picks = random.permutation(np.concatenate([np.arange(len(x)), more]))
+    draw = Draw(seed, telling=bool(number) or not task.training)
+    lr, steps = (_REVEALING_LR, 1) if number else (network.lr, 2)
+
+    def run(doubt: float) -> _Outcome:
+        return _run(network, draw, lr, steps * task.training, x, y, picks, doubt)
+
+    outcome = run(0.0)
+    if task.training and number and network.clip_norm is not None:
+        for _ in range(_MOST_BOOSTS):  # Missing clipping shows only above the limit.
+            if not 0 < (excess := outcome.gradient_norm / network.clip_norm) < 1.5:
+                break
+            draw = draw._replace(boost=draw.boost * min(2.5 / excess, 16))
+            outcome = run(0.0)
+    has_kinks = any(layer.kind in ("relu", "max_pool") for layer in walk(network.layers))
+    contrary = run(MODEL_LIMITS[task.dtype].doubt) if task.training and has_kinks else outcome
+    checks = _checks(network, task, steps, outcome, contrary)
+    return Exercise(draw, lr, steps, x, y, picks, checks)
+
+
+def _run(
+    network: Network,
+    draw: Draw,
+    lr: float,
+    steps: int,
+    x: np.ndarray,
+    y: np.ndarray,
+    picks: np.ndarray,
+    doubt: float,
+) -> _Outcome:
+    weights = {key: array.astype(np.float64) for key, array in draw_weights(network, draw).items()}
+    before = {key: checked(array) for key, array in weights.items()}
+    learner = Learner(network, weights, lr, np.bincount(picks) / len(picks), doubt)
+    inputs = network.arrange(x if network.vocabulary else x.astype(np.float64))
+    after: Arrays = {}
+    with np.errstate(all="ignore"):
+        if steps:
+            results = [learner.step(inputs, network.arrange(y)) for _ in range(steps)]
+            loss, logits = results[0]
+            after = {"loss": loss.reshape(1), **{key: checked(weights[key]) for key in weights}}
+        else:
+            logits = learner.predict(inputs)
+    rows, classes = checked_indices((network.steps * len(picks), network.classes))
+    step, place = np.divmod(rows, len(picks))
+    after = {"logits": logits[step * len(x) + picks[place], classes], **after}
+    return _Outcome(before, after, learner.gradient_norm)
+
+
+def _checks(
+    network: Network, task: Task, steps: int, outcome: _Outcome, contrary: _Outcome
+) -> dict[str, Check]:
+    limits, before, after = MODEL_LIMITS[task.dtype], outcome.before, outcome.after
+    checks = {
+        "logits": Check("the logits", [after["logits"]], rms(after["logits"]) or 1, limits.logits)
+    }
+    if not task.training:
+        return checks
+    checks["loss"] = Check("the loss", [after["loss"]], rms(after["loss"]) or 1, limits.logits)
+    rounding = 2 * float(np.finfo(task.storage).eps)
+    for layer in reversed(list(walk(network.layers))):
+        changes = {key: rms(after[key] - before[key]) for key in map(layer.key, layer.tensors())}
+        largest = max((size for key, size in changes.items() if not is_state(key)), default=0)
+        for key, size in changes.items():
+            answers = [after[key]]
+            if is_state(key):
+                what, limit = f"the running statistic {key}", limits.statistics
+            elif steps == 1:
+                what, limit = f"the gradient of {key}", limits.gradient
+            else:
+                what, limit = f"the change of {key} over two steps", limits.change
+            if size < 1e-6 * largest and not is_state(key):
+                size = largest  # A bias before a BatchNorm has no gradient, only rounding errors.
+            if key.endswith(".variance"):  # Frameworks differ on whether it is unbiased.
+                count = task.batch_size * volume(layer.takes[1:])
+                kept = KEEP**steps * before[key]
+                answers.append(kept + (after[key] - kept) * count / (count - 1))
+            size = size or 1
+            doubt = _DOUBT_FACTOR * rms(contrary.after[key] - after[key]) / size
+            if steps == 1 and task.dtype == "float32":
+                doubt = min(doubt, _MOST_FLOAT32_GRADIENT_ERROR - limit)
+            slack = doubt + rounding * rms(after[key]) / size
+            checks[key] = Check(what, answers, size, limit + slack, doubtful=slack > limit)
+    return checks

@@ -1,0 +1,81 @@
+"""The notes under a table: what ran, what was checked, and what the columns mean."""
+
+from dlbench.results.rows import Row
+
+
+def route_of(row: Row) -> str | None:
+    return f"{row.runtime.route}, {row.runtime.execution}" if row.timing and row.runtime else None
+
+
+def number_routes(rows: list[Row]) -> dict[str, int]:
+    """Each route's number, by which the rows refer to it."""
+    return {route: n for n, route in enumerate(dict.fromkeys(filter(None, map(route_of, rows))), 1)}
+
+
+def write_notes(rows: list[Row]) -> list[str]:
+    ran: dict[str, None] = {}
+    for row in rows:
+        if row.timing and (runtime := row.runtime):
+            about = ", ".join(filter(None, [f"Python {runtime.python}", runtime.libraries]))
+            label = "" if row.entry.label == row.entry.framework else f"{row.entry.label} = "
+            who = f"{label}{row.entry.framework} {runtime.version} ({about})"
+            ran[who] = None
+    notes = [*ran, *(f"({number}) {route}" for route, number in number_routes(rows).items())]
+    timings = [row.timing for row in rows if row.timing]
+    if timings:
+        unverified = sum(not row.verified for row in rows if row.timing)
+        worst = max(row.error or 0.0 for row in rows if row.timing)
+        checked = f"All timed outputs matched a float64 reference (worst error {worst:.0e})."
+        notes.append(f"{unverified} of these times are unverified." if unverified else checked)
+        spread = "± is the time's 95% interval; " * any(item.replicates > 1 for item in timings)
+        notes.append(f"{spread}first is the first call, with its start-up.")
+        if limit := next((row.roofline for row in rows if shows_roof(row)), None):
+            notes.append(
+                f"roof is the share of what this machine's {limit.instruction_set} arithmetic or "
+                "its memory allows."
+            )
+        disturbed = sum(item.disturbed_samples for item in timings)
+        share = disturbed / sum(item.samples for item in timings)
+        if share >= 0.1:
+            notes.append(f"The machine was noisy: {share:.0%} of the samples were disturbed.")
+    if any(row.verdict == "unclear" for row in rows):
+        notes.append("unclear: the interval allows either answer; a larger --budget narrows it.")
+    return [*notes, *_training_notes(rows), *_gpu_notes(rows)]
+
+
+def _gpu_notes(rows: list[Row]) -> list[str]:
+    notes = []
+    for row in rows:
+        if not (row.gpu and row.timing):
+            continue
+        notes.append(f"GPU: {row.gpu.name or row.gpu.uuid}, driver {row.gpu.driver or 'unknown'}")
+        if row.timing.device_time_s:
+            notes.append(
+                "device is the CUDA-event time; the ratios are of synchronised wall times."
+            )
+        if row.timing.throttled_samples:
+            notes.append(f"The GPU throttled while {row.entry.label} ran; those samples are kept.")
+        if row.gpu.other_processes:
+            notes.append("Other processes were using the GPU.")
+        if row.gpu.missing:
+            notes.append(f"Not measured: {row.gpu.why_missing()}")
+    return list(dict.fromkeys(notes))
+
+
+def shows_roof(row: Row) -> bool:
+    return bool(row.roofline_share and not row.work.samples)
+
+
+def _training_notes(rows: list[Row]) -> list[str]:
+    notes = []
+    for row in rows:
+        if not (row.training and row.timing):
+            continue
+        notes.append(
+            "time is the typical step; total is all steps plus the wait for input, without testing."
+        )
+        if row.timing.replicates == 1:
+            notes.append("One run gives no interval and no verdict; --replicates repeats it.")
+        if row.training.loss_fell is False:
+            notes.append(f"Warning: {row.entry.name}'s loss did not fall; try another --lr.")
+    return list(dict.fromkeys(notes))
