@@ -12,7 +12,7 @@ import numpy as np
 from dlbench.frameworks.backend import Arrays
 from dlbench.frameworks.model import Task
 from dlbench.frameworks.numpy.model import Learner
-from dlbench.reference.tolerance import MODEL_LIMITS
+from dlbench.reference.tolerance import ModelLimits, model_limits
 from dlbench.reference.trial import Judgement, rms
 from dlbench.specs.kernels.batchnorm import KEEP
 from dlbench.specs.network import Network, is_state, walk
@@ -23,7 +23,6 @@ DISTINCT_SAMPLES = 4
 # At this rate a step's change dwarfs the weights' rounding, so it shows the gradient itself.
 _REVEALING_LR = 2.0**20
 _DOUBT_FACTOR = 3
-_MOST_FLOAT32_GRADIENT_ERROR = 0.1
 _MOST_BOOSTS = 6
 
 
@@ -90,9 +89,16 @@ def model_exercise(network: Network, task: Task, seed: int, number: int) -> Exer
             draw = draw._replace(boost=draw.boost * min(2.5 / excess, 16))
             outcome = run(0.0)
     has_kinks = any(layer.kind in ("relu", "max_pool") for layer in walk(network.layers))
-    contrary = run(MODEL_LIMITS[task.dtype].doubt) if task.training and has_kinks else outcome
+    contrary = run(_limits(network, task).doubt) if task.training and has_kinks else outcome
     checks = _checks(network, task, steps, outcome, contrary)
     return Exercise(draw, lr, steps, x, y, picks, checks)
+
+
+def _limits(network: Network, task: Task) -> ModelLimits:
+    layers = [layer for layer in walk(network.layers) if layer.tensors()]
+    places = [volume(layer.takes[1:]) for layer in layers if layer.kind == "batchnorm"]
+    terms = task.training * task.batch_size * max(places, default=0)
+    return model_limits(task.dtype, len(layers), terms)
 
 
 def _run(
@@ -126,7 +132,7 @@ def _run(
 def _checks(
     network: Network, task: Task, steps: int, outcome: _Outcome, contrary: _Outcome
 ) -> dict[str, Check]:
-    limits, before, after = MODEL_LIMITS[task.dtype], outcome.before, outcome.after
+    limits, before, after = _limits(network, task), outcome.before, outcome.after
     checks = {
         "logits": Check("the logits", [after["logits"]], rms(after["logits"]) or 1, limits.logits)
     }
@@ -153,8 +159,8 @@ def _checks(
                 answers.append(kept + (after[key] - kept) * count / (count - 1))
             size = size or 1
             doubt = _DOUBT_FACTOR * rms(contrary.after[key] - after[key]) / size
-            if steps == 1 and task.dtype == "float32":
-                doubt = min(doubt, _MOST_FLOAT32_GRADIENT_ERROR - limit)
+            if steps == 1:
+                doubt = min(doubt, limits.widest_gradient - limit)
             slack = doubt + rounding * rms(after[key]) / size
             checks[key] = Check(what, answers, size, limit + slack, doubtful=slack > limit)
     return checks

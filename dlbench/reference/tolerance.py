@@ -34,11 +34,30 @@ class ModelLimits(NamedTuple):
     statistics: float  # Of the change in BatchNorm's running statistics.
     # How near a tie the input of a ReLU or a pool may be for rounding to settle it either way.
     doubt: float
+    widest_gradient: float = math.inf  # However much such ties could change it.
 
 
 MODEL_LIMITS = {
     "float64": ModelLimits(1e-10, 1e-10, 1e-6, 1e-6, 1e-12),
-    "float32": ModelLimits(1e-4, 1e-4, 1e-3, 2e-3, 2e-5),
+    "float32": ModelLimits(1e-4, 1e-4, 1e-3, 2e-3, 2e-5, 0.1),
     "tf32": ModelLimits(3e-2, 3e-2, 3e-2, 3e-2, 4e-3),
     "bfloat16": ModelLimits(0.1, 0.1, 0.1, 0.1, 3e-2),
 }
+_MOST_DOUBT = 0.03
+
+
+def model_limits(dtype: str, depth: int, terms: int) -> ModelLimits:
+    """For `depth` layers with weights, and a BatchNorm that sums up to `terms` values.
+
+    The batch repeats its samples, so the rounding errors of such a sum do not cancel.
+    """
+    limits = MODEL_LIMITS[dtype]
+    growth = min(max(1, terms / 2**15), 100) if dtype in ("float32", "float64") else 1
+    return ModelLimits(
+        logits=limits.logits * growth,
+        gradient=limits.gradient * growth,
+        change=limits.change * growth,
+        statistics=limits.statistics * math.sqrt(growth),
+        doubt=min(limits.doubt * max(growth, depth / 4), _MOST_DOUBT),
+        widest_gradient=limits.widest_gradient * min(math.sqrt(growth), 5),
+    )

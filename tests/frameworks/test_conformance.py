@@ -1,4 +1,4 @@
-"""One suite for every framework, kernel and layer, on real workers. A new framework adds nothing here."""
+"""One suite for every framework, on real workers. A new framework adds nothing here."""
 
 import contextlib
 import os
@@ -124,6 +124,13 @@ def test_each_built_model_has_the_stated_parameters(bench, model):
             team.verify(0, 200)
             runtime = team.runtime
     assert runtime.parameters == PARAMETERS[model]
+
+
+@pytest.mark.parametrize("bench", ["mxnet"], indirect=True)
+@pytest.mark.xdist_group("mxnet")
+def test_a_relu_that_rounding_flips_deep_in_a_resnet_is_no_wrong_result(bench):
+    with bench.team(ModelWorkload(choose_model("resnet").network, Task(128), Setup())) as team:
+        assert team.verify(1, 200).error < 2e-3
 
 
 @networks

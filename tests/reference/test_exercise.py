@@ -68,7 +68,7 @@ def replace_network(**fields):
 
 
 def drop_a_block(model):
-    model._modules["residual14"].forward = lambda x: x
+    model._modules["residual14"].forward = lambda x: x.clone()
 
 
 def pad_as_tensorflows_same(model):

@@ -11,6 +11,8 @@ from dlbench.frameworks.tensorflow.backend import mode_of
 from dlbench.frameworks.tensorflow.layers import Pass, stored_order
 from dlbench.specs.network import Network, is_state, walk
 
+_MOST_CONSTANTS = 1 << 25  # The graph's optimiser keeps about ten copies of each.
+
 
 class TensorflowModel(Model):
     def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
@@ -21,7 +23,6 @@ class TensorflowModel(Model):
             for layer in walk(network.layers)
             for role, shape in layer.tensors().items()
         }
-        # For inference the weights are constants, which the graph's optimiser can fold.
         self._tensors = {key: self._stored(key, array) for key, array in weights.items()}
         if task.training:
             self._tensors = {key: tf.Variable(value) for key, value in self._tensors.items()}
@@ -31,6 +32,8 @@ class TensorflowModel(Model):
         usual = "compiled" if needs_xla and setup.gpu is None else "graph"
         self._execution = task.execution or usual
         self._cudnn = setup.gpu is not None and self._execution != "compiled"
+        small = network.parameters() <= _MOST_CONSTANTS
+        self._folds = small and not task.training and self._execution != "eager"
         self._functions: Dict[str, Any] = {}
         if task.training:
             self._make_optimiser()
@@ -38,7 +41,8 @@ class TensorflowModel(Model):
             "tf.nn": True,
             "NHWC": len(network.input) == 3,
             "CudnnRNN" if self._cudnn else "tf.scan over the cell": "lstm" in kinds,
-            "fused SGD" if task.training else "constant weights": True,
+            "fused SGD": task.training,
+            "constant weights": self._folds,
         }
         self.route = ", ".join(fact for fact, holds in facts.items() if holds)
 
@@ -58,7 +62,13 @@ class TensorflowModel(Model):
     def _logits(self, x: Tensor, training: bool = False) -> Tensor:
         dtype = "bfloat16" if self.task.dtype == "bfloat16" else self.task.storage
         inputs = x if self.network.vocabulary else tf.cast(x, dtype)
-        forward = Pass(self._tensors, dtype, training, self._cudnn)
+        tensors = self._tensors
+        if self._folds:
+            # A captured tensor is an input. Only constants of the graph itself are folded.
+            with tf.init_scope():
+                arrays = {key: tensor.numpy() for key, tensor in tensors.items()}
+            tensors = {key: tf.constant(array) for key, array in arrays.items()}
+        forward = Pass(tensors, dtype, training, self._cudnn)
         return forward.through(self.network.layers, inputs)
 
     def _train(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor]:
