@@ -11,3 +11,11 @@ class Unsupported(Exception):
 
 class Unavailable(Exception):
     """This machine lacks something that the case needs."""
+
+
+class Timeout(Exception):
+    """A process that the worker depends on stopped answering."""
+
+
+class Crash(Exception):
+    """A process that the worker depends on failed, or went away."""

@@ -24,7 +24,10 @@ class HandwrittenModel(Handwritten):
 def compare(model, framework, limits):
     [case] = model_cases(choose_model(model), {})
     # Fresh processes on both sides, so that no model inherits another's memory.
-    with side_by_side.new_pool() as pool, contextlib.closing(HandwrittenLoops("models_")) as loops:
+    with (
+        side_by_side.new_pool() as pool,
+        contextlib.closing(HandwrittenLoops("models_{}".format)) as loops,
+    ):
         [(ours, theirs, _)] = side_by_side.race(
             case,
             framework,

@@ -35,15 +35,15 @@ class Quiet:
 class HandwrittenLoops:
     """The baseline's processes, one for each replicate, stopped between their turns."""
 
-    def __init__(self, prefix="by_"):
-        self._prefix, self._processes = prefix, {}
+    def __init__(self, module_of="by_{}".format):
+        self._module_of, self._processes = module_of, {}
 
     def ask(self, seat, request):
         if seat not in self._processes:
             threads = seat.setup.threads
             script = Path(__file__).with_name("handwritten") / "loop.py"
             pinned = CPUS[:threads] if threads < len(CPUS) else []
-            module = self._prefix + seat.contestant.framework
+            module = self._module_of(seat.contestant.framework)
             command = [seat.contestant.python, script, module, threads, *pinned]
             self._processes[seat] = subprocess.Popen(
                 list(map(str, command)),

@@ -14,6 +14,7 @@ from dlbench.errors import InputError
 _COMMANDS = {
     "micro": ("dlbench.micro.command", "compare frameworks on one kernel"),
     "macro": ("dlbench.macro.command", "compare frameworks on a whole model"),
+    "comm": ("dlbench.comm.command", "measure what moving a tensor costs"),
     "report": ("dlbench.cli.report", "print the rows of result files"),
     "doctor": ("dlbench.cli.doctor", "check each framework, and this machine"),
     "env": ("dlbench.cli.env", "create, list or remove a framework's own environment"),

@@ -63,7 +63,8 @@ def run_plan(
 def _measure(
     plan: Sequence[PlannedGroup], limits: Limits, cpus: list[int], writer: ResultWriter
 ) -> None:
-    progress = RunProgress([len(group.rows) for group in plan], limits.budget_s)
+    budget_s = None if any(course_of(group.rows[0]) for group in plan) else limits.budget_s
+    progress = RunProgress([len(group.rows) for group in plan], budget_s)
     pool = WorkerPool(cpus, progress.starting_workers)
     with contextlib.closing(progress), contextlib.closing(pool):
         for planned in plan:

@@ -77,7 +77,12 @@ def add_sweeps(parser: Parser, title: str, options: list[Option]) -> None:
         )
 
 
-def add_measuring_options(parser: Parser, budget_s: float = DEFAULT_BUDGET_S) -> None:
+def add_measuring_options(
+    parser: Parser,
+    budget_s: float = DEFAULT_BUDGET_S,
+    frameworks: str = "all that are found",
+    versus: str = "framework",
+) -> None:
     parser.set_defaults(usual_budget_s=budget_s)
     add = parser.add_argument_group("measuring").add_argument
     add(
@@ -85,10 +90,15 @@ def add_measuring_options(parser: Parser, budget_s: float = DEFAULT_BUDGET_S) ->
         action="append",
         metavar="[LABEL=]NAME[@WHERE]",
         help="the contestants, the baseline first; WHERE is a version from `dlbench env` or the "
-        "path of a Python (default: all that are found)",
+        f"path of a Python (default: {frameworks})",
     )
     for flag, parse, metavar, explanation in [
-        ("--versus", _versus, "PARAM[=VALUE]", "what is compared, and its baseline"),
+        (
+            "--versus",
+            _versus,
+            "PARAM[=VALUE]",
+            f"what is compared, and its baseline (default: {versus})",
+        ),
         ("--budget", positive(1e6), "SECONDS", f"sampling time a row (default: {budget_s:g})"),
         ("--replicates", _replicates, "N", "processes a row (default: 3 to 10, by the budget)"),
         ("--margin", positive(50), "PERCENT", "a difference within it is `same` (default: 2)"),

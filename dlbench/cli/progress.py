@@ -20,7 +20,8 @@ def _clock(seconds: float) -> str:
 class RunProgress:
     """Drawn only when called, between turns: a thread that redraws would disturb the timing."""
 
-    def __init__(self, rows_by_group: list[int], budget_s: float) -> None:
+    def __init__(self, rows_by_group: list[int], budget_s: float | None) -> None:
+        """Training has no budget, and tells how long it will take itself."""
         self._rows_by_group = rows_by_group
         self._budget_s = budget_s
         self._total_rows = sum(rows_by_group)
@@ -73,10 +74,13 @@ class RunProgress:
         return self._done_rows + self._share * self._rows_by_group[self._done_groups]
 
     def _describe(self, doing: str) -> str:
+        count = f"[{self._done_groups + 1}/{len(self._rows_by_group)}]"
+        if self._budget_s is None:
+            return f"{count} {doing}"
         # One imagined row at the budget steadies the estimate while few are done.
         row_s = (self._measured_s + 1.2 * self._budget_s) / (self._done_rows + 1)
         left = _clock(row_s * (self._total_rows - self._completed()))
-        return f"[{self._done_groups + 1}/{len(self._rows_by_group)}] {left} left: {doing}"
+        return f"{count} {left} left: {doing}"
 
     def _draw(self, doing: str) -> None:
         self._drawn_at = time.monotonic()

@@ -132,7 +132,9 @@ class GroupRun:
         schedule = pilot.schedule(times_s, budget_s / self._replicates)
         self._rounds = schedule.rounds
         for row, share in zip(rows, schedule.shares, strict=True):
-            row.share = share
+            # A transfer's tails are reported, so each is a sample of its own.
+            singly = row.planned.workload.work().payload_bytes is not None
+            row.share = pilot.Share(1, share.calls * share.blocks) if singly else share
         calls = self._replicates * self._rounds
         if max(times_s) * calls > max(1.5 * budget_s, 1.0):
             # Each replicate also makes two verified calls.

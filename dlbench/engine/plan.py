@@ -68,7 +68,10 @@ def plan_groups(
         advice = suggestion(versus.parameter, known)
         raise InputError(f"--versus: this sweep has no parameter {versus.parameter!r}; {advice}")
     by_framework = versus.parameter == "framework"
-    if not by_framework or (anchor and all(c.parameters[anchor[0]] != anchor[1] for c in cases)):
+    if anchor and (
+        versus.parameter not in ("framework", anchor[0])
+        or all(case.parameters[anchor[0]] != anchor[1] for case in cases)
+    ):
         anchor = None
     varied = anchor[0] if anchor else versus.parameter
     groups: dict[str, list[Member]] = {}

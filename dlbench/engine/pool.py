@@ -44,6 +44,8 @@ def worker_variables(seat: Seat) -> dict[str, str]:
     setup = seat.setup
     variables = {
         **_KEEP_FREED_MEMORY,
+        # Otherwise each of gRPC's threads would keep freed buffers of its own.
+        **({"MALLOC_ARENA_MAX": "1"} if seat.role in ("client", "server") else {}),
         **os.environ,
         **{f"{name}_NUM_THREADS": str(setup.threads) for name in _THREAD_VARIABLES},
         "NVIDIA_TF32_OVERRIDE": "0",  # Binds cuBLAS and cuDNN, whatever a framework asks of them.

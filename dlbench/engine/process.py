@@ -1,6 +1,7 @@
 """One worker process, as the coordinator sees it."""
 
 import contextlib
+import math
 import os
 import re
 import select
@@ -8,6 +9,7 @@ import signal
 import socket
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -107,6 +109,35 @@ class WorkerProcess:
                 self.kill()  # After an error, a framework's state cannot be trusted.
             raise Failure(cast(Status, reply.status), one_line(reply.reason))
         return reply, tensors
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Lets a server's own threads work, with no request."""
+        if self.alive:
+            self._signal(signal.SIGCONT)
+        try:
+            yield
+        finally:
+            if self.alive:
+                self._drain_output()
+                self._signal(signal.SIGSTOP)
+
+    def run_to_its_end(self) -> Failure:
+        self._signal(signal.SIGCONT)
+        try:
+            while True:
+                self.advance()
+                wait_for([self], math.inf)
+        except Failure as failure:
+            return failure
+
+    def death(self) -> Failure | None:
+        """Why it ended, if it just has."""
+        if not self.alive:
+            return None
+        ending = select.poll()
+        ending.register(self._channel, select.POLLIN)
+        return self._death() if ending.poll(100) else None
 
     def check_alive(self) -> bool:
         if self.alive and self._has_exited():

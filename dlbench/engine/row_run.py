@@ -102,6 +102,7 @@ class RowRun:
                 calls=self.share.calls,
                 turns=self._turns,
                 peak_resident_bytes=verified.peak_resident_bytes,
+                connect_ns=verified.connect_ns,
             )
         )
 

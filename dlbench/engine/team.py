@@ -29,6 +29,7 @@ class Seat:
     contestant: Contestant
     setup: Setup
     replicate: int
+    role: str = ""  # Tells apart the workers of one team.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Verified:
     elapsed_ns: int
     error: float | None  # None where there is no reference to check against.
     peak_resident_bytes: int | None = None
+    connect_ns: int | None = None
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,7 @@ class WorkerTeam:
         return Samples(
             [max(1, time) for time in sampled.wall_ns],
             sampled.cpu_ns,
+            phases_ns=sampled.phases_ns or {},
             device_ns=sampled.device_ns,
             throttling=self._throttling(),
         )

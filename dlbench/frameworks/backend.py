@@ -90,6 +90,14 @@ class Backend(abc.ABC):
     def build(self, route: Route, job: Job, execution: str, arguments: Arguments) -> Call:
         """The call to time. What this takes is counted into the first call."""
 
+    def adopt(self, array: np.ndarray) -> Tensor:
+        """A ready tensor of `array`'s values, in the same memory if the framework allows."""
+        return self.place(array, array.dtype.name)
+
+    def expose(self, tensor: Tensor) -> np.ndarray:
+        """The inverse of `adopt`."""
+        return self.fetch(tensor)
+
     def stream(self) -> Optional[int]:
         """The handle of the CUDA stream that calls run on, if the framework exposes it."""
         return None

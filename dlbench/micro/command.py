@@ -11,6 +11,7 @@ from dlbench.cli.measuring_options import (
     require_devices,
 )
 from dlbench.cli.parser import Parser
+from dlbench.comm import command as comm
 from dlbench.engine.plan import Versus, plan_groups
 from dlbench.micro.cases import KERNEL_SETTINGS, kernel_cases
 from dlbench.micro.shapes import swept_specs, tabled_specs
@@ -32,8 +33,11 @@ def run(words: Sequence[str]) -> int:
     if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
         words = [_DEFAULT_KERNEL, *words]
     summaries = {name: find_kernel(name).summary for name in kernel_names()}
+    summaries["grpc"] = "the same as `dlbench comm grpc`"
     about = f"Compare frameworks on one kernel (default: {_DEFAULT_KERNEL})."
     name = Parser("dlbench micro", about).choose("kernel", summaries, words)
+    if name == "grpc":
+        return comm.run(words)
     kernel = find_kernel(name)
     parser = Parser(f"dlbench micro {name}", f"Compare frameworks on {kernel.summary}.")
     add_sweeps(parser, "cases", [*kernel.options, _SET])
@@ -52,5 +56,7 @@ def run(words: Sequence[str]) -> int:
     cases = kernel_cases(name, specs, sweeps)
     require_devices(options)
     contestants, advice = read_contestants(options, kernel.numpy_by_default)
-    plan = plan_groups(cases, contestants, options.versus or Versus(), kernel.anchor)
+    versus = options.versus or Versus()
+    anchor = kernel.anchor if versus.parameter == "framework" else None
+    plan = plan_groups(cases, contestants, versus, anchor)
     return run_plan(plan, options, ["micro", *words], [*warnings, *advice])

@@ -33,7 +33,9 @@ def _cells(row: Row, timing: Timing) -> dict[str, str]:
         "ratio [95%]": numbers.ratio_with_interval(row.ratio) if row.ratio else "",
         "verdict": row.verdict or ("baseline" if row.baseline == row.entry.name else ""),
     }
-    if anchored := row.anchored:
+    if row.work.payload_bytes:
+        cells.update(_transfer_cells(row, timing))
+    elif anchored := row.anchored:
         cells[f"vs {anchored.parameter} {anchored.value}"] = numbers.ratio_in_brief(anchored.ratio)
     return cells
 
@@ -53,6 +55,16 @@ def _model_cells(row: Row, timing: Timing, digits: int) -> dict[str, str]:
         "samples/s": numbers.significant(row.samples_per_s or 0, digits),
         "memory": numbers.size(peak) if peak else "",
     }
+
+
+def _transfer_cells(row: Row, timing: Timing) -> dict[str, str]:
+    times_s = {
+        **{f"p{rank}": timing.percentiles_s.get(rank) for rank in (90, 99)},
+        **timing.phases_s,
+        "connect": timing.connect_s,
+    }
+    cells = {name: numbers.duration(time_s) if time_s else "" for name, time_s in times_s.items()}
+    return {"of tcp": numbers.percent(row.tcp_share), **cells}
 
 
 def _training_cells(row: Row, training: Training) -> dict[str, str]:

@@ -82,18 +82,19 @@ def _table(benchmark: str, rows: list[Row]) -> Table:
     routes = number_routes(rows)
     lines = {
         id(row): Line(
-            printable(row.entry.name) + (f" ({routes[route]})" if (route := route_of(row)) else ""),
+            printable(row.entry.name.removeprefix("transport="))
+            + (f" ({routes[route]})" if (route := route_of(row)) else ""),
             [cells[index] for cells in columns.values()] if row.timing else [],
             row.status,
             printable(row.reason or ""),
         )
         for index, row in enumerate(rows)
     }
-    sections = []
+    sections, several = [], len({row.entry.label for row in rows}) > 1
     for _, run in itertools.groupby(rows, lambda row: (row.group, row.entry.baseline)):
         rivals = list(run)
         own = {key: value for key, value in _shared(rivals).items() if key not in shared}
-        if rivals[0].entry.name != rivals[0].entry.label:
+        if rivals[0].entry.name != rivals[0].entry.label and (several or benchmark != "grpc"):
             own = {"framework": rivals[0].entry.label, **own}
         sections.append(Section(_phrase(own), [lines[id(row)] for row in rivals]))
     notes = [printable(note) for note in write_notes(rows)]

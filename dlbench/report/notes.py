@@ -1,10 +1,11 @@
 """The notes under a table: what ran, what was checked, and what the columns mean."""
 
+from dlbench.report.transfers import summarise_transfers
 from dlbench.results.rows import Row
 
 
 def route_of(row: Row) -> str | None:
-    return f"{row.runtime.route}, {row.runtime.execution}" if row.timing and row.runtime else None
+    return row.route if row.timing else None
 
 
 def number_routes(rows: list[Row]) -> dict[str, int]:
@@ -26,6 +27,8 @@ def write_notes(rows: list[Row]) -> list[str]:
         unverified = sum(not row.verified for row in rows if row.timing)
         worst = max(row.error or 0.0 for row in rows if row.timing)
         checked = f"All timed outputs matched a float64 reference (worst error {worst:.0e})."
+        if all(row.work.payload_bytes for row in rows if row.timing):
+            checked = "Every element that arrived matched what was sent."
         notes.append(f"{unverified} of these times are unverified." if unverified else checked)
         spread = "± is the time's 95% interval; " * any(item.replicates > 1 for item in timings)
         notes.append(f"{spread}first is the first call, with its start-up.")
@@ -40,7 +43,7 @@ def write_notes(rows: list[Row]) -> list[str]:
             notes.append(f"The machine was noisy: {share:.0%} of the samples were disturbed.")
     if any(row.verdict == "unclear" for row in rows):
         notes.append("unclear: the interval allows either answer; a larger --budget narrows it.")
-    return [*notes, *_training_notes(rows), *_gpu_notes(rows)]
+    return [*summarise_transfers(rows), *notes, *_training_notes(rows), *_gpu_notes(rows)]
 
 
 def _gpu_notes(rows: list[Row]) -> list[str]:

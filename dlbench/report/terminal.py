@@ -10,7 +10,8 @@ WIDTH = 80
 _LEFT_ALIGNED = ("ratio [95%]", "verdict")
 _DISPENSABLE = ("first", "roof", "±")  # Dropped in this order if the table would not fit.
 # A table that has any of these and would not fit shows them, and `first`, in a second panel.
-_APART = ("memory", "total", "mean batch", "input wait", "to target")
+_APART: tuple[str, ...] = ("memory", "total", "mean batch", "input wait", "to target")
+_APART += ("p90", "p99", "serialise", "transfer", "deserialise", "connect")
 _LEAST_NAME_WIDTH = 16
 _COLOURS = {"faster": "32", "slower": "31", "unclear": "33", "unsupported": "2"}
 

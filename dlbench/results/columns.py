@@ -34,6 +34,20 @@ def _gpu_columns(row: Row) -> FlatRow:
     }
 
 
+def _transfer_columns(row: Row) -> FlatRow:
+    if row.entry.benchmark != "grpc" or row.work.samples:
+        return {}
+    percentiles = row.timing.percentiles_s if row.timing else {}
+    return {
+        "median_s": percentiles.get(50),
+        "p90_s": percentiles.get(90),
+        "p99_s": percentiles.get(99),
+        "tcp_share": row.tcp_share,
+        "connect_s": row.timing.connect_s if row.timing else None,
+        **dict.fromkeys(["serialise_s", "transfer_s", "deserialise_s"]),
+    }
+
+
 def _series(values: Sequence[float | None]) -> str | None:
     return " ".join(f"{value:.5g}" for value in values if value is not None) or None
 
@@ -89,13 +103,14 @@ def flatten(row: Row) -> FlatRow:
         "verified": row.verified,
         "error": row.error,
         "timer": runtime.timer if runtime else None,
-        "route": f"{runtime.route}, {runtime.execution}" if runtime and runtime.route else None,
+        "route": row.route,
         "flops": row.work.flops,
         "gflop_per_s": row.rate(row.work.flops),
         "gb_per_s": row.rate(row.work.moved_bytes),
         "roofline_share": row.roofline_share,
         **_bounds(anchored, "anchor_ratio", "anchor_ratio_low", "anchor_ratio_high"),
         "payload_bytes": row.work.payload_bytes,
+        **_transfer_columns(row),
         "parameters": runtime.parameters if runtime else None,
         "samples_per_s": row.samples_per_s,
         **_training_columns(row),

@@ -35,7 +35,7 @@ class Turn(Record, frozen=True, kw_only=True):
     start_s: float  # Since the group began.
     wall_ns: Annotated[list[Count], Meta(min_length=1)]  # One sample for each block of calls.
     cpu_ns: int
-    phases_ns: dict[str, list[int]] = {}  # Named parts of each sample.
+    phases_ns: dict[str, list[int]] = {}  # Named parts of each sample, or of the median one.
     device_ns: list[int] = []  # CUDA-event times of single calls.
     throttling: list[str] | None = None  # The GPU's reasons as the turn ended; None if unknown.
     losses: list[float] = []  # In training on data, that of each step.
@@ -54,6 +54,7 @@ class Replicate(Record, frozen=True, kw_only=True):
     turns: Annotated[list[Turn], Meta(min_length=1)]
     peak_resident_bytes: int | None = None
     epochs: list[Epoch] = []
+    connect_ns: int | None = None
 
 
 class Runtime(Record, frozen=True, kw_only=True):

@@ -35,6 +35,9 @@ class Timing:
     cpu_share: float  # CPU time over wall time: about the number of busy threads.
     peak_resident_bytes: int | None
     phases_s: dict[str, float]
+    medians_s: list[float]  # Each replicate's.
+    connect_s: float | None
+    percentiles_s: dict[int, float]  # A transfer's, where ten samples or more lie beyond.
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,14 @@ class Row:
     training: Training | None
 
     @property
+    def route(self) -> str | None:
+        if not (self.runtime and self.runtime.route):
+            return None
+        return self.runtime.route + (
+            "" if self.work.payload_bytes else f", {self.runtime.execution}"
+        )
+
+    @property
     def roofline_share(self) -> float | None:
         """The least time that arithmetic or memory would allow, over the time taken."""
         limit, work = self.roofline, self.work
@@ -80,6 +91,11 @@ class Row:
     def samples_per_s(self) -> float | None:
         samples = self.work.samples
         return samples / self.timing.time_s.value if samples and self.timing else None
+
+    @property
+    def tcp_share(self) -> float | None:
+        """A transfer's rate over that of the plain socket that was interleaved with it."""
+        return 1 / self.anchored.ratio.value if self.anchored and self.work.payload_bytes else None
 
     def rate(self, amount: int | None) -> float | None:
         """Billions of `amount` a second."""
@@ -177,6 +193,7 @@ def _timing(measured: Measured, medians: list[float]) -> Timing:
             for name, parts in turn.phases_ns.items():
                 phases.setdefault(name, []).extend(part / replicate.calls / 1e9 for part in parts)
     peaks = [item.peak_resident_bytes for item in measured.replicates if item.peak_resident_bytes]
+    connects = [item.connect_ns / 1e9 for item in measured.replicates if item.connect_ns]
     return Timing(
         time_s=geometric_mean(medians),
         first_call_s=statistics.median(item.first_call_ns for item in measured.replicates) / 1e9,
@@ -188,4 +205,18 @@ def _timing(measured: Measured, medians: list[float]) -> Timing:
         cpu_share=cpu_ns / wall_ns,
         peak_resident_bytes=max(peaks, default=None),
         phases_s={name: statistics.median(parts) for name, parts in phases.items() if parts},
+        medians_s=medians,
+        connect_s=statistics.median(connects) if connects else None,
+        percentiles_s=_percentiles_s(measured.replicates) if measured.work.payload_bytes else {},
     )
+
+
+def _percentiles_s(replicates: list[Replicate]) -> dict[int, float]:
+    times = sorted(
+        time / 1e9 for item in replicates for turn in item.turns for time in turn.wall_ns
+    )
+    tails = [rank for rank in (90, 99) if len(times) * (100 - rank) >= 1000]
+    return {
+        50: statistics.median(times),
+        **{rank: times[len(times) * rank // 100] for rank in tails},
+    }

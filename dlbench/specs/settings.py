@@ -6,7 +6,15 @@ from typing import NamedTuple, Optional
 ITEM_BYTES = {"float32": 4, "float64": 8, "bfloat16": 2, "float16": 2, "tf32": 4}
 EXECUTIONS = ("eager", "graph", "compiled")
 # These values stay out of ids and titles, so that naming a default does not rename a case.
-IMPLIED = {"vendor_kernels": "on", "cache": "warm", "data": "synthetic"}
+IMPLIED = {
+    "vendor_kernels": "on",
+    "cache": "warm",
+    "data": "synthetic",
+    "concurrency": 1,
+    "chunk_size": "1MiB",
+    "compression": "none",
+    "tls": "off",
+}
 
 
 def parse_device(text: str) -> str:

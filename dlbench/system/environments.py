@@ -17,6 +17,8 @@ from dlbench.errors import InputError
 from dlbench.frameworks.catalogue import Recipe, find_framework
 from dlbench.system import interpreters
 
+_TRANSFER_REQUIREMENTS = ["grpcio", "protobuf"]
+
 
 class InstallError(Exception):
     """An environment could not be made, and nothing of it is left."""
@@ -84,6 +86,7 @@ def create(
     with _scratch(final) as partial:
         _uv("venv", "--quiet", "--relocatable", "--python", base, str(partial.folder))
         requirements = recipe.requirements(version, interpreters.inspect(partial.python)[0])
+        requirements += _TRANSFER_REQUIREMENTS
         # Without bytecode, every worker would compile the framework again as it starts.
         _uv("pip", "install", "--compile-bytecode", "--python", partial.python, *requirements)
         check(partial)

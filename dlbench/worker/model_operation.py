@@ -57,6 +57,7 @@ class ModelOperation(Operation):
         elif isinstance(request, protocol.Enrol):
             self._restart(request.seed, request.lr)
             self._lessons = Lessons(self, self._model, request, tensors)
+            process.return_freed_memory()  # The copies in which the data came.
         else:
             assert self._lessons is not None
             if isinstance(request, protocol.Train):

@@ -29,6 +29,9 @@ class Operation(abc.ABC):
     def sample(self, request: protocol.Sample) -> protocol.Sampled:
         return take_turn(self.loop, self.backend, self.timed_call(), request, self._cold_cache)
 
+    def close(self) -> None:  # noqa: B027
+        """Ends what garbage collection would not."""
+
     def wait(self) -> None:
         if self.backend.wait is not None:
             self.backend.wait()

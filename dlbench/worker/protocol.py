@@ -69,6 +69,8 @@ class Called(NamedTuple):
     finite: Dict[str, bool]
     peak_resident_bytes: Optional[int]  # While this slot was being timed.
     parameters: Optional[int] = None  # A model's, counted in the framework's own objects.
+    connect_ns: Optional[int] = None  # A transfer's.
+    fault: Optional[str] = None  # A transfer's, which its receiver checks.
 
 
 class Build(NamedTuple):
@@ -133,6 +135,40 @@ class Tested(NamedTuple):
     peak_resident_bytes: Optional[int]
 
 
+class Serve(NamedTuple):
+    """Holds a server of transfers in a slot. Answered by Done."""
+
+    slot: int
+    listening: List[Any]
+
+
+class Ports(NamedTuple):
+    """Answered by Listens."""
+
+    slot: int
+
+
+class Listens(NamedTuple):
+    port: int
+    plain_port: int
+
+
+class Dial(NamedTuple):
+    """Holds a transfer in a slot, connected to its server. Answered by Done."""
+
+    slot: int
+    transfer: List[Any]
+    address: List[Any]
+
+
+class Move(NamedTuple):
+    """Gives the sender new values, transfers them once and checks them. Answered by Called."""
+
+    slot: int
+    seed: int
+    trial: int
+
+
 class Sample(NamedTuple):
     """Times `blocks` blocks of `calls` calls. Answered by Sampled."""
 
@@ -145,6 +181,7 @@ class Sampled(NamedTuple):
     wall_ns: List[int]
     cpu_ns: int
     device_ns: List[int]  # CUDA-event times of single calls, made after the blocks.
+    phases_ns: Optional[Dict[str, List[int]]] = None
 
 
 class Release(NamedTuple):

@@ -9,7 +9,7 @@ import traceback
 from typing import Any, Dict, Optional, Set
 
 from dlbench import native
-from dlbench.errors import Unavailable, Unsupported
+from dlbench.errors import Crash, Timeout, Unavailable, Unsupported
 from dlbench.frameworks.backend import Backend
 from dlbench.specs.settings import Setup
 from dlbench.worker import process, protocol
@@ -20,6 +20,8 @@ from dlbench.worker.protocol import Tensors
 _OPERATIONS = {
     protocol.Prepare: ("dlbench.worker.kernel_operation", "KernelOperation"),
     protocol.Build: ("dlbench.worker.model_operation", "ModelOperation"),
+    protocol.Serve: ("dlbench.worker.transfer_operation", "ServerOperation"),
+    protocol.Dial: ("dlbench.worker.transfer_operation", "ClientOperation"),
 }
 
 
@@ -61,7 +63,8 @@ class Worker:
             kind = getattr(importlib.import_module(module), name)
             self._slots[request.slot] = kind(self.backend, self._loop, self._framework, request)
         elif isinstance(request, protocol.Release):
-            self._slots.pop(request.slot, None)
+            if request.slot in self._slots:
+                self._slots.pop(request.slot).close()
             self._sampled.discard(request.slot)
             gc.collect()
             self.backend.release()
@@ -83,7 +86,7 @@ class Worker:
 
 
 def _failure(error: Exception, worker: Optional[Worker]) -> protocol.Failed:
-    if isinstance(error, (Unsupported, Unavailable)):
+    if isinstance(error, (Unsupported, Unavailable, Timeout, Crash)):
         return protocol.Failed(type(error).__name__.lower(), str(error))
     traceback.print_exc()
     reason = f"{type(error).__name__}: {error}".rstrip(": ")

@@ -40,6 +40,20 @@ def test_python_3_6_runs_on_the_same_native_loop(dlbench, python36, kernel):
     assert old["ratio_low"] < old["ratio"] < old["ratio_high"]
 
 
+@pytest.mark.parametrize("model", ["alexnet", "lstm"])
+def test_python_3_6_trains_a_model(dlbench, python36, model):
+    words = ["--batch-size=2", "--data=synthetic", "--epoch-size=4"]
+    [row] = dlbench.rows_of("macro", model, *words, f"--framework=numpy@{python36}")
+    assert (row["verified"], row["framework_version"]) == (True, "1.19.5")
+
+
+def test_an_interpreter_without_grpcio_is_told_what_it_lacks(dlbench, python36):
+    words = ["--size=1KiB", "--transport=bytes", f"--framework=numpy@{python36}"]
+    [row] = dlbench.rows_of("comm", "grpc", *words, status=1)
+    assert row["status"] == "unavailable"
+    assert "need grpcio" in row["reason"]
+
+
 def test_a_worker_sees_nothing_of_the_coordinators_packages(dlbench, python36):
     spy = """
         import importlib.util, sys, numpy

@@ -4,7 +4,7 @@ import mxnet as mx
 from mxnet import sym
 
 
-def trainer(logits, x, y, settings, clip=None):
+def trainer(logits, x, y, rate, clip=None):
     batch = x.shape[1 if clip else 0]
     net = sym.MakeLoss(-sym.pick(sym.log_softmax(logits), sym.var("label")))
     names = [name for name in net.list_arguments() if name not in ("data", "label")]
@@ -15,9 +15,7 @@ def trainer(logits, x, y, settings, clip=None):
     gradients = [executor.grad_dict[name] for name in names]
     for name, weight in zip(names, weights):
         mx.nd.random.uniform(*(0.9, 1.1) if "gamma" in name else (-0.05, 0.05), out=weight)
-    optimiser = mx.optimizer.SGD(rescale_grad=1 / batch, **settings)
-    optimiser.aggregate_num = 0
-    update = mx.optimizer.get_updater(optimiser)
+    velocities = [] if clip else [mx.nd.zeros_like(weight) for weight in weights]
 
     def step():
         executor.forward(is_train=True)
@@ -25,8 +23,11 @@ def trainer(logits, x, y, settings, clip=None):
         if clip:
             flat = [gradient.reshape(-1) for gradient in gradients]
             norm = sum(mx.nd.dot(part, part).asscalar() for part in flat) ** 0.5 / batch
-            optimiser.rescale_grad = min(1, clip / norm) / batch
-        update(list(range(len(names))), gradients, weights)
+            scale = min(1, clip / norm) / batch
+            for weight, gradient in zip(weights, gradients):
+                mx.nd.sgd_update(weight, gradient, out=weight, lr=rate, rescale_grad=scale)
+        for own in zip(weights, gradients, velocities):
+            mx.nd.sgd_mom_update(*own, out=own[0], lr=rate, momentum=0.9, rescale_grad=1 / batch)
         mx.nd.waitall()
 
     return step
@@ -35,7 +36,7 @@ def trainer(logits, x, y, settings, clip=None):
 def classifier(features, shape, rate):
     x, y = mx.nd.random.normal(shape=shape), mx.nd.random.uniform(0, 10, shape[0]).floor()
     logits = sym.FullyConnected(features, num_hidden=10)
-    return trainer(logits, x, y, {"learning_rate": rate, "momentum": 0.9})
+    return trainer(logits, x, y, rate)
 
 
 def relu(x):
@@ -83,4 +84,4 @@ def lstm(batch, rate):
     x = sym.RNN(x, sym.var("w"), zeros, zeros, state_size=256, num_layers=2, mode="lstm")
     logits = sym.FullyConnected(sym.reshape(x, (-1, 256)), num_hidden=10000)
     x, y = (mx.nd.random.uniform(0, 10000, shape).floor() for shape in [(32, batch), 32 * batch])
-    return trainer(logits, x, y, {"learning_rate": rate}, clip=5)
+    return trainer(logits, x, y, rate, clip=5)

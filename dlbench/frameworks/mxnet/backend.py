@@ -62,6 +62,13 @@ class MxnetBackend(Backend):
     def fetch(self, tensor: Tensor) -> np.ndarray:
         return np.asarray(tensor.asnumpy())
 
+    def adopt(self, array: np.ndarray) -> Tensor:
+        if self.setup.gpu is None and array.size < 2**31:
+            return mx.nd.from_numpy(array.view())  # It makes the array that it is given read-only.
+        tensor = super().adopt(array)
+        tensor.wait_to_read()
+        return tensor
+
     def placement(self, tensor: Tensor) -> Tuple[str, str]:
         context = tensor.context
         device = f"cuda:{context.device_id}" if context.device_type == "gpu" else "cpu"

@@ -1,6 +1,6 @@
 """A model on MXNet's operators: one bound graph by default, or imperative calls."""
 
-from typing import Any, Callable, Dict, Sequence, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 import mxnet as mx
 import numpy as np
@@ -8,67 +8,10 @@ import numpy as np
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays, Backend, Tensor
 from dlbench.frameworks.model import Model, Task
-from dlbench.specs.kernels.batchnorm import EPSILON, KEEP
-from dlbench.specs.network import Layer, Network, is_state, walk
-
-
-class _Pass:
-    """`ops` is mx.sym or mx.nd, and `tensors` holds symbols or arrays to match."""
-
-    def __init__(self, ops: Any, tensors: Dict[str, Tensor], task: Task, cudnn: bool) -> None:
-        self._ops, self._tensors, self._task, self._cudnn = ops, tensors, task, cudnn
-
-    def through(self, layers: Sequence[Layer], x: Tensor) -> Tensor:
-        for layer in layers:
-            x = self._layer(layer, x)
-        return x
-
-    def loss(self, logits: Tensor, y: Tensor) -> Tensor:
-        ops = self._ops
-        return ops.sum(ops.pick(ops.log_softmax(logits), y)) / -self._task.batch_size
-
-    def _layer(self, layer: Layer, x: Tensor) -> Tensor:
-        ops, own = self._ops, [self._tensors[layer.key(role)] for role in layer.tensors()]
-        vendor = {"cudnn_off": not self._cudnn}
-        sizes = {"kernel": layer.size, "stride": layer.stride, "pad": layer.pad}
-        window = {**{name: (size, size) for name, size in sizes.items()}, **vendor}
-        plain, (first, last) = not layer.bias, (layer.gives[0], layer.gives[-1])
-        makers: Dict[str, Callable[[], Tensor]] = {
-            "dense": lambda: ops.FullyConnected(x, *own, num_hidden=last, no_bias=plain),
-            "conv": lambda: ops.Convolution(x, *own, num_filter=first, no_bias=plain, **window),
-            "max_pool": lambda: ops.Pooling(x, pool_type="max", **window),
-            "average_pool": lambda: ops.Pooling(x, pool_type="avg", **window),
-            "global_pool": lambda: ops.flatten(
-                ops.Pooling(x, pool_type="avg", global_pool=True, **vendor)
-            ),
-            "flatten": lambda: ops.flatten(x),
-            "pad_channels": lambda: ops.concat(x, self._tensors[layer.key("zeros")], dim=1),
-            "batchnorm": lambda: ops.BatchNorm(
-                x, *own, eps=EPSILON, momentum=KEEP, fix_gamma=False, **vendor
-            ),
-            "embedding": lambda: ops.Embedding(
-                x, *own, input_dim=layer.size, output_dim=last, dtype=self._task.storage
-            ),
-            "lstm": lambda: self._lstm(layer, x, own),
-            "residual": lambda: ops.elemwise_add(
-                self.through(layer.body, x), self.through(layer.shortcut, x)
-            ),
-        }
-        return makers.get(layer.kind, lambda: ops.Activation(x, act_type=layer.kind))()
-
-    def _lstm(self, layer: Layer, x: Tensor, own: Sequence[Tensor]) -> Tensor:
-        ops, (steps, hidden), zeros = self._ops, layer.gives, self._tensors[layer.key("zeros")]
-        matrices, biases = own[: 2 * layer.size], own[2 * layer.size :]
-        parts = [ops.reshape(matrix, shape=(-1,)) for matrix in matrices]
-        parts += [part for bias in biases for part in (bias, ops.zeros_like(bias))]
-        y = ops.RNN(
-            *(ops.reshape(x, shape=(steps, -1, layer.takes[-1])), ops.concat(*parts, dim=0)),
-            *(zeros, zeros),
-            state_size=hidden,
-            num_layers=layer.size,
-            mode="lstm",
-        )
-        return ops.reshape(y, shape=(-1, hidden))
+from dlbench.frameworks.mxnet.layers import Pass, flat_layout
+from dlbench.specs.network import Network, is_state, walk
+from dlbench.specs.options import Shape
+from dlbench.specs.tensors import volume
 
 
 class MxnetModel(Model):
@@ -77,6 +20,12 @@ class MxnetModel(Model):
         recurrent = any(layer.kind == "lstm" for layer in walk(network.layers))
         self._refuse(recurrent)
         self._execution = task.execution or "graph"
+        self._layouts = {
+            layer.key("flat"): flat_layout(layer)
+            for layer in walk(network.layers)
+            if layer.kind == "lstm"
+        }
+        weights = self._packed(weights)
         arrays = {**weights, **self._blanks()}
         self._arrays = {key: backend.place(array, task.storage) for key, array in arrays.items()}
         self._keys = [key for key in weights if not is_state(key)]
@@ -84,6 +33,7 @@ class MxnetModel(Model):
         for array in self._learned if task.training else []:
             array.attach_grad()
         self._gradients = [array.grad for array in self._learned] if task.training else []
+        self._frozen = [(flat, place) for key, flat, place, _ in self._places() if key is None]
         self._fuses = self._execution == "graph" and not task.training and task.dtype == "float32"
         self._fuses &= backend.setup.gpu is None and bool(backend.settings().vendor_kernels)
         self._executor = self._bind() if self._execution == "graph" else None
@@ -107,6 +57,20 @@ class MxnetModel(Model):
         if recurrent and setup.gpu is not None and not setup.vendor_kernels:
             raise Unsupported("MXNet has no GPU RNN apart from cuDNN's")
 
+    def _packed(self, weights: Arrays) -> Arrays:
+        packed = dict(weights)
+        for flat, parts in self._layouts.items():
+            own = [packed.pop(key) if key else np.zeros(shape, np.float32) for key, shape in parts]
+            packed[flat] = np.concatenate([array.ravel() for array in own])
+        return packed
+
+    def _places(self) -> Iterator[Tuple[Optional[str], str, slice, Shape]]:
+        for flat, parts in self._layouts.items():
+            start = 0
+            for key, shape in parts:
+                yield key, flat, slice(start, start + volume(shape)), shape
+                start += volume(shape)
+
     def _blanks(self) -> Arrays:
         """Room for a batch, and the zeros that layers need."""
         network, batch = self.network, self.task.batch_size
@@ -120,8 +84,8 @@ class MxnetModel(Model):
                 shapes[layer.key("zeros")] = (batch, extra, *layer.takes[1:])
         return {key: np.zeros(shape, np.float32) for key, shape in shapes.items()}
 
-    def _pass(self, ops: Any, tensors: Dict[str, Tensor]) -> _Pass:
-        return _Pass(ops, tensors, self.task, self.backend.setup.vendor_kernels)
+    def _pass(self, ops: Any, tensors: Dict[str, Tensor]) -> Pass:
+        return Pass(ops, tensors, self.task, self.backend.setup.vendor_kernels)
 
     def _bind(self) -> Any:
         symbols = {key: mx.sym.var(key) for key in self._arrays}
@@ -142,18 +106,36 @@ class MxnetModel(Model):
         )
 
     def restart(self, weights: Arrays, lr: float) -> None:
-        for key, array in weights.items():
+        for key, array in self._packed(weights).items():
             self.backend.refill(self._arrays[key], array)
         self._optimiser = mx.optimizer.SGD(learning_rate=lr, momentum=self.network.momentum)
-        if self.backend.setup.gpu is None:
-            self._optimiser.aggregate_num = 0  # The operator for several tensors is half as fast.
-        self._update = mx.optimizer.get_updater(self._optimiser)
+        self._updater = mx.optimizer.get_updater(self._optimiser)
+        self._velocities: List[Tensor] = []
+
+    def _update(self) -> None:
+        optimiser = self._optimiser
+        if self.backend.setup.gpu is not None:
+            self._updater(list(range(len(self._learned))), self._gradients, self._learned)
+            return
+        # The optimiser would call the operators for several tensors, which are half as fast here.
+        settings = {"lr": optimiser.lr, "rescale_grad": optimiser.rescale_grad}
+        if not optimiser.momentum:
+            for weight, gradient in zip(self._learned, self._gradients):
+                mx.nd.sgd_update(weight, gradient, out=weight, **settings)
+            return
+        self._velocities = self._velocities or list(map(mx.nd.zeros_like, self._learned))
+        for own in zip(self._learned, self._gradients, self._velocities):
+            mx.nd.sgd_mom_update(*own, out=own[0], momentum=optimiser.momentum, **settings)
 
     def read(self, key: str) -> np.ndarray:
+        for own, flat, place, shape in self._places():
+            if own == key:
+                return self.backend.fetch(self._arrays[flat][place]).reshape(shape)
         return self.backend.fetch(self._arrays[key])
 
     def parameters(self) -> int:
-        return sum(int(array.size) for array in self._learned)
+        frozen = sum(self._arrays[flat][place].size for flat, place in self._frozen)
+        return int(sum(array.size for array in self._learned) - frozen)
 
     def place(self, x: np.ndarray, y: np.ndarray) -> Tuple[Tensor, Tensor]:
         # A bound graph reads its own arrays, so there is one batch at a time.
@@ -169,13 +151,15 @@ class MxnetModel(Model):
         else:
             loss, logits = self._executor.forward(is_train=True)
             self._executor.backward()
+        for flat, place in self._frozen:
+            self._arrays[flat].grad[place] = 0
         if self.network.clip_norm is not None:
-            flat = [gradient.reshape(-1) for gradient in self._gradients]
-            norm = mx.nd.add_n(*[mx.nd.dot(part, part) for part in flat]).asscalar() ** 0.5
+            vectors = [gradient.reshape(-1) for gradient in self._gradients]
+            norm = mx.nd.add_n(*[mx.nd.dot(part, part) for part in vectors]).asscalar() ** 0.5
             self._optimiser.rescale_grad = self.network.clip_norm / max(
                 norm, self.network.clip_norm
             )
-        self._update(list(range(len(self._learned))), self._gradients, self._learned)
+        self._update()
         return loss, logits
 
     def predict(self, x: Tensor) -> Tensor:

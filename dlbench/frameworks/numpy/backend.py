@@ -48,6 +48,9 @@ class NumpyBackend(Backend):
     def fetch(self, tensor: np.ndarray) -> np.ndarray:
         return tensor
 
+    def adopt(self, array: np.ndarray) -> np.ndarray:
+        return array
+
     def placement(self, tensor: np.ndarray) -> Tuple[str, str]:
         return "cpu", tensor.dtype.name
 

@@ -63,6 +63,16 @@ class TensorflowBackend(Backend):
         wide = tf.cast(tensor, tf.float32) if tensor.dtype == tf.bfloat16 else tensor
         return np.asarray(wide.numpy())
 
+    def adopt(self, array: np.ndarray) -> Tensor:
+        if self.setup.gpu is None:
+            return tf.constant(array)
+        tensor = super().adopt(array)
+        _wait_for_gpu()
+        return tensor
+
+    def expose(self, tensor: Tensor) -> np.ndarray:
+        return np.asarray(tensor)  # By the buffer protocol; `.numpy()` copies.
+
     def placement(self, tensor: Tensor) -> Tuple[str, str]:
         on_gpu = tf.DeviceSpec.from_string(tensor.backing_device).device_type == "GPU"
         if not on_gpu:

@@ -54,6 +54,9 @@ class TorchBackend(Backend):
         host = tensor.detach().cpu()
         return np.asarray((host.float() if host.dtype == torch.bfloat16 else host).numpy())
 
+    def adopt(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.setup.device)
+
     def placement(self, tensor: Tensor) -> Tuple[str, str]:
         return str(tensor.device), str(tensor.dtype).split(".")[1]
 

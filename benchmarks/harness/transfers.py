@@ -1,0 +1,147 @@
+"""The transports against each other and a bare socket, a stream's memory, and a limited link."""
+
+import argparse
+import contextlib
+import dataclasses
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import side_by_side
+from msgspec.structs import replace
+from side_by_side import Handwritten, HandwrittenLoops, Quiet
+
+import dlbench
+from dlbench.comm.cases import transfer_cases
+from dlbench.engine import contestants
+from dlbench.engine.group_run import GroupRun
+from dlbench.engine.plan import PlannedGroup, Versus, plan_groups
+from dlbench.report.numbers import ratio_with_interval
+from dlbench.results.rows import summarise
+from dlbench.stats.intervals import paired_ratio
+from dlbench.stats.link import fit_link
+
+SIZE = 64 << 20
+NUMPY = contestants.resolve(contestants.parse_requests(["numpy"]))
+
+
+class BareSocket(Handwritten):
+    def team(self, pool, seats, seed):
+        self._replicate += 1
+        self._seat = self._workload.seats(self._contestant, self._replicate)[0]
+        return self
+
+    def prepare(self, timeout_s):
+        self._loops.ask(self._seat, {"kernel": "push", "backward": False, "spec": {"size": SIZE}})
+
+
+def rates(options):
+    [planned] = plan_groups(transfer_cases({"size": [SIZE]}), NUMPY, Versus("transport"))
+    loops = HandwrittenLoops(lambda framework: "by_socket")
+    with side_by_side.new_pool() as pool, contextlib.closing(loops):
+        tcp = planned.rows[-1]
+        bare = BareSocket(tcp.workload, tcp.contestant, loops)
+        entry = replace(tcp.entry, name="transport=bare")
+        rows = [*planned.rows, dataclasses.replace(tcp, entry=entry, workload=bare)]
+        limits = side_by_side.read_limits(options)
+        group = GroupRun(PlannedGroup(planned.id, rows), limits, pool, Quiet()).measure()
+    by_name = {row.entry.name.partition("=")[2]: row for row in summarise(group)}
+    print(", ".join(f"{name} {row.rate(SIZE):.2f} GB/s" for name, row in by_name.items()))
+    for ours, theirs in [("stream", "protobuf"), ("stream", "tcp"), ("tcp", "bare")]:
+        ratio = paired_ratio(by_name[theirs].timing.medians_s, by_name[ours].timing.medians_s)
+        print(f"{ours}'s rate over {theirs}'s: {ratio_with_interval(ratio)}")
+
+
+def status_bytes(pid, field):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+
+def memory(options):
+    """Idle is a worker that has sent 1 KiB. The peak covers the checks as well as the samples."""
+    for size in (SIZE, 4 * SIZE):
+        for direction in ("push", "pull"):
+            sweeps = {"size": [1024, size], "transport": ["stream"], "direction": [direction]}
+            small, large = (case.workload for case in transfer_cases(sweeps))
+            with side_by_side.new_pool() as pool:
+                seats = large.seats(NUMPY[0], 0)
+                pool.seat_all(seats, [], 0)
+                pids = [pool.worker(seat).process.pid for seat in seats]
+                run_team(small, pool, seats, pids)
+                idle = [status_bytes(pid, "VmRSS") for pid in pids]
+                peaks = run_team(large, pool, seats, pids)
+            client, server = ((peak - own) / size for peak, own in zip(peaks, idle, strict=True))
+            print(f"{size >> 20} MiB {direction}: client {client:.2f}, server {server:.2f} tensors")
+
+
+def run_team(workload, pool, seats, pids):
+    # A worker restarts its peak after each check, but returns no memory until it is closed.
+    peaks = []
+    with contextlib.closing(workload.team(pool, seats, 0)) as team:
+        team.prepare(60)
+        for step in (lambda: team.verify(0, 60), lambda: team.sample(1, 30, 60)):
+            step()
+            peaks.append([status_bytes(pid, "VmHWM") for pid in pids])
+    return [max(own) for own in zip(*peaks, strict=True)]
+
+
+@contextlib.contextmanager
+def limited_link(megabits):
+    """Two new network namespaces, joined by a veth pair whose ends each have a token bucket."""
+    names = [f"dlbench-{os.getpid()}-{side}" for side in "ab"]
+
+    def run(command):
+        subprocess.run(command.split(), check=True)
+
+    with contextlib.ExitStack() as cleanup:
+        for name in names:
+            run(f"ip netns add {name}")
+            cleanup.callback(run, f"ip netns delete {name}")
+        run(f"ip link add wire netns {names[0]} type veth peer wire netns {names[1]}")
+        for number, name in enumerate(names, 1):
+            run(f"ip -n {name} address add 192.0.2.{number}/24 dev wire")
+            run(f"ip -n {name} link set wire up")
+            bucket = f"tbf rate {megabits}mbit burst 128k latency 50ms"
+            run(f"tc -n {name} qdisc add dev wire root {bucket}")
+        yield [["ip", "netns", "exec", name, sys.executable, "-m", "dlbench"] for name in names]
+
+
+def link(options):
+    """Needs root."""
+    os.environ["DLBENCH_TOKEN"], address = secrets.token_hex(), "192.0.2.2:50051"
+    with limited_link(options.megabits) as (near, far), tempfile.TemporaryDirectory() as folder:
+        server = subprocess.Popen(
+            [*far, "comm", "serve", "--bind", address], stderr=subprocess.PIPE, text=True
+        )
+        try:
+            while "listening" not in (line := server.stderr.readline()):
+                assert line, "the server did not start"
+            output = Path(folder, "link.jsonl")
+            words = ["--server", address, "--size=1KiB,256KiB,1MiB,4MiB", "--output", output]
+            subprocess.run([*near, "comm", "grpc", *words], check=True, capture_output=True)
+            rows = dlbench.load(output)
+        finally:
+            server.terminate()
+            server.wait()
+    for name in dict.fromkeys(row["transport"] for row in rows):
+        own = [(row["payload_bytes"], row["time_s"]) for row in rows if row["transport"] == name]
+        megabits = fit_link(*zip(*own, strict=True)).bytes_per_s * 8e-6
+        print(f"{name}: {megabits:.0f} Mbit/s, {megabits / options.megabits:.3f} of the limit")
+
+
+def main():
+    parts = {part.__name__: part for part in (rates, memory, link)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=list(parts))
+    parser.add_argument("--megabits", type=int, default=400)
+    side_by_side.add_options(parser, budget_s=6)
+    options = parser.parse_args()
+    for name in options.parts:
+        parts[name](options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Communication: what moving a tensor costs."""

@@ -1,0 +1,92 @@
+"""From the options of `comm grpc` to its cases."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dlbench.cli.sweeps import Sweeps, combinations
+from dlbench.engine.plan import Case
+from dlbench.engine.transfer_team import Remote, TransferWorkload
+from dlbench.specs import transfer
+from dlbench.specs.options import Option, Shape, Value, choice, dimensions, integer, spell
+from dlbench.specs.settings import Setup, parse_device
+from dlbench.specs.sizes import parse_size, spell_size
+from dlbench.system.limits import most_threads
+
+_LARGEST_CHUNK_BYTES = 1 << 30
+
+
+def _size(text: str) -> int | Shape:
+    if re.search("[xX×]", text):
+        return dimensions("a size, or a shape of up to 8 sizes", *range(2, 9))(text)
+    return parse_size(text)
+
+
+def _chunk_size(text: str) -> str:
+    if (size := parse_size(text)) > _LARGEST_CHUNK_BYTES:
+        raise ValueError(f"{text} is more than 1GiB")
+    return spell_size(size)
+
+
+def _concurrency(text: str) -> int:
+    if (count := integer()(text)) > transfer.MOST_CONCURRENCY:
+        raise ValueError(f"{text} is more than {transfer.MOST_CONCURRENCY}")
+    return count
+
+
+def _direction(text: str) -> str:
+    return choice(*transfer.DIRECTIONS)(re.sub("[-_ ]", "", text))
+
+
+def _one_of(name: str, values: tuple[str, ...], explanation: str) -> Option:
+    return Option(name, "|".join(values), choice(*values), values[0], explanation)
+
+
+_SIZES = ",".join(spell_size(1024 * 4**step) for step in range(10))
+_CHUNK = spell_size(transfer.Transfer(()).chunk_bytes)
+TRANSFER_OPTIONS = [
+    Option("size", "BYTES|SHAPE", _size, _SIZES, "as in 4MiB, 4MiB+1 or 512x512"),
+    Option("transport", "NAME", choice(*transfer.TRANSPORTS), ",".join(transfer.TRANSPORTS), "how"),
+    Option("direction", "|".join(transfer.DIRECTIONS), _direction, "push", "push is to the server"),
+    Option("concurrency", "N", _concurrency, "1", "calls in flight at once"),
+    Option("chunk_size", "BYTES", _chunk_size, _CHUNK, "of each message of `stream`"),
+    _one_of("compression", transfer.COMPRESSIONS, "gRPC's own"),
+    _one_of("tls", ("off", "on"), "on every connection"),
+    _one_of("dtype", transfer.DTYPES, "a size that it does not divide is sent as uint8"),
+    Option("device", "cpu|cuda:N", parse_device, "cpu", "where the tensors start and end"),
+    Option("threads", "N", integer(), "", "processors that both sides share (default: all)"),
+]
+
+
+def transfer_cases(sweeps: Sweeps, remote: Remote | None = None) -> list[Case]:
+    sweeps = {**sweeps, "threads": sweeps.get("threads") or [most_threads()]}
+    # Each has its own memory of silence: a server speaks either TLS or not.
+    remotes = {
+        tls: remote and replace(remote, address=remote.address._replace(tls=tls))
+        for tls in (False, True)
+    }
+    cases = []
+    for settings in combinations(TRANSFER_OPTIONS, sweeps):
+        spec, tls, size = _transfer(settings), settings["tls"] == "on", settings["size"]
+        parameters: dict[str, Value] = {
+            **settings,
+            "size": spell_size(size) if isinstance(size, int) else spell(size),
+            "dtype": spec.dtype,
+            **({"server": str(remote.address)} if remote else {}),
+        }
+        setup = Setup(settings["device"], settings["threads"])
+        cases.append(Case("grpc", parameters, TransferWorkload(spec, setup, tls, remotes[tls])))
+    return cases
+
+
+def _transfer(settings: dict[str, Any]) -> transfer.Transfer:
+    shape, dtype = settings["size"], settings["dtype"]
+    if isinstance(shape, int):
+        dtype = "uint8" if shape % np.dtype(dtype).itemsize else dtype
+        shape = (shape // np.dtype(dtype).itemsize,)
+    how = [settings[name] for name in ("transport", "direction", "concurrency")]
+    return transfer.Transfer(shape, dtype, *how)._replace(
+        chunk_bytes=parse_size(settings["chunk_size"]), compression=settings["compression"]
+    )

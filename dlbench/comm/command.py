@@ -1,0 +1,20 @@
+"""`dlbench comm`."""
+
+import importlib
+from collections.abc import Sequence
+
+from dlbench.cli.parser import Parser
+
+_BENCHMARKS = {
+    "grpc": "time a tensor's transfer over gRPC and plain TCP",
+    "serve": "be the server for `grpc --server` on another machine",
+}
+
+
+def run(words: Sequence[str]) -> int:
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
+        words = ["grpc", *words]
+    about = "What moving a tensor costs (default: grpc)."
+    name = Parser("dlbench comm", about).choose("benchmark", _BENCHMARKS, words)
+    status: int = importlib.import_module(f"dlbench.comm.{name}").run(words[1:])
+    return status

@@ -1,0 +1,70 @@
+"""Every layer on MXNet's operators, in NCHW."""
+
+from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
+
+from dlbench.frameworks.backend import Tensor
+from dlbench.frameworks.model import Task
+from dlbench.specs.kernels.batchnorm import EPSILON, KEEP
+from dlbench.specs.network import Layer
+from dlbench.specs.options import Shape
+
+
+class Pass:
+    """`ops` is mx.sym or mx.nd, and `tensors` holds symbols or arrays to match."""
+
+    def __init__(self, ops: Any, tensors: Dict[str, Tensor], task: Task, cudnn: bool) -> None:
+        self._ops, self._tensors, self._task, self._cudnn = ops, tensors, task, cudnn
+
+    def through(self, layers: Sequence[Layer], x: Tensor) -> Tensor:
+        for layer in layers:
+            x = self._layer(layer, x)
+        return x
+
+    def loss(self, logits: Tensor, y: Tensor) -> Tensor:
+        ops = self._ops
+        return ops.sum(ops.pick(ops.log_softmax(logits), y)) / -self._task.batch_size
+
+    def _layer(self, layer: Layer, x: Tensor) -> Tensor:
+        if layer.kind == "lstm":
+            return self._lstm(layer, x)
+        ops, own = self._ops, [self._tensors[layer.key(role)] for role in layer.tensors()]
+        vendor = {"cudnn_off": not self._cudnn}
+        sizes = {"kernel": layer.size, "stride": layer.stride, "pad": layer.pad}
+        window = {**{name: (size, size) for name, size in sizes.items()}, **vendor}
+        plain, (first, last) = not layer.bias, (layer.gives[0], layer.gives[-1])
+        makers: Dict[str, Callable[[], Tensor]] = {
+            "dense": lambda: ops.FullyConnected(x, *own, num_hidden=last, no_bias=plain),
+            "conv": lambda: ops.Convolution(x, *own, num_filter=first, no_bias=plain, **window),
+            "max_pool": lambda: ops.Pooling(x, pool_type="max", **window),
+            "average_pool": lambda: ops.Pooling(x, pool_type="avg", **window),
+            "global_pool": lambda: ops.flatten(
+                ops.Pooling(x, pool_type="avg", global_pool=True, **vendor)
+            ),
+            "flatten": lambda: ops.flatten(x),
+            "pad_channels": lambda: ops.concat(x, self._tensors[layer.key("zeros")], dim=1),
+            "batchnorm": lambda: ops.BatchNorm(
+                x, *own, eps=EPSILON, momentum=KEEP, fix_gamma=False, **vendor
+            ),
+            "embedding": lambda: ops.Embedding(
+                x, *own, input_dim=layer.size, output_dim=last, dtype=self._task.storage
+            ),
+            "residual": lambda: ops.elemwise_add(
+                self.through(layer.body, x), self.through(layer.shortcut, x)
+            ),
+        }
+        return makers.get(layer.kind, lambda: ops.Activation(x, act_type=layer.kind))()
+
+    def _lstm(self, layer: Layer, x: Tensor) -> Tensor:
+        ops, (steps, hidden) = self._ops, layer.gives
+        weights, zeros = (self._tensors[layer.key(role)] for role in ("flat", "zeros"))
+        x = ops.reshape(x, shape=(steps, -1, layer.takes[-1]))
+        y = ops.RNN(x, weights, zeros, zeros, state_size=hidden, num_layers=layer.size, mode="lstm")
+        return ops.reshape(y, shape=(-1, hidden))
+
+
+def flat_layout(layer: Layer) -> List[Tuple[Optional[str], Shape]]:
+    """The parts of the RNN operator's one vector. None is a second bias, which stays zero."""
+    parts: List[Tuple[Optional[str], Shape]] = []
+    for role, shape in layer.tensors().items():
+        parts += [(layer.key(role), shape), *[(None, shape)] * role.startswith("bias")]
+    return parts

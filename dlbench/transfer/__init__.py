@@ -1,0 +1,1 @@
+"""Tensors over gRPC and plain TCP. Workers import it, and then need grpcio and protobuf."""
