@@ -1,6 +1,6 @@
 """Verified, interleaved benchmarks of deep-learning frameworks.
 
-The names in `__all__` are the public API. Every submodule is private.
+The public API is the names in `__all__`, and `dlbench.layers`. Every other submodule is private.
 """
 
 import importlib
@@ -9,13 +9,19 @@ from typing import TYPE_CHECKING
 from dlbench._version import __version__
 
 if TYPE_CHECKING:
+    from dlbench.callables.api import compare, measure
     from dlbench.results.columns import load
     from dlbench.timer import Timer
 
-__all__ = ["Timer", "__version__", "load"]
+__all__ = ["Timer", "__version__", "compare", "load", "measure"]
 
 # Imported on first use, so that the command line starts at once.
-_HOMES = {"Timer": "dlbench.timer", "load": "dlbench.results.columns"}
+_HOMES = {
+    "Timer": "dlbench.timer",
+    "load": "dlbench.results.columns",
+    "measure": "dlbench.callables.api",
+    "compare": "dlbench.callables.api",
+}
 
 
 def __getattr__(name: str) -> object:

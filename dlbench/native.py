@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Callable, List, Optional, cast
 
 from dlbench.errors import InputError
 
-INTERFACE = 3
+INTERFACE = 4
 
 if TYPE_CHECKING:
     from typing import Protocol
@@ -69,6 +69,8 @@ if TYPE_CHECKING:
         def peak_flop_per_s(self, cpus: List[int]) -> float: ...
 
         def bandwidth_bytes_per_s(self, cpus: List[int], size_bytes: int) -> float: ...
+
+        def yardstick_ns(self, cpus: List[int]) -> List[int]: ...
 
 
 def _find(directory: str, name: str) -> Optional[str]:

@@ -94,6 +94,9 @@ class Handwritten:
         case = {"spec": workload.spec._asdict(), "backward": workload.job.backward}
         self.routes.add(self._loops.ask(self._seat, {"kernel": workload.name, **case}))
 
+    def work_out(self, trial):
+        pass
+
     def verify(self, trial, timeout_s):
         return Verified(self.sample(1, 1, timeout_s).wall_ns[0], None)
 

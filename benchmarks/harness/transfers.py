@@ -39,7 +39,11 @@ class BareSocket(Handwritten):
 
 
 def rates(options):
-    [planned] = plan_groups(transfer_cases({"size": [SIZE]}), NUMPY, Versus("transport"))
+    [planned] = plan_groups(
+        transfer_cases({"size": [SIZE], "allocator": [options.allocator]}),
+        NUMPY,
+        Versus("transport"),
+    )
     loops = HandwrittenLoops(lambda framework: "by_socket")
     with side_by_side.new_pool() as pool, contextlib.closing(loops):
         tcp = planned.rows[-1]
@@ -65,6 +69,7 @@ def memory(options):
     for size in (SIZE, 4 * SIZE):
         for direction in ("push", "pull"):
             sweeps = {"size": [1024, size], "transport": ["stream"], "direction": [direction]}
+            sweeps["allocator"] = [options.allocator]
             small, large = (case.workload for case in transfer_cases(sweeps))
             with side_by_side.new_pool() as pool:
                 seats = large.seats(NUMPY[0], 0)
@@ -78,7 +83,7 @@ def memory(options):
 
 
 def run_team(workload, pool, seats, pids):
-    # A worker restarts its peak after each check, but returns no memory until it is closed.
+    # A worker restarts its peak after each check, so it is read after every step.
     peaks = []
     with contextlib.closing(workload.team(pool, seats, 0)) as team:
         team.prepare(60)
@@ -137,6 +142,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--megabits", type=int, default=400)
+    parser.add_argument("--allocator", choices=["usual", "stock", "keeping"], default="usual")
     side_by_side.add_options(parser, budget_s=6)
     options = parser.parse_args()
     for name in options.parts:

@@ -81,6 +81,13 @@ InstructionSet widest() {
   return {kBaseline, multiply_add_baseline, read_baseline};
 }
 
+void pin_to(int cpu) {
+  cpu_set_t only;
+  CPU_ZERO(&only);
+  CPU_SET(cpu, &only);
+  sched_setaffinity(0, sizeof only, &only);
+}
+
 // Runs `step(thread)`, which returns its work, on all of `cpus` at once, and sums each thread's
 // best rate. A limit is a best case, and the best of many short steps survives a busy machine.
 template <class Step>
@@ -88,10 +95,7 @@ double best_rate(const std::vector<int>& cpus, int steps, Step step) {
   std::vector<double> best(cpus.size());
   std::atomic<std::size_t> finished{0};
   const auto run = [&](std::size_t thread) {
-    cpu_set_t only;
-    CPU_ZERO(&only);
-    CPU_SET(cpus[thread], &only);
-    sched_setaffinity(0, sizeof only, &only);
+    pin_to(cpus[thread]);
     // A thread that is done keeps working, so that the rest still share the machine with it.
     for (int done = 0; finished < cpus.size(); ++done) {
       const std::int64_t start = now_ns();
@@ -118,7 +122,52 @@ double best_rate(const std::vector<int>& cpus, int steps, Step step) {
   return total;
 }
 
+// Independent chains, which fill the integer units as an interpreter's dispatch does.
+void scalar_work(int rounds) {
+  std::uint64_t chains[6] = {1, 2, 3, 4, 5, 6};
+  for (int round = 0; round < rounds; ++round) {
+#pragma GCC unroll 6
+    for (std::uint64_t& chain : chains) {
+      chain = (chain ^ (chain >> 7)) + round;
+      asm volatile("" : "+r"(chain));
+    }
+  }
+}
+
+// The middle of three, after one that warms the caches and the vector units.
+template <class Work>
+std::int64_t typical_ns(Work work) {
+  std::int64_t times[4];
+  for (std::int64_t& time : times) {
+    const std::int64_t start = now_ns();
+    work();
+    time = now_ns() - start;
+  }
+  std::sort(times + 1, times + 4);
+  return times[2];
+}
+
 }  // namespace
+
+std::array<std::int64_t, 3> yardstick_ns(const std::vector<int>& cpus) {
+  alignas(kPageBytes) static char buffer[256 << 10];
+  std::memset(buffer, 1, sizeof buffer);
+  const InstructionSet loops = widest();
+  std::array<std::int64_t, 3> sums{};
+  cpu_set_t before;
+  if (cpus.empty() || sched_getaffinity(0, sizeof before, &before)) return sums;
+  for (const int cpu : cpus) {
+    pin_to(cpu);
+    sums[0] += typical_ns([&] { loops.multiply_add(10'000); });
+    sums[1] += typical_ns([&] {
+      for (int pass = 0; pass < 6; ++pass) loops.read(buffer, sizeof buffer);
+    });
+    sums[2] += typical_ns([] { scalar_work(12'000); });
+  }
+  sched_setaffinity(0, sizeof before, &before);
+  for (std::int64_t& sum : sums) sum /= static_cast<std::int64_t>(cpus.size());
+  return sums;
+}
 
 const char* instruction_set() { return widest().name; }
 

@@ -44,6 +44,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("instruction_set", &dlbench::probes::instruction_set);
   module.def("peak_flop_per_s", &dlbench::probes::peak_flop_per_s);
   module.def("bandwidth_bytes_per_s", &dlbench::probes::bandwidth_bytes_per_s);
+  module.def("yardstick_ns", &dlbench::probes::yardstick_ns);
 
   using dlbench::cuda::EventTimer;
   // The GPU may be waiting for work that another Python thread has yet to queue.

@@ -6,7 +6,7 @@
 namespace dlbench {
 
 // Must equal INTERFACE in dlbench/native.py; raise both when the modules' functions change.
-inline constexpr int kInterface = 3;
+inline constexpr int kInterface = 4;
 
 // A borrowed callable that takes no arguments.
 class Callable {

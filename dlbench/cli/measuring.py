@@ -15,7 +15,9 @@ from dlbench.cli.resuming import new_header, open_output
 from dlbench.engine.group_run import GroupRun
 from dlbench.engine.plan import Limits, PlannedGroup
 from dlbench.engine.pool import WorkerPool
+from dlbench.engine.sizing import size_to_detect
 from dlbench.engine.training_run import TrainingRun, course_of
+from dlbench.errors import InputError
 from dlbench.report.formats import render
 from dlbench.results.writer import ResultWriter, SaveError
 from dlbench.system.disturbances import find_disturbances
@@ -31,6 +33,8 @@ def run_plan(
 ) -> int:
     native.bound()
     limits, machine = read_limits(options), describe_machine()
+    if limits.detect and any(course_of(group.rows[0]) for group in plan):
+        raise InputError("--detect cannot size a training run; repeat it with --replicates")
     header = new_header(command, limits.seed, machine)
     writer, finished = open_output(options.output, options.resume, header, plan)
     stopped = 0
@@ -63,13 +67,15 @@ def run_plan(
 def _measure(
     plan: Sequence[PlannedGroup], limits: Limits, cpus: list[int], writer: ResultWriter
 ) -> None:
-    budget_s = None if any(course_of(group.rows[0]) for group in plan) else limits.budget_s
+    open_ended = limits.detect or any(course_of(group.rows[0]) for group in plan)
+    budget_s = None if open_ended else limits.budget_s
     progress = RunProgress([len(group.rows) for group in plan], budget_s)
-    pool = WorkerPool(cpus, progress.starting_workers)
+    pool = WorkerPool(cpus, progress.starting_workers, limits.fork)
     with contextlib.closing(progress), contextlib.closing(pool):
         for planned in plan:
             progress.begin_group(planned.id)
             run = TrainingRun if course_of(planned.rows[0]) else GroupRun
-            group = run(planned, limits, pool, progress).measure()
+            sized = size_to_detect(planned, limits, pool, progress) if limits.detect else limits
+            group = run(planned, sized, pool, progress).measure()
             writer.append(group)
             progress.end_group(group.elapsed_s)

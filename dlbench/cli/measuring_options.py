@@ -12,6 +12,7 @@ from dlbench.errors import InputError
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.options import Option, choice, integer
 from dlbench.specs.settings import EXECUTIONS, ITEM_BYTES, Setup, parse_device
+from dlbench.stats.power import MOST_REPLICATES
 from dlbench.system.cuda import gpu_uuid
 
 DEFAULT_BUDGET_S = 2.0
@@ -35,9 +36,13 @@ def positive(most: float) -> Callable[[str], float]:
     return parse
 
 
+def percentage(text: str) -> float:
+    return positive(50)(text.removesuffix("%"))
+
+
 def _replicates(text: str) -> int:
-    if (count := integer()(text)) > 100:
-        raise ValueError(f"{text} is more than 100")
+    if (count := integer()(text)) > MOST_REPLICATES:
+        raise ValueError(f"{text} is more than {MOST_REPLICATES}")
     return count
 
 
@@ -101,7 +106,9 @@ def add_measuring_options(
         ),
         ("--budget", positive(1e6), "SECONDS", f"sampling time a row (default: {budget_s:g})"),
         ("--replicates", _replicates, "N", "processes a row (default: 3 to 10, by the budget)"),
-        ("--margin", positive(50), "PERCENT", "a difference within it is `same` (default: 2)"),
+        ("--detect", percentage, "PERCENT", "size the run to find this difference, instead"),
+        ("--start", choice("fresh", "fork"), "fresh|fork", "how a replicate's process begins"),
+        ("--margin", percentage, "PERCENT", "a difference within it is `same` (default: 2)"),
         ("--timeout", positive(1e9), "SECONDS", "each row's deadline, imports aside"),
         ("--seed", integer(0), "N", "of the inputs and the order of turns (default: 0)"),
         ("--output", Path, "FILE", "the result file (default: a new one under results/)"),
@@ -112,11 +119,16 @@ def add_measuring_options(
 
 
 def read_limits(options: argparse.Namespace) -> Limits:
+    if options.detect and (options.budget or options.replicates):
+        raise InputError("--detect chooses the budget and the replicates, so give it or those")
     return Limits(
         budget_s=options.budget or options.usual_budget_s,
         timeout_s=options.timeout,
         replicates=options.replicates,
-        margin=(options.margin or 2) / 100,
+        # A difference that is looked for should not be called `same`.
+        margin=(options.margin or min(2, (options.detect or 4) / 2)) / 100,
+        detect=options.detect and options.detect / 100,
+        fork=options.start == "fork",
         seed=options.seed or 0,
     )
 

@@ -21,7 +21,7 @@ class RunProgress:
     """Drawn only when called, between turns: a thread that redraws would disturb the timing."""
 
     def __init__(self, rows_by_group: list[int], budget_s: float | None) -> None:
-        """Training has no budget, and tells how long it will take itself."""
+        """Without a budget, the groups themselves tell how long they will take."""
         self._rows_by_group = rows_by_group
         self._budget_s = budget_s
         self._total_rows = sum(rows_by_group)

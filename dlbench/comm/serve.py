@@ -20,6 +20,7 @@ from dlbench.engine import contestants
 from dlbench.engine.pool import WorkerPool
 from dlbench.engine.team import Failure, Seat
 from dlbench.errors import InputError
+from dlbench.specs.options import choice
 from dlbench.specs.settings import Setup, parse_device
 from dlbench.specs.sizes import parse_size, spell_size
 from dlbench.specs.transfer import Address, Listening
@@ -50,7 +51,7 @@ def _listening(options: argparse.Namespace) -> Listening:
             warn("without --cert and --key, anyone who can read this traffic can use the server")
     certificate, key = read_identity(options.cert, options.key) if options.cert else (None, None)
     return Listening(
-        host, port, token, options.max_size, limits.free_memory_bytes(), certificate, key
+        host, port, token, options.max_size, limits.free_memory_bytes(), certificate, key, lasting=True
     )
 
 
@@ -66,6 +67,7 @@ def run(words: Sequence[str]) -> int:
         ),
         ("--max-size", parse_size, "4GiB", "BYTES", "of one tensor"),
         ("--framework", str, "numpy", "NAME[@WHERE]", "whose tensors it holds"),
+        ("--allocator", choice("stock", "keeping"), "keeping", "stock|keeping", "of freed memory"),
         ("--device", parse_device, "cpu", "cpu|cuda:N", "where it holds them"),
     ]
     for flag, parse, default, metavar, explanation in settings:
@@ -82,7 +84,12 @@ def run(words: Sequence[str]) -> int:
     contestant, *others = contestants.resolve(contestants.parse_requests([options.framework]))
     if others:
         raise InputError("--framework: a server holds one framework")
-    seat = Seat(contestant, Setup(options.device, limits.most_threads()), 0, "server")
+    seat = Seat(
+        contestant,
+        Setup(options.device, limits.most_threads(), keeps_memory=options.allocator == "keeping"),
+        0,
+        "server",
+    )
     with contextlib.closing(WorkerPool([])) as pool:
         try:
             pool.seat_all([seat], [], 0)

@@ -29,9 +29,9 @@ def read(folder: Folder, network: Network, notes: list[str]) -> DataSet:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
             arrays = {key: np.asarray(archive[key]) for key in archive}
     except Exception as error:  # NumPy and zipfile raise many kinds.
-        pickled = "Object arrays" in str(error)
-        cause = "holds pickled objects" if pickled else "is cut short, or is not an .npz file"
-        raise InputError(f"{file.path}: {cause}") from None
+        if "Object arrays" in str(error):
+            raise Misfit(f"{file.path}: holds pickled objects") from None
+        raise InputError(f"{file.path}: is cut short, or is not an .npz file") from None
     train, test = _split(arrays, "train"), _split(arrays, "test")
     if train is None:
         has = ", ".join(list(arrays)[:8]) or "nothing"

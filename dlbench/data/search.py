@@ -42,10 +42,6 @@ _PRIVATE = {
 }
 
 
-class NoData(InputError):
-    pass
-
-
 def _folders(root: Path) -> Iterator[Folder]:
     """Archives come last, since looking into one means reading all of it."""
     if root.is_file() and root.suffix.lower() == ".npz":
@@ -91,7 +87,7 @@ def _search(root: Path, network: Network, notes: list[str], seen: list[str]) -> 
 def find_data(path: Path | None, network: Network, notes: list[str]) -> DataSet:
     """The shallowest data set that fits, under `path` or else under $HOME/data.
 
-    Raises NoData if there is none, and InputError for damaged files. `notes` gains what was used.
+    Raises InputError if there is none, or if it is damaged. `notes` gains what was used.
     """
     home = Path(os.path.expanduser("~/data"))
     if path is not None and not os.path.exists(path):
@@ -105,4 +101,4 @@ def find_data(path: Path | None, network: Network, notes: list[str]) -> DataSet:
             return data
     wanted = " or ".join(kind.name for kind in _FORMATS if kind.suits(network))
     where, cause = " or ".join(map(str, dict.fromkeys(roots))), f"{seen[0]}; " if seen else ""
-    raise NoData(f"no data for {network.name} in {where}: {cause}it takes {wanted}")
+    raise InputError(f"no data for {network.name} in {where}: {cause}it takes {wanted}")

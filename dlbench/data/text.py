@@ -10,7 +10,7 @@ from dlbench.data.files import File, Folder
 from dlbench.errors import InputError
 from dlbench.specs.network import Network
 
-_NAME = r"(ptb[._])?({})\.txt"
+_NAME = r"ptb[._]({})\.txt"
 PATTERN = _NAME.format("train|valid|test")
 _UNKNOWN = "<unk>"
 

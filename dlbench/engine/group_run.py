@@ -47,7 +47,8 @@ class GroupRun:
         self._began = time.monotonic() - pool.starting_s
 
     def measure(self) -> Group:
-        self._each(self._rows, lambda row: self._admission.admit(row.planned))
+        smallest_first = sorted(self._rows, key=lambda row: row.planned.workload.footprint_bytes())
+        self._each(smallest_first, lambda row: self._admission.admit(row.planned))
         replicate = 0
         while replicate < self._replicates and self._live():
             spent_s = [row.spent_s for row in self._rows]

@@ -9,7 +9,7 @@ from dlbench.engine.pool import WorkerPool
 from dlbench.engine.roofline import probe_roofline
 from dlbench.engine.team import Failure, Seat, Verified
 from dlbench.engine.worker_team import WorkerTeam, one_seat
-from dlbench.reference.trial import Output, kernel_trial
+from dlbench.reference.trial import Output, Trial, kernel_trial
 from dlbench.results.records import Roofline, Work
 from dlbench.specs.kernel import elements_touched, find_kernel
 from dlbench.specs.settings import ITEM_BYTES, Job, Setup
@@ -75,12 +75,18 @@ class KernelTeam(WorkerTeam):
         )
         self._process.ask(request, timeout_s)
 
-    def verify(self, trial: int, timeout_s: float) -> Verified:
+    def work_out(self, trial: int) -> None:
+        self._trial(trial)
+
+    def _trial(self, trial: int) -> Trial:
         job = self._workload.job
         try:
-            current = kernel_trial(self._workload.spec, job.dtype, job.backward, self._seed, trial)
+            return kernel_trial(self._workload.spec, job.dtype, job.backward, self._seed, trial)
         except MemoryError:
             raise Failure("out-of-memory", "its float64 reference does not fit in memory") from None
+
+    def verify(self, trial: int, timeout_s: float) -> Verified:
+        job, current = self._workload.job, self._trial(trial)
         tensors = {f"input/{name}": values.pool for name, values in current.values.items()}
         for name, expected in current.expected.items():
             for axis, indices in enumerate(expected.selection):

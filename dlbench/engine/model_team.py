@@ -11,7 +11,7 @@ from dlbench.engine.roofline import probe_roofline
 from dlbench.engine.team import Failure, Samples, Seat, Verified
 from dlbench.engine.worker_team import WorkerTeam, one_seat
 from dlbench.frameworks.model import Task
-from dlbench.reference.exercise import DISTINCT_SAMPLES, model_exercise
+from dlbench.reference.exercise import DISTINCT_SAMPLES, Exercise, model_exercise
 from dlbench.results.records import Roofline, Work
 from dlbench.specs.kernel import find_kernel
 from dlbench.specs.network import Network, walk
@@ -91,13 +91,19 @@ class ModelTeam(WorkerTeam):
         request = protocol.Build(self._slot, list(workload.network), list(workload.task))
         self._process.ask(request, timeout_s)
 
-    def verify(self, trial: int, timeout_s: float) -> Verified:
-        workload = self._workload
-        network, task = workload.network, workload.task
+    def work_out(self, trial: int) -> None:
+        self._exercise(trial)
+
+    def _exercise(self, trial: int) -> Exercise:
+        network, task = self._workload.network, self._workload.task
         try:
-            exercise = model_exercise(network, task._replace(execution=None), self._seed, trial)
+            return model_exercise(network, task._replace(execution=None), self._seed, trial)
         except MemoryError:
             raise Failure("out-of-memory", "its float64 reference does not fit in memory") from None
+
+    def verify(self, trial: int, timeout_s: float) -> Verified:
+        workload, exercise = self._workload, self._exercise(trial)
+        network, task = workload.network, workload.task
         request = protocol.Exercise(self._slot, list(exercise.draw), exercise.lr, exercise.steps)
         tensors = {"x": exercise.x, "y": exercise.y, "picks": exercise.picks}
         called, arrays = self._process.ask(request, timeout_s, tensors)

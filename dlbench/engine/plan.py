@@ -46,6 +46,8 @@ class Limits:
     replicates: int | None = None
     margin: float = 0.02
     seed: int = 0
+    detect: float | None = None  # A fraction. With it, a pilot sets the budget and the replicates.
+    fork: bool = False
 
 
 def case_id(benchmark: str, parameters: dict[str, Value]) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from dlbench import native
 from dlbench.engine.contestants import Contestant
+from dlbench.engine.parents import Parents
 from dlbench.engine.process import WorkerProcess, wait_for
 from dlbench.engine.team import Failure, Seat
 from dlbench.frameworks.catalogue import find_framework
@@ -43,9 +44,9 @@ class Gpu:
 def worker_variables(seat: Seat) -> dict[str, str]:
     setup = seat.setup
     variables = {
-        **_KEEP_FREED_MEMORY,
+        **(_KEEP_FREED_MEMORY if setup.keeps_memory else {}),
         # Otherwise each of gRPC's threads would keep freed buffers of its own.
-        **({"MALLOC_ARENA_MAX": "1"} if seat.role in ("client", "server") else {}),
+        **({"MALLOC_ARENA_MAX": "1"} if seat.role and setup.keeps_memory else {}),
         **os.environ,
         **{f"{name}_NUM_THREADS": str(setup.threads) for name in _THREAD_VARIABLES},
         "NVIDIA_TF32_OVERRIDE": "0",  # Binds cuBLAS and cuDNN, whatever a framework asks of them.
@@ -57,11 +58,14 @@ def worker_variables(seat: Seat) -> dict[str, str]:
 
 
 class WorkerPool:
-    def __init__(self, cpus: Sequence[int], on_start: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, cpus: Sequence[int], on_start: Callable[[], None] = lambda: None, fork: bool = False
+    ) -> None:
         """`cpus` are the processors that workers may be pinned to, best first."""
         self.starting_s = 0.0
         self.cpus = list(cpus)
         self._on_start = on_start
+        self.parents = Parents(fork, worker_variables)
         self._workers: dict[Seat, Worker] = {}  # The least recently used first.
         self._starting: dict[Seat, tuple[WorkerProcess, float]] = {}
         self._failed_starts: dict[Seat, Failure] = {}  # Until the row that needs the seat asks.
@@ -137,7 +141,10 @@ class WorkerPool:
                 missing.append(seat)
         began = time.monotonic()
         self._on_start()
-        self._start(sorted(missing, key=self.idle_bytes, reverse=True))
+        missing.sort(key=self.idle_bytes, reverse=True)
+        self.parents.keep_only([*self._workers, *needed, *later])
+        self.parents.start(missing, _IMPORT_TIMEOUT_S)
+        self._start(missing)
         for seat in set(missing) - set(needed):
             self._failed_starts.pop(seat, None)  # It gets another try when it is needed.
         self.starting_s += time.monotonic() - began
@@ -146,6 +153,7 @@ class WorkerPool:
         processes = [worker.process for worker in self._workers.values()]
         for process in processes + [process for process, _ in self._starting.values()]:
             process.kill()
+        self.parents.keep_only([])
 
     def _eviction_order(self, later: Sequence[Seat]) -> Callable[[Seat], tuple[bool, int]]:
         recency = {seat: position for position, seat in enumerate(self._workers)}
@@ -197,7 +205,7 @@ class WorkerPool:
         start = protocol.Start(
             protocol.VERSION, seat.contestant.framework, list(setup), cpus, native.directory()
         )
-        process = WorkerProcess(seat.contestant.python, worker_variables(seat))
+        process = WorkerProcess(self.parents.launch(seat))
         self._starting[seat] = (process, time.monotonic() + _IMPORT_TIMEOUT_S)
         process.send(start)
 

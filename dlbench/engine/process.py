@@ -9,7 +9,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,6 +23,31 @@ from dlbench.worker.protocol import Tensors
 _BOOTSTRAP = Path(dlbench.worker.__file__).with_name("bootstrap.py")
 _TAIL_BYTES = 8192
 _MEMORY_WORDS = re.compile(r"bad_alloc|MemoryError|out of memory|memory allocation.* failed", re.I)
+_FORK_TIMEOUT_S = 60.0
+
+# Starts a process on a channel and an output, as a child and in a group of its own; gives its id.
+# The group keeps Ctrl-C away from it, and takes its children with it.
+Launch = Callable[[int, int], int]
+
+
+def spawning(python: str, variables: dict[str, str], *arguments: str) -> Launch:
+    def launch(channel: int, output: int) -> int:
+        try:
+            process = subprocess.Popen(
+                [python, str(_BOOTSTRAP), str(channel), *arguments],
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[channel],
+                process_group=0,
+            )
+        except OSError as error:
+            raise Failure("crash", f"{python} cannot be run: {error.strerror}") from None
+        process.returncode = 0  # Keeps subprocess from reaping it, which is for `kill` to do.
+        return process.pid
+
+    return launch
 
 
 class WorkerProcess:
@@ -31,46 +56,52 @@ class WorkerProcess:
     That lets each framework's threads spin as they like in its own turn, and never in another's.
     """
 
-    def __init__(self, python: str, variables: dict[str, str]) -> None:
+    def __init__(self, launch: Launch) -> None:
         self._channel, theirs = socket.socketpair()
         self._incoming = bytearray()
         self._outgoing = memoryview(b"")
         self._tail = b""
         self._kills_before = out_of_memory_kills()
+        self._exit_code = 0
+        self.server: WorkerProcess | None = None  # Whose output must be drained with its own.
         self.alive = True
-        with theirs:
-            try:
-                # Its own process group keeps Ctrl-C away from it and takes its children with it.
-                self._process = subprocess.Popen(
-                    [python, str(_BOOTSTRAP), str(theirs.fileno())],
-                    env=variables,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    pass_fds=[theirs.fileno()],
-                    process_group=0,
-                )
-            except OSError as error:
-                self._channel.close()
-                raise Failure("crash", f"{python} cannot be run: {error.strerror}") from None
-        assert self._process.stdout is not None
-        self._output = self._process.stdout
+        output, their_output = os.pipe()
+        self._output = os.fdopen(output, "rb")
+        try:
+            self.pid = launch(theirs.fileno(), their_output)
+        except BaseException:
+            self._channel.close()
+            self._output.close()
+            raise
+        finally:
+            theirs.close()
+            os.close(their_output)
         self._channel.setblocking(False)
-        os.set_blocking(self._output.fileno(), False)
+        os.set_blocking(output, False)
 
-    @property
-    def pid(self) -> int:
-        return self._process.pid
+    def fork(self, channel: int, output: int) -> int:
+        """A `Launch`, if this is a parent."""
+        try:
+            socket.send_fds(self._channel, [b"f"], [channel, output])
+        except OSError:
+            raise Failure("crash", "its parent had ended") from None
+        self._signal(signal.SIGCONT)
+        pid: int = self._reply(_FORK_TIMEOUT_S)[0].pid
+        return pid
 
     def descriptors(self) -> list[int]:
         """Those on which `advance` has something to read."""
-        return [self._channel.fileno()] + ([] if self._output.closed else [self._output.fileno()])
+        outputs = [process._output for process in (self, self.server) if process]
+        return [self._channel.fileno(), *(item.fileno() for item in outputs if not item.closed)]
 
     def ask(
         self, request: tuple[Any, ...], timeout_s: float, tensors: Tensors | None = None
     ) -> tuple[Any, Tensors]:
-        deadline = time.monotonic() + timeout_s
         self.send(request, tensors)
+        return self._reply(timeout_s)
+
+    def _reply(self, timeout_s: float) -> tuple[Any, Tensors]:
+        deadline = time.monotonic() + timeout_s
         while (reply := self.advance()) is None:
             if time.monotonic() > deadline:
                 self.kill()
@@ -90,7 +121,8 @@ class WorkerProcess:
 
     def advance(self) -> tuple[Any, Tensors] | None:
         """Moves what can be moved without blocking. Returns the reply once it is whole."""
-        self._drain_output()
+        for process in filter(None, (self, self.server)):
+            process._drain_output()
         try:
             while self._outgoing:
                 self._outgoing = self._outgoing[self._channel.send(self._outgoing) :]
@@ -111,15 +143,16 @@ class WorkerProcess:
         return reply, tensors
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """Lets a server's own threads work, with no request."""
+    def serving(self, client: "WorkerProcess") -> Iterator[None]:
+        """Lets a server's own threads work, with no request, while its client is asked."""
+        client.server = self
         if self.alive:
             self._signal(signal.SIGCONT)
         try:
             yield
         finally:
+            client.server = None
             if self.alive:
-                self._drain_output()
                 self._signal(signal.SIGSTOP)
 
     def run_to_its_end(self) -> Failure:
@@ -151,7 +184,7 @@ class WorkerProcess:
         if self.alive:
             self._signal(signal.SIGKILL)
             self.alive = False
-            self._process.wait()
+            self._exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
             self._channel.close()
             self._output.close()
 
@@ -187,7 +220,7 @@ class WorkerProcess:
             time.sleep(0.01)
         self._drain_output()
         self.kill()
-        code, tail = self._process.returncode, self._tail.decode(errors="replace").strip()
+        code, tail = self._exit_code, self._tail.decode(errors="replace").strip()
         if code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before:
             return Failure("out-of-memory", "the kernel killed the worker to free memory")
         if code >= 0:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from dlbench import native
 from dlbench.engine import pilot
 from dlbench.engine.plan import Limits, PlannedRow
 from dlbench.engine.pool import WorkerPool
@@ -16,6 +17,7 @@ T = TypeVar("T")
 # Without --timeout a row may take as long as it needs, but a single step may not hang.
 _STEP_TIMEOUT_S = 600.0
 _STEP_TIMEOUT_FACTOR = 20
+_MOST_YARDSTICK_CPUS = 4
 
 
 class RowRun:
@@ -86,8 +88,16 @@ class RowRun:
                 device_ns=samples.device_ns,
                 throttling=samples.throttling,
                 losses=samples.losses,
+                yardstick_ns=self._yardstick_ns(),
             )
         )
+
+    def _yardstick_ns(self) -> list[int]:
+        """On the processors that the turn just used, or a few of them."""
+        runtime = self._team.runtime if self._team else None
+        if runtime is None or (runtime.device or "cpu") != "cpu":
+            return []
+        return native.bound().yardstick_ns(runtime.cpus[:_MOST_YARDSTICK_CPUS])
 
     def finish(self) -> None:
         """Verifies the timed call on new inputs, which a cached or folded result cannot pass."""
@@ -151,6 +161,8 @@ class RowRun:
             )
 
     def _verify(self, trial: int, doing: str) -> Verified:
+        assert self._team is not None
+        self._team.work_out(trial)
         verified = self._step(doing, lambda team, timeout_s: team.verify(trial, timeout_s))
         self._errors.append(verified.error)
         return verified
@@ -174,6 +186,7 @@ class RowRun:
         try:
             return action(self._team, left_s)
         except Failure as failure:
-            raise Failure("timeout", late) if failure.status == "timeout" else failure from None
+            ours = failure.status == "timeout" and time.monotonic() - began >= left_s
+            raise Failure("timeout", late) if ours else failure from None
         finally:
             self.spent_s += time.monotonic() - began

@@ -64,6 +64,9 @@ class Team(Protocol):
 
     def prepare(self, timeout_s: float) -> None: ...
 
+    def work_out(self, trial: int) -> None:
+        """Has the right answer ready. Rows share it, so it is on no row's clock."""
+
     def verify(self, trial: int, timeout_s: float) -> Verified:
         """Gives the timed call the inputs of that trial, calls it once and checks its outputs."""
 

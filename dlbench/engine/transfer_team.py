@@ -88,7 +88,7 @@ class TransferTeam(WorkerTeam):
     @contextlib.contextmanager
     def _serving(self) -> Iterator[None]:
         try:
-            with self._server.running() if self._server else contextlib.nullcontext():
+            with self._server.serving(self._process) if self._server else contextlib.nullcontext():
                 yield
         except Failure as failure:
             if self._server is None or failure.status in ("unsupported", "wrong-result"):

@@ -49,6 +49,9 @@ class WorkerTeam:
     def alive(self) -> bool:
         return self._process.alive
 
+    def work_out(self, trial: int) -> None:
+        pass
+
     def _require_setup(self, vendor_kernels_named: bool) -> None:
         """Unless they were named, a build without vendor kernels still runs."""
         setup, runtime = self._setup, self.runtime

@@ -25,6 +25,7 @@ class Framework(NamedTuple):
     variables: Callable[[Setup], Dict[str, str]] = lambda setup: {}
     position: int = 100  # In the default list of contestants.
     gpu: bool = True
+    forks: bool = False  # Whether it works, on all its threads, when forked after its import.
 
 
 def find_framework(name: str) -> Framework:

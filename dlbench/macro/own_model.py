@@ -15,6 +15,7 @@ def load_model(path: Path) -> tuple[Model, str]:
     """The file's MODEL, and a digest of its network, which tells one edit from another."""
     if not path.is_file():
         raise InputError(f"{path}: no such file")
+    sys.path.append(str(path.absolute().parent))  # For the modules beside it.
     try:
         with contextlib.redirect_stdout(sys.stderr):  # Stdout is for the rows.
             names = runpy.run_path(str(path))

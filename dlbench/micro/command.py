@@ -13,6 +13,7 @@ from dlbench.cli.measuring_options import (
 from dlbench.cli.parser import Parser
 from dlbench.comm import command as comm
 from dlbench.engine.plan import Versus, plan_groups
+from dlbench.micro import own_benchmark
 from dlbench.micro.cases import KERNEL_SETTINGS, kernel_cases
 from dlbench.micro.shapes import swept_specs, tabled_specs
 from dlbench.specs.kernel import find_kernel, kernel_names
@@ -32,10 +33,13 @@ _SET = Option(
 def run(words: Sequence[str]) -> int:
     if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
         words = [_DEFAULT_KERNEL, *words]
+    if words[0].lower().endswith(".py"):
+        return own_benchmark.run(words)
     summaries = {name: find_kernel(name).summary for name in kernel_names()}
     summaries["grpc"] = "the same as `dlbench comm grpc`"
     about = f"Compare frameworks on one kernel (default: {_DEFAULT_KERNEL})."
-    name = Parser("dlbench micro", about).choose("kernel", summaries, words)
+    own = "KERNEL may also be a Python file of your own that defines benchmark(case)."
+    name = Parser("dlbench micro", about, own).choose("kernel", summaries, words)
     if name == "grpc":
         return comm.run(words)
     kernel = find_kernel(name)

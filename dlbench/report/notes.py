@@ -2,6 +2,7 @@
 
 from dlbench.report.transfers import summarise_transfers
 from dlbench.results.rows import Row
+from dlbench.stats.power import MOST_REPLICATES
 
 
 def route_of(row: Row) -> str | None:
@@ -29,6 +30,8 @@ def write_notes(rows: list[Row]) -> list[str]:
         checked = f"All timed outputs matched a float64 reference (worst error {worst:.0e})."
         if all(row.work.payload_bytes for row in rows if row.timing):
             checked = "Every element that arrived matched what was sent."
+        elif not any(row.work.flops for row in rows):
+            checked = f"All timed outputs were as expected (worst error {worst:.0e})."
         notes.append(f"{unverified} of these times are unverified." if unverified else checked)
         spread = "± is the time's 95% interval; " * any(item.replicates > 1 for item in timings)
         notes.append(f"{spread}first is the first call, with its start-up.")
@@ -42,7 +45,7 @@ def write_notes(rows: list[Row]) -> list[str]:
         if share >= 0.1:
             notes.append(f"The machine was noisy: {share:.0%} of the samples were disturbed.")
     if any(row.verdict == "unclear" for row in rows):
-        notes.append("unclear: the interval allows either answer; a larger --budget narrows it.")
+        notes.append(f"unclear: the interval allows either answer. {_advice(rows)}")
     return [*summarise_transfers(rows), *notes, *_training_notes(rows), *_gpu_notes(rows)]
 
 
@@ -63,6 +66,18 @@ def _gpu_notes(rows: list[Row]) -> list[str]:
         if row.gpu.missing:
             notes.append(f"Not measured: {row.gpu.why_missing()}")
     return list(dict.fromkeys(notes))
+
+
+def _advice(rows: list[Row]) -> str:
+    runs = sorted((row.settling for row in rows if row.settling), key=lambda run: run.budget_s)
+    within = [run for run in runs if run.replicates <= MOST_REPLICATES]
+    if not runs:
+        return "More --replicates narrow it."
+    if not within:
+        return f"Settling it would take about {runs[0].budget_s:g} s a row, or a wider --margin."
+    which = "it" if len(runs) == 1 else "them" if within == runs else f"{len(within)} of them"
+    options = f"--budget {within[-1].budget_s:g} --replicates {within[-1].replicates}"
+    return f"{options} would probably settle {which}."
 
 
 def shows_roof(row: Row) -> bool:

@@ -38,7 +38,7 @@ def render_table(table: Table, colour: bool) -> list[str]:
             if (own := [line for line in section.lines if line.cells])
         ]
         panels.append((replace(table, sections=timed), apart))
-    text = [*(_paint(part, "1", colour) for part in wrap(table.title)), ""]
+    text = [*(_paint(part, "1", colour) for part in wrap(table.title)), *[""] * bool(table.title)]
     for panel, own_widths in panels:
         text += [*_render_panel(panel, own_widths, colour), ""]
     return [*text, *(part for note in table.notes for part in wrap(note))]

@@ -8,12 +8,14 @@ from dlbench.stats.link import fit_link, leaders, reigns
 
 def summarise_transfers(rows: list[Row]) -> list[str]:
     sweeps: dict[tuple[str, ...], list[Row]] = {}
+    # An odd size is uint8 whatever was asked for, and still belongs to the sweep.
+    swept = len({row.entry.parameters.get("dtype") for row in rows} - {"uint8"}) > 1
     for row in rows:
         if row.timing and row.work.payload_bytes:
             facts = [
                 f"{key.replace('_', ' ')} {value}"
                 for key, value in row.entry.parameters.items()
-                if key not in ("size", "transport", "dtype")
+                if key not in ("size", "transport") and (key != "dtype" or swept)
             ]
             sweeps.setdefault((row.entry.label, *facts), []).append(row)
     notes = []

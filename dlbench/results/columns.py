@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dlbench.results.reader import ResultFile
+from dlbench.results.records import Entry, Group, Measured, Work
 from dlbench.results.rows import Row, summarise
 from dlbench.stats.intervals import Estimate
 
@@ -98,6 +99,8 @@ def flatten(row: Row) -> FlatRow:
         "device_time_s": timing.device_time_s if timing else None,
         **_bounds(row.ratio, "ratio", "ratio_low", "ratio_high"),
         "verdict": row.verdict,
+        "settle_budget_s": row.settling.budget_s if row.settling else None,
+        "settle_replicates": row.settling.replicates if row.settling else None,
         "group": row.group,
         "baseline": row.baseline,
         "verified": row.verified,
@@ -122,6 +125,17 @@ def flatten(row: Row) -> FlatRow:
         **_gpu_columns(row),
         **{f"{name}_s": time for name, time in (timing.phases_s if timing else {}).items()},
     }
+
+
+def _column_names() -> frozenset[str]:
+    names = dict.fromkeys(("benchmark", "case", "label", "framework", "name"), "")
+    entry = Entry(**names, parameters={}, where=None, baseline=0, anchor=None)
+    failed = Measured(entry=entry, work=Work(), status="crash")
+    group = Group(id="", budget_s=0, margin=0, elapsed_s=0, rows=[failed])
+    return frozenset(flatten(summarise(group)[0]))
+
+
+RESERVED = _column_names()  # A user's own parameter cannot have one of these names.
 
 
 def load(path: str | os.PathLike[str]) -> list[FlatRow]:

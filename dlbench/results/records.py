@@ -39,6 +39,7 @@ class Turn(Record, frozen=True, kw_only=True):
     device_ns: list[int] = []  # CUDA-event times of single calls.
     throttling: list[str] | None = None  # The GPU's reasons as the turn ended; None if unknown.
     losses: list[float] = []  # In training on data, that of each step.
+    yardstick_ns: list[Count] = []  # The machine's speed as the turn ended: see `yardstick_ns`.
 
 
 class Epoch(Record, frozen=True, kw_only=True):

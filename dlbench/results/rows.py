@@ -18,6 +18,7 @@ from dlbench.results.training import Training, summarise_training
 from dlbench.specs.options import Value
 from dlbench.stats.drift import steady_medians
 from dlbench.stats.intervals import Estimate, Verdict, geometric_mean, paired_ratio, verdict
+from dlbench.stats.power import log_ratios, replicates_to_settle
 
 # A sample this far above its replicate's median is counted as disturbed. It is still used.
 DISTURBED_ABOVE = 1.25
@@ -50,6 +51,14 @@ class Anchored:
 
 
 @dataclass(frozen=True, slots=True)
+class Settling:
+    """The run that would probably turn `unclear` into a verdict."""
+
+    budget_s: float
+    replicates: int
+
+
+@dataclass(frozen=True, slots=True)
 class Row:
     entry: Entry
     work: Work
@@ -67,6 +76,8 @@ class Row:
     anchored: Anchored | None
     roofline: Roofline | None
     training: Training | None
+    log_ratios: list[float]  # Each replicate's.
+    settling: Settling | None
 
     @property
     def route(self) -> str | None:
@@ -107,12 +118,14 @@ def summarise(group: Group) -> list[Row]:
     rows = []
     for position, measured in enumerate(group.rows):
         baseline = _baseline(group, measured.entry.baseline)
-        ratio = None
+        ratio, logs = None, []
         if position in medians and baseline is not None and baseline != position:
             ratio = paired_ratio(medians[position], medians[baseline])
+            logs = log_ratios(medians[position], medians[baseline])
         replicates = measured.replicates if position in medians else []
         training = summarise_training(replicates, measured.entry)
         judged = training is None or len(replicates) > 1
+        word = verdict(ratio, group.margin) if ratio and judged else None
         rows.append(
             Row(
                 entry=measured.entry,
@@ -127,13 +140,21 @@ def summarise(group: Group) -> list[Row]:
                 gpu=measured.gpu if position in medians else None,
                 baseline=None if baseline is None else group.rows[baseline].entry.name,
                 ratio=ratio,
-                verdict=verdict(ratio, group.margin) if ratio and judged else None,
+                verdict=word,
                 anchored=_anchored(group, position, medians),
                 roofline=measured.roofline,
                 training=training,
+                log_ratios=logs,
+                settling=_settling(logs, group) if word == "unclear" and not training else None,
             )
         )
     return rows
+
+
+def _settling(logs: list[float], group: Group) -> Settling | None:
+    if (count := replicates_to_settle(logs, group.margin)) is None:
+        return None
+    return Settling(float(f"{group.budget_s * count / len(logs):.2g}"), count)
 
 
 def _baseline(group: Group, planned: int) -> int | None:
@@ -190,6 +211,7 @@ def _timing(measured: Measured, medians: list[float]) -> Timing:
         wall_ns += sum(times)
         for turn in replicate.turns:
             cpu_ns += turn.cpu_ns
+            wall_ns += sum(turn.phases_ns.get("input", []))  # The one phase outside a sample.
             for name, parts in turn.phases_ns.items():
                 phases.setdefault(name, []).extend(part / replicate.calls / 1e9 for part in parts)
     peaks = [item.peak_resident_bytes for item in measured.replicates if item.peak_resident_bytes]

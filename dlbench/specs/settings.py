@@ -14,6 +14,7 @@ IMPLIED = {
     "chunk_size": "1MiB",
     "compression": "none",
     "tls": "off",
+    "allocator": "usual",
 }
 
 
@@ -34,6 +35,7 @@ class Setup(NamedTuple):
     vendor_kernels: bool = True
     tf32: bool = False
     overlap: bool = False  # Independent operators may run at once, as those of a model can.
+    keeps_memory: bool = True  # What it frees stays with the process.
 
     @property
     def gpu(self) -> Optional[int]:

@@ -70,6 +70,7 @@ class Listening(NamedTuple):
     certificate: Optional[str] = None  # With the key, in PEM; they turn TLS on.
     key: Optional[str] = None
     fixed_window: bool = False  # See `transfer.wire.options`.
+    lasting: bool = False  # It outlives its clients, so it gives back their memory.
 
 
 class Address(NamedTuple):

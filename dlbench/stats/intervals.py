@@ -18,7 +18,7 @@ class Estimate:
 
 
 @functools.cache
-def _student_t(degrees: int) -> float:
+def student_t(degrees: int) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees, 0.975))
@@ -30,7 +30,7 @@ def geometric_mean(values: Sequence[float]) -> Estimate:
     centre = statistics.fmean(logs)
     if len(logs) < 2:
         return Estimate(math.exp(centre), None, None)
-    half = _student_t(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
+    half = student_t(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
     return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
 
 

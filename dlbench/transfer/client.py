@@ -144,13 +144,13 @@ class Client:
             yield
         except grpc.RpcError as error:
             raise self._explain(server, error.code().name, error.details()) from None
-        except (socket.timeout, BlockingIOError):
-            raise Timeout(f"{server} fell silent on its TCP port") from None
         except OSError as error:
             cause = error.strerror or str(error)
-            if self.connect_ns:
-                raise Crash(f"{server} was lost: {cause}") from None
-            raise Unavailable(f"{server} cannot be reached on its TCP port: {cause}") from None
+            if not self.connect_ns:
+                raise Unavailable(f"{server} cannot be reached on its TCP port: {cause}") from None
+            if isinstance(error, (socket.timeout, BlockingIOError)):
+                raise Timeout(f"{server} stalled") from None
+            raise Crash(f"{server} was lost: {cause}") from None
 
     def _explain(self, server: str, code: str, details: Optional[str]) -> Exception:
         if code == "DEADLINE_EXCEEDED":

@@ -23,6 +23,7 @@ from dlbench.transfer.plain_server import PlainServer
 from dlbench.transfer.sessions import MOST_LANES, Sessions
 
 COMPRESSIONS = {"none": None, "gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
+_CONTROL_BYTES = 1 << 16
 _BAD_REQUEST = (ValueError, TypeError, LookupError, RecursionError)
 
 
@@ -52,11 +53,12 @@ class Server(grpc.GenericRpcHandler):  # type: ignore[misc]
     """Raises Unavailable if it cannot have its ports: the one named, and the next."""
 
     def __init__(
-        self, backend: Backend, framework: str, listening: Listening, now: Callable[[], int]
+        self, backend: Backend, framework: str, listening: Listening, now: Callable[[], int], on_idle: Callable[[], None]
     ) -> None:
         self._digest = wire.digest(listening.token)
-        self._sessions = Sessions(backend, listening, now)
-        self._about = f"{framework} {backend.settings().version} on {backend.setup.device}"
+        self._sessions = Sessions(backend, listening, now, on_idle)
+        setup, allocator = backend.setup, "keeping" if backend.setup.keeps_memory else "stock"
+        self._about = f"{framework} {backend.settings().version}, {setup.device}, {allocator} allocator"
         address = Address(listening.host, listening.port, "")
         plain_port = listening.port and listening.port + 1
         try:
@@ -65,7 +67,7 @@ class Server(grpc.GenericRpcHandler):  # type: ignore[misc]
             where = address._replace(port=plain_port)
             raise Unavailable(f"cannot listen on {where}: {error.strerror}") from None
         largest = min(listening.limit_bytes + MESSAGE_OVERHEAD_BYTES, LARGEST_MESSAGE_BYTES)
-        options = wire.options(largest, listening.fixed_window)
+        options = wire.options(max(largest, _CONTROL_BYTES), listening.fixed_window)
         self._grpc = grpc.server(ThreadPoolExecutor(2 * MOST_LANES + 8), [self], options=options)
         try:
             if listening.certificate is None or listening.key is None:

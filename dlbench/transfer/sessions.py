@@ -22,7 +22,8 @@ class Lane:
 
 
 class Sessions:
-    def __init__(self, backend: Backend, listening: Listening, now: Callable[[], int]) -> None:
+    def __init__(self, backend: Backend, listening: Listening, now: Callable[[], int], on_idle: Callable[[], None]) -> None:
+        self._on_idle = on_idle
         self.lanes: Dict[str, Lane] = {}
         self._backend, self._listening, self._now = backend, listening, now
         self._held: List[Transfer] = []
@@ -46,6 +47,12 @@ class Sessions:
                         socket.socket.shutdown(lane.channel, socket.SHUT_RDWR)
             with self._lock:
                 self._held.remove(spec)
+                if not self._held and self._listening.lasting:
+                    threading.Timer(1, self._rest).start()  # By then its threads have let go.
+
+    def _rest(self) -> None:
+        if not self._held:
+            self._on_idle()
 
     def _admit(self, spec: Transfer) -> None:
         limit, memory = self._listening.limit_bytes, self._listening.memory_bytes

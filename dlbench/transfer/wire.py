@@ -7,6 +7,7 @@ and the server's own times go through `Control`, off the clock.
 
 import hashlib
 import socket
+import ssl
 import struct
 from typing import List, Tuple
 
@@ -59,5 +60,7 @@ def tune(channel: socket.socket) -> None:
 
 def limit_silence(channel: socket.socket, seconds: int) -> None:
     """In the kernel. Python's own timeout would poll before every call."""
+    if isinstance(channel, ssl.SSLSocket):  # Which would retry past the kernel's limit.
+        channel.settimeout(seconds)
     for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
         channel.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", seconds, 0))

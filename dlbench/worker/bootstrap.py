@@ -1,4 +1,7 @@
-"""A worker's entry point, run by its path in any interpreter: `bootstrap.py DESCRIPTOR`."""
+"""A worker's entry point, run by its path in any interpreter: `bootstrap.py DESCRIPTOR`.
+
+With a framework's name after that, it is a parent from which workers are forked.
+"""
 
 import os
 import sys
@@ -16,6 +19,9 @@ def _load_package_by_location() -> None:
 
 if __name__ == "__main__":
     _load_package_by_location()
+    from dlbench.worker.forking import serve_forks
     from dlbench.worker.server import serve
 
+    if len(sys.argv) > 2:
+        serve_forks(int(sys.argv[1]), sys.argv[2])
     serve(int(sys.argv[1]))

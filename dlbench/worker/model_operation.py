@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class ModelOperation(Operation):
+    memory_is_a_result = True
+
     def __init__(
         self, backend: Backend, loop: "Loop", framework: str, request: protocol.Build
     ) -> None:
@@ -58,6 +60,7 @@ class ModelOperation(Operation):
             self._restart(request.seed, request.lr)
             self._lessons = Lessons(self, self._model, request, tensors)
             process.return_freed_memory()  # The copies in which the data came.
+            self.peak_resident_bytes = None
         else:
             assert self._lessons is not None
             if isinstance(request, protocol.Train):

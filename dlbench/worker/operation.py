@@ -14,6 +14,8 @@ Reply = Tuple[Tuple[Any, ...], protocol.Tensors]
 
 
 class Operation(abc.ABC):
+    memory_is_a_result = False  # If so, it has no peak while it shares the worker.
+
     def __init__(self, backend: Backend, loop: "Loop", cold_cache: bool = False) -> None:
         self.backend, self.loop = backend, loop
         self.peak_resident_bytes: Optional[int] = None  # While it was timed; the server keeps it.
@@ -27,7 +29,8 @@ class Operation(abc.ABC):
         """Any request but Sample."""
 
     def sample(self, request: protocol.Sample) -> protocol.Sampled:
-        return take_turn(self.loop, self.backend, self.timed_call(), request, self._cold_cache)
+        call, wait = self.timed_call(), self.backend.wait
+        return take_turn(self.loop, self.backend, call, wait, request, self._cold_cache)
 
     def close(self) -> None:  # noqa: B027
         """Ends what garbage collection would not."""

@@ -70,7 +70,8 @@ class Called(NamedTuple):
     peak_resident_bytes: Optional[int]  # While this slot was being timed.
     parameters: Optional[int] = None  # A model's, counted in the framework's own objects.
     connect_ns: Optional[int] = None  # A transfer's.
-    fault: Optional[str] = None  # A transfer's, which its receiver checks.
+    fault: Optional[str] = None  # A transfer's, which its receiver checks; or a script's.
+    error: Optional[float] = None  # A script's, if it says what to expect.
 
 
 class Build(NamedTuple):
@@ -135,6 +136,14 @@ class Tested(NamedTuple):
     peak_resident_bytes: Optional[int]
 
 
+class Script(NamedTuple):
+    """Holds a user's own benchmark in a slot, which then answers Verify. Answered by Done."""
+
+    slot: int
+    path: str
+    case: Dict[str, Any]
+
+
 class Serve(NamedTuple):
     """Holds a server of transfers in a slot. Answered by Done."""
 
@@ -188,6 +197,12 @@ class Release(NamedTuple):
     """Frees a slot. Answered by Done."""
 
     slot: int
+
+
+class Forked(NamedTuple):
+    """A parent's answer; see `forking`."""
+
+    pid: int
 
 
 class Done(NamedTuple):

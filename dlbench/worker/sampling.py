@@ -2,7 +2,7 @@
 
 import gc
 import time
-from typing import TYPE_CHECKING, Callable, List
+from typing import TYPE_CHECKING, Callable, List, Optional
 
 from dlbench.frameworks.backend import Backend
 from dlbench.worker import protocol
@@ -14,9 +14,14 @@ _MOST_EVENT_CALLS = 16
 
 
 def take_turn(
-    loop: "Loop", backend: Backend, run: Callable[[], object], request: protocol.Sample, cold: bool
+    loop: "Loop",
+    backend: Backend,
+    run: Callable[[], object],
+    wait: Optional[Callable[[], object]],
+    request: protocol.Sample,
+    cold: bool,
 ) -> protocol.Sampled:
-    gpu, calls, wait = backend.setup.gpu, request.calls, backend.wait
+    gpu, calls = backend.setup.gpu, request.calls
     device_ns: List[int] = []
     gc.disable()
     try:

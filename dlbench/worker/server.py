@@ -20,6 +20,7 @@ from dlbench.worker.protocol import Tensors
 _OPERATIONS = {
     protocol.Prepare: ("dlbench.worker.kernel_operation", "KernelOperation"),
     protocol.Build: ("dlbench.worker.model_operation", "ModelOperation"),
+    protocol.Script: ("dlbench.worker.script_operation", "ScriptOperation"),
     protocol.Serve: ("dlbench.worker.transfer_operation", "ServerOperation"),
     protocol.Dial: ("dlbench.worker.transfer_operation", "ClientOperation"),
 }
@@ -77,7 +78,8 @@ class Worker:
         # Checking makes copies, so the peak of the timed calls is taken before each check.
         peak = process.memory_bytes("VmHWM") if self._peak_is_known else None
         for operation in map(self._slots.__getitem__, self._sampled if peak else ()):
-            operation.peak_resident_bytes = max(operation.peak_resident_bytes or 0, peak or 0)
+            if len(self._slots) == 1 or not operation.memory_is_a_result:
+                operation.peak_resident_bytes = max(operation.peak_resident_bytes or 0, peak or 0)
         self._sampled = {request.slot} if isinstance(request, protocol.Train) else set()
         reply = self._slots[request.slot].answer(request, tensors)
         if not self._sampled:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable, Dict, List
 from dlbench.errors import Unavailable
 from dlbench.frameworks.backend import Backend
 from dlbench.specs.transfer import Address, Listening, transfer_from_json
-from dlbench.worker import protocol
+from dlbench.worker import process, protocol
 from dlbench.worker.operation import Operation, Reply
 
 try:
@@ -35,7 +35,8 @@ class ServerOperation(Operation):
         self, backend: Backend, loop: "Loop", framework: str, request: protocol.Serve
     ) -> None:
         super().__init__(backend, loop)
-        self._server = Server(backend, framework, Listening(*request.listening), loop.now_ns)
+        listening, on_idle = Listening(*request.listening), process.return_freed_memory
+        self._server = Server(backend, framework, listening, loop.now_ns, on_idle)
 
     def timed_call(self) -> Callable[[], object]:
         raise TypeError("a server is timed through its client")
@@ -53,7 +54,9 @@ class ClientOperation(Operation):
     ) -> None:
         super().__init__(backend, loop)
         self._spec = transfer_from_json(request.transfer)
-        self._client = Client(backend, self._spec, Address(*request.address), loop.now_ns)
+        address = Address(*request.address)
+        self._route = _ROUTES[self._spec.transport] + ", with a fixed window" * address.fixed_window
+        self._client = Client(backend, self._spec, address, loop.now_ns)
         with self._client.explaining():
             self._client.open()
 
@@ -80,7 +83,7 @@ class ClientOperation(Operation):
         held = [end.tensor() for end in client.ends if end.tensor() is not None]
         called = protocol.Called(
             elapsed_ns,
-            f"{_ROUTES[self._spec.transport]}; the server holds {client.about_server}",
+            f"{self._route} (server: {client.about_server})",
             "eager",
             self.device_of(held),
             self.backend.placement(held[0])[1],

@@ -60,6 +60,12 @@ def test_rows_have_the_share_of_tcp_the_split_and_only_the_tails_that_samples_su
     assert max(map(len, table.splitlines())) <= 80
 
 
+def test_many_tiny_calls_fit_and_a_chatty_server_does_not_block(dlbench, grpc):
+    chatty = patched(dlbench, "End.load = lambda *a, real=End.load: (print('x' * 9999), real(*a))")
+    words = ["--size=64", "--concurrency=64", "--transport=bytes", "--allocator=stock,keeping"]
+    assert [row["status"] for row in grpc(*words, chatty, ONCE)] == ["ok"] * 2
+
+
 def test_concurrency_chunks_compression_and_tls(grpc):
     words = ["--concurrency=3", "--chunk-size=7000", "--compression=none,gzip", "--tls=on"]
     rows = grpc("--size=100KiB", "--direction=roundtrip", *words, ONCE)
@@ -71,7 +77,7 @@ def test_tensors_start_and_end_as_a_frameworks(grpc, framework):
     contestant(framework)
     rows = grpc("--size=30x40,1001", "--direction=roundtrip", f"--framework={framework}", ONCE)
     assert [row["dtype"] for row in rows if row["verified"]] == ["float32"] * 4 + ["uint8"] * 4
-    assert f"the server holds {framework}" in rows[0]["route"]
+    assert f"(server: {framework} " in rows[0]["route"]
 
 
 def test_single_messages_past_2_gib_are_unsupported_without_a_try(dlbench, grpc):

@@ -96,6 +96,13 @@ def test_tls_needs_the_servers_certificate(dlbench):
     assert [row["status"] for row in rows] == ["unavailable"] * 2
 
 
+def test_a_silent_server_is_named_without_a_timeout_option(dlbench):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = "--server=127.0.0.1:" + str(silent.getsockname()[1])
+        [row] = dlbench.rows_of("comm", "grpc", address, *SMALL, "--transport=tcp", status=1)
+    assert (row["status"], row["reason"][-15:]) == ("timeout", "does not answer")
+
+
 def test_an_absent_server_is_unavailable(dlbench):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

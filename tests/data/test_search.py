@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dlbench.data import cifar, idx, text
 from dlbench.data.files import File
-from dlbench.data.search import NoData, find_data
+from dlbench.data.search import find_data
 from dlbench.errors import InputError
 from dlbench.macro.cases import choose_model
 from tests.data.writing import idx_bytes, random_splits, write_cifar, write_idx
@@ -152,6 +152,15 @@ def test_a_tools_private_format_is_named(tmp_path, name, kind):
     assert f"{kind} format, which only that tool reads" in refusal(tmp_path, "resnet")
 
 
+def test_unrelated_files_do_not_end_or_mislead_the_search(tmp_path):
+    np.savez(tmp_path / "imdb.npz", x_train=np.array([[1], None], object))
+    for name in ("train.txt", "test.txt"):
+        (tmp_path / name).write_text("cat.jpg 1\n" * 99)
+    write_idx(tmp_path / "mnist", *GREY)
+    assert_holds(find(tmp_path, "fcn5"), GREY)
+    assert "no data for lstm" in refusal(tmp_path, "lstm")
+
+
 def test_any_tools_folder_under_home_serves_and_a_loop_of_links_ends(tmp_path, home):
     folder = write_cifar(home / "data" / "cntk" / "cifar10" / "cifar-10-batches-bin", *COLOUR)
     (home / "data" / "loop").symlink_to(home / "data")
@@ -159,7 +168,7 @@ def test_any_tools_folder_under_home_serves_and_a_loop_of_links_ends(tmp_path, h
     for path in (None, tmp_path):
         assert_holds(find(path, "alexnet", notes := []), COLOUR)
         assert str(folder) in notes[-1]
-    with pytest.raises(NoData, match="holds IDX files, which lstm cannot take"):
+    with pytest.raises(InputError, match="holds IDX files, which lstm cannot take"):
         find(None, "lstm")
 
 

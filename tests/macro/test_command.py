@@ -66,6 +66,18 @@ def test_a_loss_that_goes_non_finite_is_a_failure(small, words):
     assert "NaN or infinite" in row["reason"]
 
 
+def test_models_that_share_a_worker_get_no_peak_memory(small):
+    rows = small("--batch-size=4,8", "--versus=batch_size", *NUMPY)
+    assert [row["peak_resident_bytes"] for row in rows] == [None, None]
+
+
+def test_a_users_model_can_import_a_module_beside_it(dlbench, small):
+    (dlbench.folder / "nets").mkdir()
+    (dlbench.folder / "small.py").rename(dlbench.folder / "nets" / "blocks.py")
+    (dlbench.folder / "nets" / "mine.py").write_text("from blocks import MODEL")
+    assert dlbench.rows_of("macro", "nets/mine.py", *NUMPY)[0]["verified"]
+
+
 def test_synthetic_epochs_have_times_but_no_loss(small):
     [row] = small("--data=synthetic", "--epochs=2", "--epoch-size=80", *NUMPY)
     assert (row["samples"], row["loss"], row["accuracy"]) == (20, None, None)

@@ -10,4 +10,5 @@ FRAMEWORK = Framework(
     resident_bytes=60 << 20,
     position=0,
     gpu=False,
+    forks=True,
 )

@@ -27,4 +27,5 @@ FRAMEWORK = Framework(
     resident_bytes=600 << 20,
     variables=_variables,
     position=2,
+    forks=True,
 )

@@ -1,0 +1,41 @@
+"""How many replicates a question needs, given how much they scatter."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from dlbench.stats.intervals import student_t
+
+MOST_REPLICATES = 100
+_NINE_IN_TEN = 1.28  # The normal quantile.
+_CAUTION = 0.8  # A few replicates may understate the scatter, so its upper bound is used.
+
+
+def log_ratios(times: Sequence[float], baseline_times: Sequence[float]) -> list[float]:
+    return [math.log(time / base) for time, base in zip(times, baseline_times, strict=True)]
+
+
+def _replicates_for(scatter: float, distance: float, least: int) -> int:
+    """For the interval to clear a point at `distance` from the truth, nine times in ten."""
+    count = max(least, math.floor(((1.96 + _NINE_IN_TEN) * scatter / distance) ** 2))
+    while (student_t(count - 1) + _NINE_IN_TEN) * scatter > distance * math.sqrt(count):
+        count += 1
+    return count
+
+
+def replicates_to_detect(pilot: Sequence[float], difference: float, least: int) -> int:
+    """`pilot` has the log ratios of a few replicates, and `difference` is a fraction."""
+    from scipy.special import chdtri
+
+    degrees = len(pilot) - 1
+    scatter = statistics.stdev(pilot) * math.sqrt(degrees / chdtri(degrees, _CAUTION))
+    return _replicates_for(scatter, math.log1p(difference), least)
+
+
+def replicates_to_settle(logs: Sequence[float], margin: float) -> int | None:
+    """For a verdict of either kind, if the ratio stays where it is now."""
+    if len(logs) < 2:
+        return None
+    distance = abs(statistics.fmean(logs))
+    room = max(distance, math.log1p(margin) - distance)
+    return _replicates_for(statistics.stdev(logs), room, len(logs) + 1)

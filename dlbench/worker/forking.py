@@ -1,0 +1,61 @@
+"""A parent that imports a framework once, runs nothing in it, and forks workers on request."""
+
+import array
+import gc
+import importlib
+import os
+import random
+import socket
+import time
+from typing import List
+
+from dlbench.worker import process, protocol
+from dlbench.worker.server import serve
+
+_kept: List[bytearray] = []
+
+
+def serve_forks(descriptor: int, framework: str) -> None:
+    """A request is one byte with two descriptors: the worker's channel, and its output."""
+    process.tie_to_parent()
+    channel = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, fileno=descriptor)
+    importlib.import_module(f"dlbench.frameworks.{framework}.backend")
+    if hasattr(gc, "freeze"):
+        gc.freeze()  # A collection in a worker would write to every page, and so copy it.
+    channel.sendall(protocol.encode(protocol.Done()))
+    while True:
+        request, attached, _, _ = channel.recvmsg(1, socket.CMSG_LEN(8))
+        if not request:
+            os._exit(0)
+        own, output = array.array("i", attached[0][2])
+        # Twice, so that the coordinator adopts the worker and can wait for it like any other.
+        hearing, telling = os.pipe()
+        middle = os.fork()
+        if not middle:
+            middle = os.getpid()
+            worker = os.fork()
+            if worker:
+                os.setpgid(worker, worker)
+                os.write(telling, str(worker).encode())
+                os._exit(0)
+            os.close(hearing)
+            os.close(telling)
+            channel.close()
+            _become_worker(own, output, middle)
+        for unused in (own, output, telling):
+            os.close(unused)
+        os.waitpid(middle, 0)
+        with os.fdopen(hearing) as told:
+            channel.sendall(protocol.encode(protocol.Forked(int(told.read()))))
+
+
+def _become_worker(descriptor: int, output: int, middle: int) -> None:
+    for standard in (1, 2):
+        os.dup2(output, standard)
+    os.close(output)
+    while os.getppid() == middle:  # `serve` ties its life to its parent's.
+        time.sleep(0.001)
+    # Its tensors would otherwise land at the same addresses as its siblings'.
+    draw = random.SystemRandom().randrange
+    _kept.extend(bytearray(draw(1 << draw(5, 17))) for _ in range(64))
+    serve(descriptor)
