@@ -1,5 +1,7 @@
 """Groups built from chosen times, so that statistics and reports are tested exactly."""
 
+from msgspec.structs import replace
+
 from dlbench.results.records import Entry, Group, Header, Measured, Replicate, Runtime, Turn, Work
 from dlbench.system.machine import Machine
 
@@ -63,6 +65,24 @@ def measured(label, medians_ns=(), status="ok", reason=None, **turn_fields):
             Replicate(first_call_ns=5_000_000, warm_up_ns=[], calls=1, turns=own) for own in turns
         ],
     )
+
+
+def timed_alone(name, time_ns, sharing=1.0, clock=1.0, scatter=(1, 1.004, 0.996)):
+    """A case of its own, on a core whose sharing slows the yardstick by that factor."""
+    row = measured("numpy", [1])
+    yardstick_ns = [round(20_000 * clock), round(15_000 * clock * sharing)] if sharing else []
+    replicates = [
+        replace(
+            row.replicates[0],
+            turns=[
+                Turn(start_s=0, wall_ns=[round(time_ns * by)], cpu_ns=1, yardstick_ns=yardstick_ns)
+            ]
+            * 5,
+        )
+        for by in scatter
+    ]
+    entry = replace(row.entry, case=f"gemm/shape={name}", parameters={"shape": name})
+    return group(replace(row, entry=entry, replicates=replicates))
 
 
 def group(*rows):

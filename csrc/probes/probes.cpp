@@ -122,19 +122,22 @@ double best_rate(const std::vector<int>& cpus, int steps, Step step) {
   return total;
 }
 
-// Independent chains, which fill the integer units as an interpreter's dispatch does.
-void scalar_work(int rounds) {
-  std::uint64_t chains[6] = {1, 2, 3, 4, 5, 6};
+// Each product waits for the last, so this is limited only by the clock.
+[[gnu::noinline, gnu::aligned(64)]] void chain(int rounds) {
+  std::uint64_t value = 3;
   for (int round = 0; round < rounds; ++round) {
-#pragma GCC unroll 6
-    for (std::uint64_t& chain : chains) {
-      chain = (chain ^ (chain >> 7)) + round;
-      asm volatile("" : "+r"(chain));
-    }
+    value *= value;
+    asm volatile("" : "+r"(value));
   }
 }
 
-// The middle of three, after one that warms the caches and the vector units.
+// Limited only by how fast the core takes instructions in. That halves while its other hardware
+// thread works, which in a virtual machine may be another tenant's.
+[[gnu::noinline, gnu::aligned(64)]] void dispatch(int rounds) {
+  for (int round = 0; round < rounds; ++round) asm volatile(".rept 250\nnop\n.endr");
+}
+
+// The middle of three, after one that warms the caches.
 template <class Work>
 std::int64_t typical_ns(Work work) {
   std::int64_t times[4];
@@ -149,23 +152,17 @@ std::int64_t typical_ns(Work work) {
 
 }  // namespace
 
-std::array<std::int64_t, 3> yardstick_ns(const std::vector<int>& cpus) {
-  alignas(kPageBytes) static char buffer[256 << 10];
-  std::memset(buffer, 1, sizeof buffer);
-  const InstructionSet loops = widest();
-  std::array<std::int64_t, 3> sums{};
+std::array<std::int64_t, 2> yardstick_ns(const std::vector<int>& cpus) {
+  std::array<std::int64_t, 2> sums{};
   cpu_set_t before;
-  if (cpus.empty() || sched_getaffinity(0, sizeof before, &before)) return sums;
+  if (cpus.empty() || sched_getaffinity(0, sizeof before, &before)) return {1, 1};
   for (const int cpu : cpus) {
     pin_to(cpu);
-    sums[0] += typical_ns([&] { loops.multiply_add(10'000); });
-    sums[1] += typical_ns([&] {
-      for (int pass = 0; pass < 6; ++pass) loops.read(buffer, sizeof buffer);
-    });
-    sums[2] += typical_ns([] { scalar_work(12'000); });
+    sums[0] += typical_ns([] { chain(20'000); });
+    sums[1] += typical_ns([] { dispatch(1'500); });
   }
   sched_setaffinity(0, sizeof before, &before);
-  for (std::int64_t& sum : sums) sum /= static_cast<std::int64_t>(cpus.size());
+  for (std::int64_t& sum : sums) sum = 1 + sum / static_cast<std::int64_t>(cpus.size());
   return sums;
 }
 

@@ -17,9 +17,9 @@ double peak_flop_per_s(const std::vector<int>& cpus);
 // Bytes a second, read plus written, over a working set of `bytes` shared out among `cpus`.
 double bandwidth_bytes_per_s(const std::vector<int>& cpus, std::size_t bytes);
 
-// How fast `cpus` are running at this moment: the mean nanoseconds for fixed pieces of vector
-// arithmetic, of reading from L2, and of scalar arithmetic. Result files keep these times for
-// comparison with later ones, so the work must never change.
-std::array<std::int64_t, 3> yardstick_ns(const std::vector<int>& cpus);
+// The state of `cpus` at this moment: the mean nanoseconds for work that only their clock limits,
+// and for work that slows when the core is shared. Result files keep these times for comparison
+// with later ones, so the work must never change.
+std::array<std::int64_t, 2> yardstick_ns(const std::vector<int>& cpus);
 
 }  // namespace dlbench::probes

@@ -15,6 +15,7 @@ _COMMANDS = {
     "micro": ("dlbench.micro.command", "compare frameworks on one kernel"),
     "macro": ("dlbench.macro.command", "compare frameworks on a whole model"),
     "comm": ("dlbench.comm.command", "measure what moving a tensor costs"),
+    "compare": ("dlbench.cli.compare", "compare two result files, or gate on a regression"),
     "report": ("dlbench.cli.report", "print the rows of result files"),
     "doctor": ("dlbench.cli.doctor", "check each framework, and this machine"),
     "env": ("dlbench.cli.env", "create, list or remove a framework's own environment"),

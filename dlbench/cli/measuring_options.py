@@ -107,7 +107,8 @@ def add_measuring_options(
         ("--budget", positive(1e6), "SECONDS", f"sampling time a row (default: {budget_s:g})"),
         ("--replicates", _replicates, "N", "processes a row (default: 3 to 10, by the budget)"),
         ("--detect", percentage, "PERCENT", "size the run to find this difference, instead"),
-        ("--start", choice("fresh", "fork"), "fresh|fork", "how a replicate's process begins"),
+        ("--start", choice("fresh", "fork"), "fresh|fork", "how replicates begin (default: fresh)"),
+        ("--wait-for-quiet", positive(1e6), "SECONDS", "a group's longest wait for unshared cores"),
         ("--margin", percentage, "PERCENT", "a difference within it is `same` (default: 2)"),
         ("--timeout", positive(1e9), "SECONDS", "each row's deadline, imports aside"),
         ("--seed", integer(0), "N", "of the inputs and the order of turns (default: 0)"),
@@ -128,6 +129,7 @@ def read_limits(options: argparse.Namespace) -> Limits:
         # A difference that is looked for should not be called `same`.
         margin=(options.margin or min(2, (options.detect or 4) / 2)) / 100,
         detect=options.detect and options.detect / 100,
+        quiet_wait_s=options.wait_for_quiet or 0.0,
         fork=options.start == "fork",
         seed=options.seed or 0,
     )

@@ -54,7 +54,11 @@ TRANSFER_OPTIONS = [
     Option("chunk_size", "BYTES", _chunk_size, _CHUNK, "of each message of `stream`"),
     _one_of("compression", transfer.COMPRESSIONS, "gRPC's own"),
     _one_of("tls", ("off", "on"), "on every connection"),
-    _one_of("allocator", ("usual", "stock", "keeping"), "usual is glibc's stock one for single messages, and one that keeps freed memory for the rest"),
+    _one_of(
+        "allocator",
+        ("usual", "stock", "keeping"),
+        "usual is glibc's stock one for single messages, and otherwise keeps freed memory",
+    ),
     _one_of("dtype", transfer.DTYPES, "a size that it does not divide is sent as uint8"),
     Option("device", "cpu|cuda:N", parse_device, "cpu", "where the tensors start and end"),
     Option("threads", "N", integer(), "", "processors that both sides share (default: all)"),
@@ -77,7 +81,9 @@ def transfer_cases(sweeps: Sweeps, remote: Remote | None = None) -> list[Case]:
             "dtype": spec.dtype,
             **({"server": str(remote.address)} if remote else {}),
         }
-        keeping = {"usual": not spec.single_message, "keeping": True}.get(settings["allocator"], False)
+        keeping = {"usual": not spec.single_message, "keeping": True}.get(
+            settings["allocator"], False
+        )
         setup = Setup(settings["device"], settings["threads"], keeps_memory=keeping)
         cases.append(Case("grpc", parameters, TransferWorkload(spec, setup, tls, remotes[tls])))
     return cases

@@ -51,7 +51,14 @@ def _listening(options: argparse.Namespace) -> Listening:
             warn("without --cert and --key, anyone who can read this traffic can use the server")
     certificate, key = read_identity(options.cert, options.key) if options.cert else (None, None)
     return Listening(
-        host, port, token, options.max_size, limits.free_memory_bytes(), certificate, key, lasting=True
+        host,
+        port,
+        token,
+        options.max_size,
+        limits.free_memory_bytes(),
+        certificate,
+        key,
+        lasting=True,
     )
 
 

@@ -14,6 +14,8 @@ from dlbench.engine.row_run import RowRun
 from dlbench.engine.team import Failure, Seat
 from dlbench.results.records import Group
 
+_QUIET_TURNS = 3  # In each replicate: enough for `dlbench compare`.
+
 R = TypeVar("R", bound=RowRun)
 
 
@@ -43,6 +45,7 @@ class GroupRun:
         self._replicates = limits.replicates or pilot.default_replicates(limits.budget_s)
         self._admission = Admission(pool)
         self._rounds = 0
+        self._patience_s = limits.quiet_wait_s
         self._random = random.Random(f"{limits.seed}/{planned.id}")
         self._began = time.monotonic() - pool.starting_s
 
@@ -67,6 +70,7 @@ class GroupRun:
             margin=self._limits.margin,
             elapsed_s=round(self._elapsed_s(), 4),
             rows=[row.result() for row in self._rows],
+            forked=self._limits.fork,
         )
 
     def _elapsed_s(self) -> float:
@@ -120,10 +124,18 @@ class GroupRun:
             self._fix_schedule(rows)
         orders = balanced_orders(len(rows), self._random)
         for number in range(self._rounds):
+            self._wait_for_quiet()
             turns = (rows[position] for position in next(orders))
             self._each(turns, lambda row: row.take_turn(self._elapsed_s()))
             self._observer.progressed((replicate + (number + 1) / self._rounds) / self._replicates)
         self._each(rows, RowRun.finish)
+
+    def _wait_for_quiet(self) -> None:
+        lookout = self._pool.lookout
+        for row in self._live() if self._patience_s > 0 else []:
+            if row.cpus_in_use and row.quiet_turns(lookout.is_quiet) < _QUIET_TURNS:
+                self._patience_s -= lookout.wait(row.cpus_in_use, self._patience_s)
+                return
 
     def _fix_schedule(self, rows: list[RowRun]) -> None:
         """Once, from the pilot. No result can lengthen or shorten the run after this."""

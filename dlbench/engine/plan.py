@@ -48,6 +48,7 @@ class Limits:
     seed: int = 0
     detect: float | None = None  # A fraction. With it, a pilot sets the budget and the replicates.
     fork: bool = False
+    quiet_wait_s: float = 0.0  # For each group.
 
 
 def case_id(benchmark: str, parameters: dict[str, Value]) -> str:

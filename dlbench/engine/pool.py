@@ -10,6 +10,7 @@ from dlbench import native
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.parents import Parents
 from dlbench.engine.process import WorkerProcess, wait_for
+from dlbench.engine.quiet import Lookout
 from dlbench.engine.team import Failure, Seat
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.settings import Setup
@@ -65,6 +66,7 @@ class WorkerPool:
         self.starting_s = 0.0
         self.cpus = list(cpus)
         self._on_start = on_start
+        self.lookout = Lookout()
         self.parents = Parents(fork, worker_variables)
         self._workers: dict[Seat, Worker] = {}  # The least recently used first.
         self._starting: dict[Seat, tuple[WorkerProcess, float]] = {}

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from dlbench import native
 from dlbench.engine import pilot
 from dlbench.engine.plan import Limits, PlannedRow
 from dlbench.engine.pool import WorkerPool
+from dlbench.engine.quiet import read_yardstick
 from dlbench.engine.team import Failure, Samples, Team, Verified
 from dlbench.results.records import GpuUse, Measured, Replicate, Roofline, Runtime, Turn
 
@@ -17,7 +17,6 @@ T = TypeVar("T")
 # Without --timeout a row may take as long as it needs, but a single step may not hang.
 _STEP_TIMEOUT_S = 600.0
 _STEP_TIMEOUT_FACTOR = 20
-_MOST_YARDSTICK_CPUS = 4
 
 
 class RowRun:
@@ -88,16 +87,20 @@ class RowRun:
                 device_ns=samples.device_ns,
                 throttling=samples.throttling,
                 losses=samples.losses,
-                yardstick_ns=self._yardstick_ns(),
+                yardstick_ns=read_yardstick(cpus) if (cpus := self.cpus_in_use) else [],
             )
         )
 
-    def _yardstick_ns(self) -> list[int]:
-        """On the processors that the turn just used, or a few of them."""
+    @property
+    def cpus_in_use(self) -> list[int]:
+        """None for work on a GPU, of which a yardstick says nothing."""
         runtime = self._team.runtime if self._team else None
-        if runtime is None or (runtime.device or "cpu") != "cpu":
-            return []
-        return native.bound().yardstick_ns(runtime.cpus[:_MOST_YARDSTICK_CPUS])
+        on_cpu = self.planned.entry.parameters.get("device", "cpu") == "cpu"
+        return runtime.cpus if runtime and on_cpu else []
+
+    def quiet_turns(self, is_quiet: Callable[[list[int]], bool]) -> int:
+        """In this replicate."""
+        return sum(is_quiet(turn.yardstick_ns) for turn in self._turns)
 
     def finish(self) -> None:
         """Verifies the timed call on new inputs, which a cached or folded result cannot pass."""

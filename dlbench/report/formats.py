@@ -3,12 +3,12 @@
 import csv
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from dlbench.report.layout import describe_machine, lay_out
 from dlbench.report.markdown import escape, render_markdown
 from dlbench.report.terminal import render_table, wrap
-from dlbench.results.columns import Cell, flatten
+from dlbench.results.columns import Cell, FlatRow, flatten
 from dlbench.results.records import Header
 from dlbench.results.rows import Row
 
@@ -19,9 +19,9 @@ def render(runs: Sequence[Run], form: str, colour: bool = False) -> Iterator[str
     """Lines without their ends."""
     rows = [row for _, own in runs for row in own]
     if form == "jsonl":
-        yield from (json.dumps(flatten(row)) for row in rows)
+        yield from json_lines(map(flatten, rows))
     elif form == "csv":
-        yield from _csv(rows)
+        yield from csv_lines(list(map(flatten, rows)))
     else:
         tables = [(header, table) for header, own in runs for table in lay_out(own)]
         for position, (header, table) in enumerate(tables):
@@ -33,11 +33,15 @@ def render(runs: Sequence[Run], form: str, colour: bool = False) -> Iterator[str
                 yield from [f"- {escape(machine)}"] if form == "markdown" else wrap(machine)
 
 
-def _csv(rows: Sequence[Row]) -> Iterator[str]:
-    columns = list(dict.fromkeys(name for row in rows for name in flatten(row)))
+def json_lines(rows: Iterable[FlatRow]) -> Iterator[str]:
+    return map(json.dumps, rows)
+
+
+def csv_lines(rows: Sequence[FlatRow]) -> Iterator[str]:
+    columns = list(dict.fromkeys(name for row in rows for name in row))
     if rows:
         yield _csv_line(columns)
-    for flat in map(flatten, rows):
+    for flat in rows:
         yield _csv_line([flat.get(name) for name in columns])
 
 

@@ -1,7 +1,7 @@
 """What the terminal's table and the Markdown one both say, as text without formatting."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dlbench.report.cells import epoch_cells, fill_columns
@@ -75,9 +75,23 @@ def _phrase(facts: dict[str, str]) -> str:
     return printable(", ".join(f"{key.replace('_', ' ')} {value}" for key, value in facts.items()))
 
 
+def describe_case(rows: Sequence[Row]) -> tuple[str, Callable[[Row], str]]:
+    """What all of the rows have in common, and a function that gives the rest of one's case."""
+    shared, names = _shared(rows), {printable(row.entry.benchmark) for row in rows}
+
+    def phrase(name: str, facts: dict[str, str]) -> str:
+        told = {key: value for key, value in facts.items() if str(IMPLIED.get(key)) != value}
+        return ": ".join(filter(None, [name, _phrase(told)]))
+
+    def rest(row: Row) -> str:
+        own = {key: value for key, value in _facts(row).items() if key not in shared}
+        return phrase(printable(row.entry.benchmark) * (len(names) > 1), own)
+
+    return phrase(min(names) * (len(names) == 1), shared), rest
+
+
 def _table(benchmark: str, rows: list[Row]) -> Table:
     shared = _shared(rows)
-    told = {key: value for key, value in shared.items() if IMPLIED.get(key) != value}
     columns = fill_columns(rows)
     routes = number_routes(rows)
     lines = {
@@ -98,7 +112,7 @@ def _table(benchmark: str, rows: list[Row]) -> Table:
             own = {"framework": rivals[0].entry.label, **own}
         sections.append(Section(_phrase(own), [lines[id(row)] for row in rivals]))
     notes = [printable(note) for note in write_notes(rows)]
-    return Table(f"{printable(benchmark)}: {_phrase(told)}", list(columns), sections, notes)
+    return Table(describe_case(rows)[0], list(columns), sections, notes)
 
 
 def _epoch_table(benchmark: str, rows: list[Row], shared: dict[str, str]) -> Table:

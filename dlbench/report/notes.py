@@ -44,6 +44,8 @@ def write_notes(rows: list[Row]) -> list[str]:
         share = disturbed / sum(item.samples for item in timings)
         if share >= 0.1:
             notes.append(f"The machine was noisy: {share:.0%} of the samples were disturbed.")
+    if any(row.forked for row in rows):
+        notes.append("--start fork: the intervals omit what differs from one import to the next.")
     if any(row.verdict == "unclear" for row in rows):
         notes.append(f"unclear: the interval allows either answer. {_advice(rows)}")
     return [*summarise_transfers(rows), *notes, *_training_notes(rows), *_gpu_notes(rows)]

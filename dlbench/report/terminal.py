@@ -13,7 +13,13 @@ _DISPENSABLE = ("first", "roof", "±")  # Dropped in this order if the table wou
 _APART: tuple[str, ...] = ("memory", "total", "mean batch", "input wait", "to target")
 _APART += ("p90", "p99", "serialise", "transfer", "deserialise", "connect")
 _LEAST_NAME_WIDTH = 16
-_COLOURS = {"faster": "32", "slower": "31", "unclear": "33", "unsupported": "2"}
+_COLOURS = {
+    "faster": "32",
+    "slower": "31",
+    "REGRESSION": "1;31",
+    "unclear": "33",
+    "unsupported": "2",
+}
 
 
 def wrap(text: str, first: str = "", rest: str = "  ") -> list[str]:

@@ -39,7 +39,7 @@ class Turn(Record, frozen=True, kw_only=True):
     device_ns: list[int] = []  # CUDA-event times of single calls.
     throttling: list[str] | None = None  # The GPU's reasons as the turn ended; None if unknown.
     losses: list[float] = []  # In training on data, that of each step.
-    yardstick_ns: list[Count] = []  # The machine's speed as the turn ended: see `yardstick_ns`.
+    yardstick_ns: list[Count] = []  # As the turn ended; see csrc/probes/probes.hpp.
 
 
 class Epoch(Record, frozen=True, kw_only=True):
@@ -147,6 +147,7 @@ class Group(Record, frozen=True, kw_only=True):
     margin: float
     elapsed_s: float  # Everything but starting workers.
     rows: Annotated[list[Measured], Meta(min_length=1)]
+    forked: bool = False
 
     def __post_init__(self) -> None:
         if any(

@@ -78,6 +78,7 @@ class Row:
     training: Training | None
     log_ratios: list[float]  # Each replicate's.
     settling: Settling | None
+    forked: bool
 
     @property
     def route(self) -> str | None:
@@ -145,6 +146,7 @@ def summarise(group: Group) -> list[Row]:
                 roofline=measured.roofline,
                 training=training,
                 log_ratios=logs,
+                forked=group.forked,
                 settling=_settling(logs, group) if word == "unclear" and not training else None,
             )
         )

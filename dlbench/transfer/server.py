@@ -53,12 +53,19 @@ class Server(grpc.GenericRpcHandler):  # type: ignore[misc]
     """Raises Unavailable if it cannot have its ports: the one named, and the next."""
 
     def __init__(
-        self, backend: Backend, framework: str, listening: Listening, now: Callable[[], int], on_idle: Callable[[], None]
+        self,
+        backend: Backend,
+        framework: str,
+        listening: Listening,
+        now: Callable[[], int],
+        on_idle: Callable[[], None],
     ) -> None:
         self._digest = wire.digest(listening.token)
         self._sessions = Sessions(backend, listening, now, on_idle)
         setup, allocator = backend.setup, "keeping" if backend.setup.keeps_memory else "stock"
-        self._about = f"{framework} {backend.settings().version}, {setup.device}, {allocator} allocator"
+        self._about = (
+            f"{framework} {backend.settings().version}, {setup.device}, {allocator} allocator"
+        )
         address = Address(listening.host, listening.port, "")
         plain_port = listening.port and listening.port + 1
         try:

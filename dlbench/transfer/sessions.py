@@ -22,7 +22,13 @@ class Lane:
 
 
 class Sessions:
-    def __init__(self, backend: Backend, listening: Listening, now: Callable[[], int], on_idle: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        listening: Listening,
+        now: Callable[[], int],
+        on_idle: Callable[[], None],
+    ) -> None:
         self._on_idle = on_idle
         self.lanes: Dict[str, Lane] = {}
         self._backend, self._listening, self._now = backend, listening, now

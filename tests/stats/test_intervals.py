@@ -50,13 +50,15 @@ def test_shared_drift_leaves_the_ratios_exact(true, drift):
     assert medians / medians[0] == pytest.approx(np.array(true) / true[0])
 
 
-@pytest.mark.parametrize("rows", [2, 4])
-def test_the_interval_holds_under_drift_outliers_and_process_bias(rows):
-    random, held, trials = np.random.default_rng(rows), 0, 1000
+@pytest.mark.parametrize(("rows", "trials"), [(2, 10_000), (4, 1000)])
+def test_the_interval_holds_under_drift_outliers_and_process_bias(rows, trials):
+    random, held, false = np.random.default_rng(rows), 0, 0
     for _ in range(trials):
         logs = random.normal(0, 0.02, (4, rows, 15)) + random.normal(0, 0.02, (4, rows, 1))
         logs += random.normal(0, 0.1, (4, 1, 15)).cumsum(axis=2) + (random.random(logs.shape) < 0.1)
         medians = np.array([steady_medians(np.exp(replicate)) for replicate in logs])
         ratio = paired_ratio(medians[:, 1], medians[:, 0])
         held += ratio.low <= 1 <= ratio.high
-    assert 0.93 <= held / trials <= 0.97
+        false += verdict(ratio, 0.02) in ("faster", "slower")
+    assert abs(held / trials - 0.95) <= 3 * (0.05 * 0.95 / trials) ** 0.5
+    assert false / trials <= 0.05 + 2 * (0.05 * 0.95 / trials) ** 0.5

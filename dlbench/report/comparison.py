@@ -1,0 +1,90 @@
+"""Two runs' comparison, as tables and as flat rows."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from dlbench.report import numbers
+from dlbench.report.formats import csv_lines, json_lines
+from dlbench.report.layout import Line, Section, Table, describe_case, printable
+from dlbench.report.markdown import render_markdown
+from dlbench.report.terminal import render_table
+from dlbench.results.columns import FlatRow
+from dlbench.results.comparison import Comparison, Pair
+from dlbench.results.rows import Row
+from dlbench.stats.intervals import verdict
+
+_MOST_LISTED = 10
+
+
+def render_comparison(
+    comparison: Comparison, failing: Sequence[bool], margin: float, form: str, colour: bool
+) -> Iterator[str]:
+    judged = list(zip(comparison.pairs, failing, strict=True))
+    if form in ("csv", "jsonl"):
+        rows = [_flat(pair.old, pair.new, pair, fails, margin) for pair, fails in judged]
+        rows += [_flat(row, None, None, False, margin) for row in comparison.only_old]
+        rows += [_flat(None, row, None, False, margin) for row in comparison.only_new]
+        yield from (csv_lines if form == "csv" else json_lines)(rows)
+        return
+    shared, describe = describe_case([pair.new for pair in comparison.pairs])
+    sections = [
+        Section(title, [_line(pair, fails, margin) for pair, fails in own])
+        for title, own in itertools.groupby(judged, lambda item: describe(item[0].new))
+    ]
+    columns = ["old", "new", "ratio [95%]", "verdict"]
+    table = Table(f"new over old; {shared}", columns, sections, _notes(comparison))
+    yield from render_markdown(table) if form == "markdown" else render_table(table, colour)
+
+
+def _line(pair: Pair, fails: bool, margin: float) -> Line:
+    name = printable(pair.new.entry.label)
+    if not (pair.shift and pair.old.timing and pair.new.timing):
+        which, row = ("new", pair.new) if pair.new.timing is None else ("old", pair.old)
+        return Line(name, [], row.status, printable(f"in the {which} run: {row.reason}"))
+    ratio = pair.shift.ratio()
+    times = [numbers.duration(item.time_s.value, 3) for item in (pair.old.timing, pair.new.timing)]
+    word = "REGRESSION" if fails else verdict(ratio, margin)
+    return Line(name, [*times, numbers.ratio_with_interval(ratio), word], "ok", "")
+
+
+def _notes(comparison: Comparison) -> list[str]:
+    notes = [f"Differs: {text}." for text in comparison.differences]
+    for which, rows in {"old": comparison.only_old, "new": comparison.only_new}.items():
+        listed = rows[:_MOST_LISTED]
+        notes += [f"Only in the {which} run: {row.entry.case}, {row.entry.label}" for row in listed]
+        if more := len(rows) - len(listed):
+            notes.append(f"Only in the {which} run: {more} more, which --format csv lists.")
+    notes.append(
+        "The runs were not interleaved. Each ratio is corrected for the machine's drift between "
+        "them, so it is not simply new over old."
+    )
+    shifts = [pair.shift for pair in comparison.pairs if pair.shift]
+    if wide := sum(not item.quiet for item in shifts):
+        notes.append(
+            f"{wide} of {len(shifts)} intervals are wide because a run's cores were shared, or "
+            "have no yardstick in common. On one CPU, measure both with --wait-for-quiet 20."
+        )
+    if any(item.scatter is None for item in shifts):
+        notes.append("A row with one replicate has no interval, and cannot fail the gate.")
+    return [printable(note) for note in notes]
+
+
+def _flat(
+    old: Row | None, new: Row | None, pair: Pair | None, fails: bool, margin: float
+) -> FlatRow:
+    row, ratio = new or old, pair.shift.ratio() if pair and pair.shift else None
+    assert row is not None
+    flat: FlatRow = {"benchmark": row.entry.benchmark, "case": row.entry.case}
+    flat.update(label=row.entry.label, framework=row.entry.framework)
+    for which, own in {"old": old, "new": new}.items():
+        flat[f"{which}_status"] = own.status if own else None
+        flat[f"{which}_time_s"] = own.timing.time_s.value if own and own.timing else None
+    return {
+        **flat,
+        "ratio": ratio.value if ratio else None,
+        "ratio_low": ratio.low if ratio else None,
+        "ratio_high": ratio.high if ratio else None,
+        "verdict": verdict(ratio, margin) if ratio else None,
+        "quiet": pair.shift.quiet if pair and pair.shift else None,
+        "regression": fails,
+    }

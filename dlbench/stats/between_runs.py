@@ -1,0 +1,137 @@
+"""The ratio of two times that were not interleaved, and so met different machines.
+
+Turns in which the yardstick found the core unshared are comparable to within a percent or two.
+Where a run has too few of those, the interval widens by what sharing can do.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dlbench.stats.intervals import Estimate
+from dlbench.stats.yardstick import QUIET_WITHIN
+
+# Standard deviations of a log ratio, beyond the replicates' own scatter.
+_QUIET_DRIFT = 0.015
+_UNKNOWN_DRIFT = 0.1  # Without a yardstick.
+# A workload slows by some share of what the yardstick does: about half, give or take this.
+_SENSITIVITY, _SENSITIVITY_SPREAD = 0.5, 0.28
+_LEAST_QUIET_TURNS = 2
+_LEAST_CASES_FOR_SPREAD = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """One turn, on log scales."""
+
+    times: Sequence[float]
+    clock: float | None
+    excess: float  # Of its contention over the quiet level.
+
+
+Run = Sequence[Sequence[Reading]]  # By replicate.
+
+
+@dataclass(frozen=True)
+class Shift:
+    """The new time over the old, as a logarithm."""
+
+    centre: float
+    scatter: float | None  # Its standard error among replicates; None if a run has only one.
+    degrees: int
+    drift: float
+    quiet: bool
+
+    def _distribution(self) -> tuple[float, float]:
+        """The standard error, and Satterthwaite's degrees of freedom."""
+        assert self.scatter is not None
+        error = math.hypot(self.scatter, self.drift)
+        return error, self.degrees * (error / max(self.scatter, error / 10)) ** 4
+
+    def ratio(self) -> Estimate:
+        from scipy.special import stdtrit
+
+        if self.scatter is None:
+            return Estimate(math.exp(self.centre), None, None)
+        error, degrees = self._distribution()
+        half = float(stdtrit(degrees, 0.975)) * error
+        return Estimate(*(math.exp(self.centre + side * half) for side in (0, -1, 1)))
+
+    def chance_if_no_slower(self) -> float:
+        from scipy.special import stdtr
+
+        if self.scatter is None:
+            return 1.0
+        error, degrees = self._distribution()
+        return float(stdtr(degrees, -self.centre / error))
+
+
+def _quiet_part(run: Run) -> Run | None:
+    kept = []
+    for turns in run:
+        # A turn's yardstick follows it, so the one before says how it began.
+        pairs = zip([*turns[:1], *turns], turns, strict=False)
+        own = [turn for last, turn in pairs if max(last.excess, turn.excess) <= QUIET_WITHIN]
+        if len(own) >= min(_LEAST_QUIET_TURNS, len(turns)):
+            kept.append(own)
+    return kept if len(kept) >= min(2, len(run)) else None
+
+
+def _levels(run: Run, quantile: float, clocked: bool) -> list[float]:
+    def level(turns: Sequence[Reading]) -> float:
+        times = [time - clocked * (turn.clock or 0) for turn in turns for time in turn.times]
+        return float(np.quantile(times, quantile))
+
+    return [level(turns) for turns in run]
+
+
+def _mean_over_turns(run: Run, field: str) -> float:
+    return statistics.fmean(getattr(turn, field) for turns in run for turn in turns)
+
+
+def shift(old: Run, new: Run) -> Shift:
+    clocked = all(turn.clock is not None for run in (old, new) for turns in run for turn in turns)
+    parts = (_quiet_part(old), _quiet_part(new)) if clocked else (None, None)
+    quiet, correction, drift = False, 0.0, _UNKNOWN_DRIFT
+    if parts[0] and parts[1]:
+        quiet, old, new, drift = True, parts[0], parts[1], _QUIET_DRIFT
+    elif clocked:
+        before, after = (max(0.0, _mean_over_turns(run, "excess")) for run in (old, new))
+        correction = _SENSITIVITY * (after - before)
+        sharing = _SENSITIVITY_SPREAD * math.hypot(after - before, before, after)
+        drift = math.hypot(2 * _QUIET_DRIFT, sharing)
+    if clocked:  # Work that memory limits does not follow the clock.
+        clock = _mean_over_turns(new, "clock") - _mean_over_turns(old, "clock")
+        drift = math.hypot(drift, clock / 2)
+    # A quiet turn may still have been shared for a moment, which its faster samples missed.
+    levels = [_levels(run, 0.25 if quiet else 0.5, clocked) for run in (old, new)]
+    centre = statistics.fmean(levels[1]) - statistics.fmean(levels[0]) - correction
+    if min(map(len, levels)) < 2:
+        return Shift(centre, None, 0, drift, quiet)
+    variances = [statistics.variance(own) / len(own) for own in levels]
+    shares = sum(part**2 / (len(own) - 1) for part, own in zip(variances, levels, strict=True))
+    degrees = math.floor(sum(variances) ** 2 / shares + 1e-9) if shares else 1
+    return Shift(centre, math.sqrt(sum(variances)), degrees, drift, quiet)
+
+
+def with_observed_drift(shifts: Sequence[Shift]) -> list[Shift]:
+    """Most cases do not change, so their robust spread shows drift that the yardstick missed."""
+    centres = [item.centre for item in shifts if item.quiet]
+    if len(centres) < _LEAST_CASES_FOR_SPREAD:
+        return list(shifts)
+    middle = statistics.median(centres)
+    spread = 1.4826 * statistics.median(abs(centre - middle) for centre in centres)
+    return [replace(item, drift=max(item.drift, spread)) for item in shifts]
+
+
+def regressions(shifts: Sequence[Shift], limit: float) -> list[bool]:
+    """Those that are past `limit`, and slower by Holm's test at 5% over all the cases."""
+    chances, slower = [item.chance_if_no_slower() for item in shifts], set()
+    for rank, index in enumerate(sorted(range(len(shifts)), key=chances.__getitem__)):
+        if chances[index] > 0.05 / (len(shifts) - rank):
+            break
+        slower.add(index)
+    return [n in slower and item.centre > math.log1p(limit) for n, item in enumerate(shifts)]

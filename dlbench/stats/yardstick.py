@@ -1,0 +1,26 @@
+"""What the yardstick says of the machine: its clock, and whether its cores were shared."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+QUIET_WITHIN = 0.05
+_PLATEAU_WIDTH = 0.01
+_STRAY_WITHIN = 0.2
+_LEAST_ON_A_PLATEAU = 5
+
+
+def contention(yardstick_ns: Sequence[int]) -> float:
+    """On a log scale, and whatever the clock. It is lowest when nothing shares the core."""
+    return math.log(yardstick_ns[1] / yardstick_ns[0])
+
+
+def quiet_level(readings: Sequence[float]) -> float:
+    """The lowest plateau of contention. An interrupt can put stray readings somewhat below it."""
+    ordered = np.sort(readings)
+    near = np.searchsorted(ordered, ordered + _PLATEAU_WIDTH) - np.arange(len(ordered))
+    enough = min(max(_LEAST_ON_A_PLATEAU, len(ordered) // 500), near.max())
+    lowest = ordered[np.argmax(near >= enough)]
+    start = int(np.argmax(near[ordered <= lowest + _STRAY_WITHIN]))
+    return float(np.median(ordered[start : start + near[start]]))
