@@ -4,7 +4,7 @@ EXTRAS ?= torch,tensorflow,dev
 BIN := .venv/bin
 NATIVE := CMakeLists.txt $(wildcard cmake/* csrc/*.?pp csrc/*/*.?pp)
 
-.PHONY: gemm setup test lint
+.PHONY: gemm setup test test-slow lint
 
 gemm: setup
 	$(BIN)/python -m dlbench.micro gemm
@@ -13,7 +13,10 @@ setup: .venv/installed
 	@$(BIN)/dlbench env create mxnet || echo "Going on without MXNet." >&2
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m 'not slow'
+
+test-slow: setup
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -86,6 +86,7 @@ def test_single_messages_past_2_gib_are_unsupported_without_a_try(dlbench, grpc)
     assert [row["status"] for row in rows] == ["unsupported"] * 4
 
 
+@pytest.mark.slow
 def test_a_stream_carries_2_5_gib(grpc):
     [row] = grpc("--size=2.5GiB", "--transport=stream", ONCE)
     assert (row["status"], row["payload_bytes"]) == ("ok", 5 * 2**29)

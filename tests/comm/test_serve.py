@@ -96,6 +96,7 @@ def test_tls_needs_the_servers_certificate(dlbench):
     assert [row["status"] for row in rows] == ["unavailable"] * 2
 
 
+@pytest.mark.slow
 def test_a_silent_server_is_named_without_a_timeout_option(dlbench):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = "--server=127.0.0.1:" + str(silent.getsockname()[1])

@@ -103,6 +103,7 @@ def test_every_layer_matches_the_reference(bench, network, training, dtype):
 
 @pytest.mark.parametrize("execution", ["eager", "graph", "compiled"])
 @pytest.mark.parametrize(("network", "training"), [("vectors", True), ("tokens", False)])
+@pytest.mark.slow
 def test_a_models_execution_mode_is_read_back(bench, network, training, execution):
     runtime = bench.verify_model(NETWORKS[network], Task(6, training, execution=execution))
     assert runtime is None or runtime.execution == execution
@@ -115,6 +116,7 @@ def test_models_run_without_vendor_kernels(bench, network):
 
 
 @pytest.mark.parametrize("model", PARAMETERS)
+@pytest.mark.slow
 def test_each_built_model_has_the_stated_parameters(bench, model):
     network = choose_model(model).network
     if model in list(PARAMETERS)[:4]:
@@ -128,6 +130,7 @@ def test_each_built_model_has_the_stated_parameters(bench, model):
 
 @pytest.mark.parametrize("bench", ["mxnet"], indirect=True)
 @pytest.mark.xdist_group("mxnet")
+@pytest.mark.slow
 def test_a_relu_that_rounding_flips_deep_in_a_resnet_is_no_wrong_result(bench):
     with bench.team(ModelWorkload(choose_model("resnet").network, Task(128), Setup())) as team:
         assert team.verify(1, 200).error < 2e-3

@@ -136,17 +136,20 @@ def train(dlbench, model, *words):
     return row
 
 
+@pytest.mark.slow
 def test_fcn5_learns_fashion_mnist(dlbench):
     if not FASHION.is_dir():
         missing("Debian's dataset-fashion-mnist is not installed")
     assert train(dlbench, "fcn5", "--data", FASHION, "--epoch-size=5120")["accuracy"] > 0.4
 
 
+@pytest.mark.slow
 def test_alexnet_learns_from_cifars_format(dlbench):
     write_cifar(dlbench.folder / "data", *fashion_as_cifar(2000, 200))
     assert train(dlbench, "alexnet", "--data=data", "--batch-size=32")["accuracy"] > 0.4
 
 
 @pytest.mark.skipif(not PTB.is_dir(), reason="the Penn Treebank is not here")
+@pytest.mark.slow
 def test_the_lstm_lowers_its_perplexity(dlbench):
     assert np.exp(train(dlbench, "lstm", "--data", PTB, "--epoch-size=480")["test_loss"]) < 5000
