@@ -1,5 +1,6 @@
 """The two public functions."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -73,13 +74,21 @@ def _call_each(fns: Mapping[str, Callable[[], object]], check: Check) -> list[in
         if result is None:
             raise ValueError(f"{name} returns nothing, so there is nothing to check")
         if name == first:
-            baseline = result if callable(check) else snapshot(result)
+            baseline = _copy(result) if callable(check) else snapshot(result)
         elif callable(check):
             if not check(result, baseline):
                 raise ValueError(f"{name} does not agree with {first}")
         elif fault := disagreement(snapshot(result), baseline)[1]:
             raise ValueError(f"{name} does not agree with {first}: it returned {fault}")
     return times_ns
+
+
+def _copy(result: object) -> object:
+    """The next callable may write to the same buffer."""
+    try:
+        return copy.deepcopy(result)
+    except Exception:  # PyTorch cannot copy a tensor that is part of a graph.
+        return result.clone() if hasattr(result, "clone") else result
 
 
 def _entry(name: str) -> Entry:

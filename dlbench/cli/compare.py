@@ -7,7 +7,7 @@ from dlbench.cli.console import say, show, wants_colour, warn
 from dlbench.cli.parser import Parser, argument_type
 from dlbench.errors import InputError
 from dlbench.report.comparison import render_comparison
-from dlbench.results.comparison import Pair, Recorded, compare_runs
+from dlbench.results.comparison import Comparison, Pair, Recorded, compare_runs
 from dlbench.results.reader import ResultFile
 from dlbench.stats.between_runs import regressions
 
@@ -62,14 +62,26 @@ def run(words: Sequence[str]) -> int:
         )
     failing = [False] * len(pairs) if limit is None else gate(pairs, limit)
     show(render_comparison(comparison, failing, options.margin, options.format, wants_colour()))
-    if limit is None:
-        return 0
+    return 0 if limit is None else _conclude(comparison, sum(failing), limit)
+
+
+def _conclude(comparison: Comparison, failures: int, limit: float) -> int:
+    pairs, slower = comparison.pairs, f"over {limit * 100:g}% slower"
+    if failures:
+        say(f"{failures} of {len(pairs)} rows broke, or are {slower}")
+        return 1
+    highs = [high for pair in pairs if pair.shift and (high := pair.shift.ratio().high)]
+    if not highs:
+        raise InputError(
+            "the gate judged nothing: no row has two --replicates or more in both runs"
+        )
     # A pass is not proof of no regression, so the rows that could hide one are counted.
-    ratios = [pair.shift.ratio() for pair in pairs if pair.shift]
-    hidden = sum((ratio.high or float("inf")) > 1 + limit for ratio in ratios)
-    if any(failing):
-        say(f"{sum(failing)} of {len(pairs)} rows broke, or are over {limit * 100:g}% slower")
-    else:
-        doubt = f"; in {hidden} the interval cannot rule it out" if hidden else ""
-        say(f"none of {len(pairs)} rows is shown to be over {limit * 100:g}% slower{doubt}")
-    return int(any(failing))
+    hidden = sum(high > 1 + limit for high in highs)
+    say(
+        f"none of {len(highs)} rows is shown to be {slower}"
+        + f"; in {hidden} the interval cannot rule it out" * bool(hidden)
+    )
+    old_times = [*comparison.only_old, *(pair.old for pair in pairs)]
+    if unjudged := sum(bool(row.timing) for row in old_times) - len(highs):
+        warn(f"{unjudged} rows of the old run were not judged: missing, or with one replicate")
+    return 0

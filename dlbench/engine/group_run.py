@@ -45,6 +45,7 @@ class GroupRun:
         self._replicates = limits.replicates or pilot.default_replicates(limits.budget_s)
         self._admission = Admission(pool)
         self._rounds = 0
+        self._forked = False
         self._patience_s = limits.quiet_wait_s
         self._random = random.Random(f"{limits.seed}/{planned.id}")
         self._began = time.monotonic() - pool.starting_s
@@ -70,7 +71,7 @@ class GroupRun:
             margin=self._limits.margin,
             elapsed_s=round(self._elapsed_s(), 4),
             rows=[row.result() for row in self._rows],
-            forked=self._limits.fork,
+            forked=self._forked,
         )
 
     def _elapsed_s(self) -> float:
@@ -111,6 +112,7 @@ class GroupRun:
             )
             row.begin(self._pool, replicate, budget_s)
 
+        self._forked |= any(map(self._pool.parents.forks, self._seats([replicate])))
         for ordinal, needed_bytes in self._admission.gpu_bytes.items():
             self._pool.make_room_on(self._pool.gpu(ordinal), needed_bytes)
         # Shuffled, so that no row always gets the first pick of memory.

@@ -39,7 +39,7 @@ def warm_up(
         spent_s += calls * call_s
         stopped_improving = call_s * _STEADY_WITHIN >= best_s
         if pilot_s is None:
-            if stopped_improving:
+            if stopped_improving and len(windows) > 1:  # Some compile on their second call.
                 break
         # Slower than the pilot is either the machine or start-up: give start-up a few windows.
         elif call_s <= pilot_s * _STEADY_WITHIN or (

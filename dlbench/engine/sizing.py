@@ -19,13 +19,13 @@ def size_to_detect(
 ) -> Limits:
     """The pilot's samples are not used again, so they cannot bias the verdict."""
     assert limits.detect is not None
-    pilot = _sized(limits, _PILOT_REPLICATES, _REPLICATE_S)
+    pilot = _sized(dataclasses.replace(limits, quiet_wait_s=0), _PILOT_REPLICATES, _REPLICATE_S)
     rows = summarise(GroupRun(planned, pilot, pool, observer).measure())
-    needed = _PILOT_REPLICATES
+    needed, compared = _PILOT_REPLICATES, any(row.ratio for row in rows)
     for row in rows:
         if row.timing:
             # A row with no rival is sized by its own time's scatter.
-            alone = len(rows) == 1 and log_ratios(row.timing.medians_s, [1] * _PILOT_REPLICATES)
+            alone = not compared and log_ratios(row.timing.medians_s, [1] * _PILOT_REPLICATES)
             if logs := row.log_ratios or alone:
                 needed = max(needed, replicates_to_detect(logs, limits.detect, needed))
     count = min(needed, MOST_REPLICATES)

@@ -99,6 +99,7 @@ class TrainingRun(GroupRun):
         orders, turns = balanced_orders(len(rows), self._random), self._rounds
         for number in range(epochs * turns):
             epoch, turn = divmod(number, turns)
+            self._wait_for_quiet()
             order = (rows[position] for position in next(orders))
             self._each(order, lambda row: row.train(turn, turns, self._elapsed_s()))  # noqa: B023
             if turn == turns - 1:

@@ -55,8 +55,8 @@ def _notes(comparison: Comparison) -> list[str]:
         if more := len(rows) - len(listed):
             notes.append(f"Only in the {which} run: {more} more, which --format csv lists.")
     notes.append(
-        "The runs were not interleaved. Each ratio is corrected for the machine's drift between "
-        "them, so it is not simply new over old."
+        "The runs were not interleaved. Where a yardstick shows the machine's drift between them, "
+        "the ratio is corrected for it, and is not simply new over old."
     )
     shifts = [pair.shift for pair in comparison.pairs if pair.shift]
     if wide := sum(not item.quiet for item in shifts):

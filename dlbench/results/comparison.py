@@ -57,6 +57,8 @@ def _match(
 
 
 def _run(measured: Measured, level: float | None) -> Run:
+    if measured.work.payload_bytes and "server" in measured.entry.parameters:
+        level = None  # The yardstick sees neither the link nor the other machine.
     return [
         [
             Reading(
@@ -137,4 +139,14 @@ def _differences(old: Header, new: Header, pairs: Sequence[Pair]) -> list[str]:
         for name in {**before, **after}
         if before.get(name) != after.get(name)
     ]
+    shares = [
+        (p.old.timing.cpu_share, p.new.timing.cpu_share)
+        for p in pairs
+        if p.old.timing and p.new.timing
+    ]
+    if changed := sum(min(both) < 0.8 * max(both) for both in shares):
+        found.append(
+            f"in {changed} rows, CPU time over wall time changed by more than a fifth, so the code "
+            "waits more or less than it did, or something competed for its processors"
+        )
     return list(dict.fromkeys(found))

@@ -16,6 +16,7 @@ from dlbench.stats.yardstick import QUIET_WITHIN
 
 # Standard deviations of a log ratio, beyond the replicates' own scatter.
 _QUIET_DRIFT = 0.015
+_MOST_OBSERVED_DRIFT = 0.03  # A wider spread among cases is more likely a change in many of them.
 _UNKNOWN_DRIFT = 0.1  # Without a yardstick.
 # A workload slows by some share of what the yardstick does: about half, give or take this.
 _SENSITIVITY, _SENSITIVITY_SPREAD = 0.5, 0.28
@@ -60,6 +61,15 @@ class Shift:
         half = float(stdtrit(degrees, 0.975)) * error
         return Estimate(*(math.exp(self.centre + side * half) for side in (0, -1, 1)))
 
+    def reach(self) -> float:
+        """How large a shift must be to stand out among a few dozen cases."""
+        from scipy.special import stdtrit
+
+        if self.scatter is None:
+            return math.inf
+        error, degrees = self._distribution()
+        return float(stdtrit(degrees, 0.998)) * error
+
     def chance_if_no_slower(self) -> float:
         from scipy.special import stdtr
 
@@ -95,9 +105,17 @@ def _mean_over_turns(run: Run, field: str) -> float:
 def shift(old: Run, new: Run) -> Shift:
     clocked = all(turn.clock is not None for run in (old, new) for turns in run for turn in turns)
     parts = (_quiet_part(old), _quiet_part(new)) if clocked else (None, None)
-    quiet, correction, drift = False, 0.0, _UNKNOWN_DRIFT
-    if parts[0] and parts[1]:
-        quiet, old, new, drift = True, parts[0], parts[1], _QUIET_DRIFT
+    whole = _shift(old, new, clocked, quiet=False)
+    if not (parts[0] and parts[1]):
+        return whole
+    # Two quiet replicates that disagree say less than all of the turns do.
+    return min(_shift(parts[0], parts[1], clocked, quiet=True), whole, key=Shift.reach)
+
+
+def _shift(old: Run, new: Run, clocked: bool, quiet: bool) -> Shift:
+    correction, drift = 0.0, _UNKNOWN_DRIFT
+    if quiet:
+        drift = _QUIET_DRIFT
     elif clocked:
         before, after = (max(0.0, _mean_over_turns(run, "excess")) for run in (old, new))
         correction = _SENSITIVITY * (after - before)
@@ -124,7 +142,8 @@ def with_observed_drift(shifts: Sequence[Shift]) -> list[Shift]:
         return list(shifts)
     middle = statistics.median(centres)
     spread = 1.4826 * statistics.median(abs(centre - middle) for centre in centres)
-    return [replace(item, drift=max(item.drift, spread)) for item in shifts]
+    drift = min(spread, _MOST_OBSERVED_DRIFT)
+    return [replace(item, drift=max(item.drift, drift)) for item in shifts]
 
 
 def regressions(shifts: Sequence[Shift], limit: float) -> list[bool]:

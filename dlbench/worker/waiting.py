@@ -17,7 +17,9 @@ def _waits() -> List[Action]:
     if mxnet:
         found.append(mxnet.nd.waitall)
     if tensorflow and tensorflow.config.get_visible_devices("GPU"):
-        found.append(tensorflow.test.experimental.sync_devices)
+        # Before 2.12 there is only a copy to the host, which queues behind the work.
+        sync = getattr(getattr(tensorflow.test, "experimental", None), "sync_devices", None)
+        found.append(sync or (lambda: (tensorflow.constant(0.0) + 1).numpy()))
     if paddle and paddle.device.get_device() != "cpu":
         found.append(paddle.device.synchronize)
     return found
@@ -35,6 +37,7 @@ def with_waits(call: Action) -> Tuple[Action, Optional[Action]]:
 
 def call_once(call: Action, now_ns: Callable[[], int]) -> Tuple[Any, int]:
     """Its result, and the time until that was ready."""
+    _waits()  # The first time, a framework may list its devices.
     start = now_ns()
     result = call()
     ready, wait = with_waits(lambda: result)

@@ -1,3 +1,4 @@
+import dataclasses
 import sys
 import types
 
@@ -86,12 +87,19 @@ def test_the_check_finds_callables_that_disagree(clock, result, fault):
             dlbench.compare(calls, check=True)
 
 
-def test_callables_that_write_into_one_buffer_are_still_told_apart():
+@pytest.mark.parametrize("check", [True, np.allclose])
+def test_callables_that_write_into_one_buffer_are_still_told_apart(check):
     out, a = np.zeros(4), np.ones(4)
+    calls = {"a": lambda: np.add(a, 1, out), "b": lambda: np.add(a, 2, out)}
     with pytest.raises(ValueError, match="does not agree"):
-        dlbench.compare(
-            {"a": lambda: np.add(a, 1, out), "b": lambda: np.add(a, 2, out)}, check=True
-        )
+        dlbench.compare(calls, check=check)
+
+
+def test_a_python_float_in_a_dataclass_may_have_come_from_float32(clock):
+    kind = dataclasses.make_dataclass("Result", ["loss", "y"])
+    results = [kind(0.1, np.ones(2)), kind(np.float32(0.1).item(), np.ones(2))]
+    calls = {name: clock.taking(10**7, own) for name, own in zip("ab", results, strict=True)}
+    assert dlbench.compare(calls, check=True)["b"].verified
 
 
 def test_on_the_native_loop_with_a_check_of_ones_own():

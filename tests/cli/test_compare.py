@@ -38,6 +38,17 @@ def test_the_gate_fails_on_a_slowdown_past_its_limit_and_on_nothing_else(compare
     assert "slower" in compare(cases(), new).stdout
 
 
+def test_a_slowdown_in_half_of_the_cases_is_not_taken_for_drift(compare):
+    new = cases(**{name: {"time_ns": 2e6} for name in "abcd"})
+    assert "4 of 8 rows" in compare(cases(), new, "--fail-on-regression=5", status=1).stderr
+
+
+def test_the_gate_says_what_it_could_not_judge(compare):
+    assert "5 rows of the old run" in compare(cases(), cases()[:3], "--fail-on-regression=5").stderr
+    once = [timed_alone("a", 1e6, scatter=[1])]
+    assert "judged nothing" in compare(once, once, "--fail-on-regression=5", status=2).stderr
+
+
 def test_a_row_that_broke_fails_the_gate(compare):
     new = cases()
     new[0] = group(replace(new[0].rows[0], status="crash", reason="it died", replicates=[]))

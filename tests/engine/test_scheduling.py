@@ -35,6 +35,7 @@ def test_each_row_gets_its_budget_or_the_minimum_of_samples(times_s, budget_s):
     ("times_ms", "pilot_ms", "windows"),
     [
         ([8, 4, 2, 1, 1, 1], None, 5),
+        ([200, 1, 1, 1], None, 3),
         ([8, 4, 2, 1, 1, 1], 1, 4),
         ([2, 2, 2, 2, 2], 1, 3),
         ([], 900, 0),

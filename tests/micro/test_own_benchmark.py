@@ -58,6 +58,11 @@ def test_a_forked_worker_computes_on_all_of_its_threads(dlbench, framework):
     assert row["verified"]
 
 
+def test_the_files_own_functions_can_be_pickled(own):
+    source = "import pickle\ndef benchmark(case):\n    return lambda: pickle.dumps(benchmark)"
+    assert own(source, "--framework=numpy", "--replicates=1")[0]["status"] == "ok"
+
+
 def test_a_forked_worker_that_dies_is_explained_and_replaced(dlbench):
     broken = dlbench.numpy_with("if a.shape[0] == 13: ctypes.string_at(0)")
     words = ["--shape=13x8x8,8x8x8", "--framework", broken, "--start=fork"]

@@ -59,6 +59,8 @@ def found(words, real):
 
 
 def smallest_found(judge, trials):
+    if not trials:
+        return "no trials"
     for tenths in range(1, 2000):
         words = [judge(trial, 1 + tenths / 1000) for trial in trials]
         if words.count("slower") >= math.ceil(0.9 * len(words)):
@@ -129,7 +131,8 @@ def print_gate(folder):
         for path in folder.glob(f"gate-{side}-*.jsonl"):
             if (old := path.with_name(path.name.replace(side, "old"))).exists():
                 pairs = compare_runs(read(old), read(path)).pairs
-                failed.append(any(gate(pairs, 0.05)))
+                failing, planted = gate(pairs, 0.05), int(path.stem.split("-")[2]) % len(pairs)
+                failed.append(any(failing) if side == "same" else failing[planted])
                 held += [(r := pair.shift.ratio()).low <= 1 <= r.high for pair in pairs]
         holding = f"; {count(held, True)} intervals hold 1" * (side == "same")
         print(f"The gate failed {count(failed, True)} with the {side} code{holding}.")
