@@ -18,3 +18,7 @@ foreach(module _native _native_abi3)
   dlbench_configure_module(${module})
   install(TARGETS ${module} LIBRARY DESTINATION dlbench)
 endforeach()
+
+# So that `dlbench run NAME` finds them outside a checkout.
+file(GLOB suites CONFIGURE_DEPENDS benchmarks/*.toml)
+install(FILES ${suites} DESTINATION dlbench/shipped)

@@ -4,7 +4,7 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dlbench._version import __version__
 from dlbench.cli.console import OutputError, say
@@ -15,6 +15,8 @@ _COMMANDS = {
     "micro": ("dlbench.micro.command", "compare frameworks on one kernel"),
     "macro": ("dlbench.macro.command", "compare frameworks on a whole model"),
     "comm": ("dlbench.comm.command", "measure what moving a tensor costs"),
+    "run": ("dlbench.suites.command", "run a suite, or a config of the original dlbench"),
+    "check-tool": ("dlbench.suites.check_tool", "check a tool script against its protocol"),
     "compare": ("dlbench.cli.compare", "compare two result files, or gate on a regression"),
     "report": ("dlbench.cli.report", "print the rows of result files"),
     "doctor": ("dlbench.cli.doctor", "check each framework, and this machine"),
@@ -23,18 +25,26 @@ _COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if arguments is None else arguments)
+    return guarded(_dispatch, sys.argv[1:] if arguments is None else arguments)
+
+
+def _dispatch(words: Sequence[str]) -> int:
+    parser = Parser(
+        "dlbench",
+        "Which framework, version or setting is faster, and by how much?",
+        "Try `dlbench micro gemm`. Each command has its own --help.",
+    )
+    parser.add_argument("--version", action="version", version=f"dlbench {__version__}")
+    command = parser.choose("command", {name: c[1] for name, c in _COMMANDS.items()}, words)
+    status: int = importlib.import_module(_COMMANDS[command][0]).run(words[1:])
+    return status
+
+
+def guarded(command: Callable[[Sequence[str]], int], words: Sequence[str]) -> int:
+    """Turns the errors that a user can cause into one line and an exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        parser = Parser(
-            "dlbench",
-            "Which framework, version or setting is faster, and by how much?",
-            "Try `dlbench micro gemm`. Each command has its own --help.",
-        )
-        parser.add_argument("--version", action="version", version=f"dlbench {__version__}")
-        command = parser.choose("command", {name: c[1] for name, c in _COMMANDS.items()}, words)
-        status: int = importlib.import_module(_COMMANDS[command][0]).run(words[1:])
-        return status
+        return command(list(words))
     except InputError as error:
         say(f"error: {error}")
         return 2

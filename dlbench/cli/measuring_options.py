@@ -5,15 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dlbench.cli.parser import Parser, argument_type
-from dlbench.engine import contestants
-from dlbench.engine.contestants import Contestant
 from dlbench.engine.plan import Limits, Versus
 from dlbench.errors import InputError
-from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.options import Option, choice, integer
-from dlbench.specs.settings import EXECUTIONS, ITEM_BYTES, Setup, parse_device
+from dlbench.specs.settings import EXECUTIONS, ITEM_BYTES, parse_device
 from dlbench.stats.power import MOST_REPLICATES
-from dlbench.system.cuda import gpu_uuid
 
 DEFAULT_BUDGET_S = 2.0
 _DTYPE_ALIASES = {"fp32": "float32", "fp64": "float64", "bf16": "bfloat16", "fp16": "float16"}
@@ -133,25 +129,3 @@ def read_limits(options: argparse.Namespace) -> Limits:
         fork=options.start == "fork",
         seed=options.seed or 0,
     )
-
-
-def require_devices(options: argparse.Namespace) -> None:
-    for device in options.device or []:
-        if (ordinal := Setup(device).gpu) is not None:
-            gpu_uuid(ordinal)
-
-
-def read_contestants(
-    options: argparse.Namespace, with_numpy: bool
-) -> tuple[list[Contestant], list[str]]:
-    """The contestants, and advice on the frameworks that would have joined by default."""
-    if options.framework:
-        return contestants.resolve(contestants.parse_requests(options.framework)), []
-    found, missing = contestants.discover()
-    if options.device and "cpu" not in options.device:
-        found = [item for item in found if find_framework(item.framework).gpu]
-        if not found:
-            raise InputError(f"no framework here runs on a GPU; {contestants.how_to_get('torch')}")
-    elif not with_numpy:
-        found = [item for item in found if item.framework != "numpy"] or found
-    return found, [f"{name} is not installed; {contestants.how_to_get(name)}" for name in missing]

@@ -34,7 +34,7 @@ class Parser(argparse.ArgumentParser):
         self.parse_known_args(words[:1] or ["--help"])
         raise InputError(f"name a {kind} before {words[0]}: {', '.join(summaries)}")
 
-    def read(self, words: Sequence[str]) -> argparse.Namespace:
+    def read_known(self, words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         joined: list[str] = []
         for word in words:
             # argparse would take a value such as `-1,2` for an option.
@@ -42,13 +42,25 @@ class Parser(argparse.ArgumentParser):
                 joined[-1] += "=" + word
             else:
                 joined.append(word)
-        options, unknown = self.parse_known_args(joined)
+        return self.parse_known_args(joined)
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        options, unknown = self.read_known(words)
         if unknown:
             flags = list(self._option_string_actions)
             close = difflib.get_close_matches(unknown[0].partition("=")[0], flags, n=1)
             advice = f"did you mean {close[0]}?" if close else f"see `{self.prog} --help`"
             raise InputError(f"unexpected {unknown[0]!r}; {advice}")
         return options
+
+    def option_names(self) -> list[str]:
+        """Its options, as a suite names them."""
+        flags = [flag for flag in self._option_string_actions if flag not in ("-h", "--help")]
+        return [flag[2:].replace("-", "_") for flag in flags]
+
+    def takes_many(self, key: str) -> bool:
+        action = self._option_string_actions.get("--" + key.replace("_", "-"))
+        return isinstance(action, argparse._AppendAction)
 
     def add_format(self) -> None:
         self.add_argument(

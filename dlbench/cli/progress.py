@@ -10,6 +10,7 @@ from rich.table import Column
 from dlbench.cli.console import say
 
 _REDRAW_S = 0.25
+_PRIOR_S = 10.0  # Imagined as having gone to plan, which steadies the estimate early on.
 
 
 def _clock(seconds: float) -> str:
@@ -20,12 +21,12 @@ def _clock(seconds: float) -> str:
 class RunProgress:
     """Drawn only when called, between turns: a thread that redraws would disturb the timing."""
 
-    def __init__(self, rows_by_group: list[int], budget_s: float | None) -> None:
-        """Without a budget, the groups themselves tell how long they will take."""
-        self._rows_by_group = rows_by_group
-        self._budget_s = budget_s
-        self._total_rows = sum(rows_by_group)
-        self._done_groups = self._done_rows = 0
+    def __init__(self, estimates_s: list[float], open_ended: bool) -> None:
+        """If it is open-ended, the groups themselves tell how long they will take."""
+        self._estimates_s = estimates_s
+        self._open_ended = open_ended
+        self._total_s = sum(estimates_s)
+        self._done_groups, self._done_s = 0, 0.0
         self._measured_s = self._drawn_at = self._share = 0.0
         console = Console(stderr=True)
         self._bar: Progress | None = None
@@ -40,7 +41,7 @@ class RunProgress:
                 expand=True,
                 redirect_stdout=False,
             )
-            self._task = self._bar.add_task("", total=self._total_rows)
+            self._task = self._bar.add_task("", total=self._total_s or 1)
             self._bar.start()
         self._name = ""
 
@@ -51,7 +52,7 @@ class RunProgress:
         self._draw(name)
 
     def end_group(self, elapsed_s: float) -> None:
-        self._done_rows += self._rows_by_group[self._done_groups]
+        self._done_s += self._estimates_s[self._done_groups]
         self._done_groups += 1
         self._measured_s += elapsed_s
 
@@ -71,15 +72,14 @@ class RunProgress:
             self._bar.stop()
 
     def _completed(self) -> float:
-        return self._done_rows + self._share * self._rows_by_group[self._done_groups]
+        return self._done_s + self._share * self._estimates_s[self._done_groups]
 
     def _describe(self, doing: str) -> str:
-        count = f"[{self._done_groups + 1}/{len(self._rows_by_group)}]"
-        if self._budget_s is None:
+        count = f"[{self._done_groups + 1}/{len(self._estimates_s)}]"
+        if self._open_ended:
             return f"{count} {doing}"
-        # One imagined row at the budget steadies the estimate while few are done.
-        row_s = (self._measured_s + 1.2 * self._budget_s) / (self._done_rows + 1)
-        left = _clock(row_s * (self._total_rows - self._completed()))
+        pace = (self._measured_s + _PRIOR_S) / (self._done_s + _PRIOR_S)
+        left = _clock(pace * (self._total_s - self._completed()))
         return f"{count} {left} left: {doing}"
 
     def _draw(self, doing: str) -> None:

@@ -1,6 +1,7 @@
 """Opens a run's result file: a new one, or an earlier one to continue."""
 
 import datetime
+import glob
 import os
 import shlex
 from collections.abc import Sequence
@@ -28,10 +29,9 @@ def new_header(command: Sequence[str], seed: int, machine: Machine) -> Header:
 
 
 def open_output(
-    path: Path | None, resume: bool, header: Header, plan: Sequence[PlannedGroup]
+    path: Path | None, stem: str, resume: bool, header: Header, plan: Sequence[PlannedGroup]
 ) -> tuple[ResultWriter, set[str]]:
     """The file to append to, and the ids of the groups that it already has."""
-    stem = plan[0].rows[0].entry.benchmark
     if resume:
         path = path or _latest_of_this_command(stem, header)
         if os.path.exists(path):
@@ -50,7 +50,7 @@ def _without_resume(header: Header) -> list[str]:
 
 
 def _latest_of_this_command(stem: str, header: Header) -> Path:
-    files = [path for path in DEFAULT_FOLDER.glob(f"{stem}-*.jsonl") if path.is_file()]
+    files = [path for path in DEFAULT_FOLDER.glob(f"{glob.escape(stem)}-*.jsonl") if path.is_file()]
     for path in sorted(files, key=lambda path: path.stat().st_mtime, reverse=True):
         try:
             if _without_resume(ResultFile(path, warn).header) == _without_resume(header):

@@ -4,11 +4,18 @@ import importlib
 from collections.abc import Sequence
 
 from dlbench.cli.parser import Parser
+from dlbench.cli.planning import Benchmark
 
 _BENCHMARKS = {
     "grpc": "time a tensor's transfer over gRPC and plain TCP",
     "serve": "be the server for `grpc --server` on another machine",
 }
+MEASURING = [name for name in _BENCHMARKS if name != "serve"]
+
+
+def benchmark(name: str) -> Benchmark:
+    found: Benchmark = importlib.import_module(f"dlbench.comm.{name}").benchmark()
+    return found
 
 
 def run(words: Sequence[str]) -> int:

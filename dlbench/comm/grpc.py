@@ -4,17 +4,16 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from dlbench.cli.measuring import run_plan
+from dlbench.cli.measuring import run_benchmark
 from dlbench.cli.measuring_options import (
     add_measuring_options,
     add_sweeps,
-    read_contestants,
-    require_devices,
 )
 from dlbench.cli.parser import Parser, argument_type
+from dlbench.cli.planning import Benchmark, Planning
 from dlbench.comm.cases import TRANSFER_OPTIONS, transfer_cases
 from dlbench.comm.endpoints import add_token_option, parse_endpoint, read_token
-from dlbench.engine.plan import Versus, plan_groups
+from dlbench.engine.plan import PlannedGroup, Versus, plan_groups
 from dlbench.engine.transfer_team import Remote
 from dlbench.errors import InputError
 from dlbench.specs.transfer import Address
@@ -36,6 +35,10 @@ def _remote(options: argparse.Namespace) -> Remote | None:
 
 
 def run(words: Sequence[str]) -> int:
+    return run_benchmark(benchmark(), ["comm", "grpc"], words)
+
+
+def benchmark() -> Benchmark:
     parser = Parser("dlbench comm grpc", "Time a tensor's transfer over gRPC and plain TCP.")
     add_sweeps(parser, "cases", TRANSFER_OPTIONS)
     parser.add_argument(
@@ -47,15 +50,15 @@ def run(words: Sequence[str]) -> int:
     add_token_option(parser)
     parser.add_argument("--ca", type=Path, metavar="FILE", help="the server's certificate, for TLS")
     add_measuring_options(parser, _DEFAULT_BUDGET_S, "numpy", "transport")
-    options = parser.read(words)
+    return Benchmark(parser, _plan)
 
+
+def _plan(options: argparse.Namespace, planning: Planning) -> list[PlannedGroup]:
     remote = _remote(options)
     cases = transfer_cases(vars(options), remote)
-    require_devices(options)
     if options.framework is None and options.device in (None, ["cpu"]):
         options.framework = ["numpy"]
-    contestants, advice = read_contestants(options, with_numpy=False)
-    plan = plan_groups(
+    contestants = planning.contestants(options, with_numpy=False)
+    return plan_groups(
         cases, contestants, options.versus or Versus("transport"), ("transport", "tcp")
     )
-    return run_plan(plan, options, ["comm", "grpc", *words], advice)

@@ -9,6 +9,7 @@ from dlbench.errors import InputError
 from dlbench.results.records import Entry
 from dlbench.specs.options import Value, suggestion
 from dlbench.specs.settings import IMPLIED
+from dlbench.system.machine import describe_variables
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,9 @@ class Limits:
     detect: float | None = None  # A fraction. With it, a pilot sets the budget and the replicates.
     fork: bool = False
     quiet_wait_s: float = 0.0  # For each group.
+
+
+Scheduled = tuple[PlannedGroup, Limits]
 
 
 def case_id(benchmark: str, parameters: dict[str, Value]) -> str:
@@ -119,5 +123,6 @@ def _row(
         name=name,
         baseline=rivals[versus.baseline or next(iter(rivals))],
         anchor=next(anchors, None),
+        variables=describe_variables(contestant.variables),
     )
     return PlannedRow(entry, case.workload, contestant)

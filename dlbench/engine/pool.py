@@ -52,6 +52,7 @@ def worker_variables(seat: Seat) -> dict[str, str]:
         **{f"{name}_NUM_THREADS": str(setup.threads) for name in _THREAD_VARIABLES},
         "NVIDIA_TF32_OVERRIDE": "0",  # Binds cuBLAS and cuDNN, whatever a framework asks of them.
         **find_framework(seat.contestant.framework).variables(setup),
+        **dict(seat.contestant.variables),
     }
     if setup.tf32:
         del variables["NVIDIA_TF32_OVERRIDE"]
@@ -151,11 +152,15 @@ class WorkerPool:
             self._failed_starts.pop(seat, None)  # It gets another try when it is needed.
         self.starting_s += time.monotonic() - began
 
-    def close(self) -> None:
-        processes = [worker.process for worker in self._workers.values()]
-        for process in processes + [process for process, _ in self._starting.values()]:
-            process.kill()
+    def dismiss_all(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].process.kill()
         self.parents.keep_only([])
+
+    def close(self) -> None:
+        for process, _ in self._starting.values():
+            process.kill()
+        self.dismiss_all()
 
     def _eviction_order(self, later: Sequence[Seat]) -> Callable[[Seat], tuple[bool, int]]:
         recency = {seat: position for position, seat in enumerate(self._workers)}

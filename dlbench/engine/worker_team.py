@@ -1,6 +1,7 @@
 """A team of one worker, which holds the case in a slot."""
 
 import contextlib
+import functools
 import itertools
 
 from msgspec.structs import replace
@@ -9,8 +10,10 @@ from dlbench.engine.contestants import Contestant
 from dlbench.engine.gpu_survey import BURST_S, survey_gpu
 from dlbench.engine.pool import WorkerPool
 from dlbench.engine.team import Failure, Samples, Seat
+from dlbench.errors import InputError
 from dlbench.results.records import GpuUse, Runtime
 from dlbench.specs.settings import Setup
+from dlbench.system.cuda import gpu_uuid
 from dlbench.system.limits import most_threads
 from dlbench.worker import protocol
 
@@ -18,11 +21,30 @@ _RELEASE_TIMEOUT_S = 60.0
 _slots = itertools.count()
 
 
+_most_threads = functools.cache(most_threads)
+
+
+@functools.cache
+def _missing_gpu(ordinal: int) -> str | None:
+    try:
+        gpu_uuid(ordinal)
+    except InputError as error:
+        return f"{error}; --device names another, or cpu"
+    return None
+
+
+def require_present(contestant: Contestant, setup: Setup) -> None:
+    """Raises Failure with all that this machine lacks, and what to do about each."""
+    lacks = [contestant.missing, None if setup.gpu is None else _missing_gpu(setup.gpu)]
+    if setup.threads > (most := _most_threads()):
+        asked = f"{setup.threads} threads were asked for"
+        lacks.append(f"{asked}; this machine has {most}, so try --threads {most}")
+    if any(lacks):
+        raise Failure("unavailable", ". Also, ".join(filter(None, lacks)))
+
+
 def one_seat(contestant: Contestant, setup: Setup, replicate: int) -> list[Seat]:
-    if setup.threads > (most := most_threads()):
-        raise Failure(
-            "unavailable", f"{setup.threads} threads were asked for; this machine has {most}"
-        )
+    require_present(contestant, setup)
     if setup.tf32 and setup.gpu is None:
         raise Failure("unsupported", "TF32 exists on NVIDIA GPUs only")
     return [Seat(contestant, setup, replicate)]

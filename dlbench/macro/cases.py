@@ -1,5 +1,6 @@
 """From a model and its options to its cases."""
 
+import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from dlbench.data import dataset
 from dlbench.data.search import find_data
 from dlbench.engine.model_team import Course, ModelWorkload
 from dlbench.engine.plan import Case
+from dlbench.engine.unseated import Refused
 from dlbench.errors import InputError
 from dlbench.frameworks.model import Task
 from dlbench.macro.models import MODELS
@@ -25,6 +27,10 @@ MODEL_OPTIONS = [
     Option("mode", "train|infer", choice("train", "infer"), "train", "a step, or a forward pass"),
     Option("lr", "X", positive(1e6), "", "the learning rate (default: the model's own)"),
 ]
+
+
+class NoData(InputError):
+    """The data set is missing or damaged."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,19 @@ def choose_model(name: str) -> Chosen:
     return Chosen(network, model.batch_size, model.batch_size, {"spec": digest})
 
 
+_synthetic = functools.cache(dataset.synthetic)
+
+
+@functools.cache
+def _find_once(path: Path | None, network: Network) -> tuple[dataset.DataSet | None, list[str]]:
+    """A suite's cases share one copy. Where there is none, the last note says why."""
+    notes: list[str] = []
+    try:
+        return find_data(path, network, notes), notes
+    except InputError as error:
+        return None, [str(error)]
+
+
 def plan_course(network: Network, asked: Schooling, seed: int, notes: list[str]) -> Course | None:
     size = asked.epoch_size if (asked.epoch_size or 0) > 0 else None
     if asked.data == "synthetic" and asked.target_accuracy:
@@ -65,9 +84,12 @@ def plan_course(network: Network, asked: Schooling, seed: int, notes: list[str])
         return None
     if asked.data == "synthetic":
         size = size or SYNTHETIC_EPOCH_SIZE
-        return Course(dataset.synthetic(network, size, seed), asked.epochs or 1, size)
+        return Course(_synthetic(network, size, seed), asked.epochs or 1, size)
     path = None if asked.data is None else Path(os.path.expanduser(asked.data))
-    data = find_data(path, network, notes)
+    data, found = _find_once(path, network)
+    if data is None:
+        raise NoData(found[-1])
+    notes += found
     if asked.target_accuracy and not data.test_samples:
         raise InputError("--target-accuracy needs test data, and this data set has none")
     if size and (short := data.for_epochs_of(size)).test_samples < data.test_samples:
@@ -102,3 +124,13 @@ def model_cases(
         parameters = {**chosen.parameters, "batch_size": size, **taught, **settings}
         cases.append(Case(chosen.network.name, parameters, workload))
     return cases
+
+
+def cases_without_data(chosen: Chosen, sweeps: Sweeps, asked: Schooling, why: str) -> list[Case]:
+    taught = {"epochs": asked.epochs or 1, "epoch_size": asked.epoch_size or -1}
+    if "--data synthetic" not in why:
+        why += "; name its folder with --data, or use --data synthetic"
+    return [
+        Case(case.benchmark, {**case.parameters, **taught}, Refused(why, case.workload))
+        for case in model_cases(chosen, sweeps)
+    ]

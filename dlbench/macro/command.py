@@ -1,19 +1,28 @@
 """`dlbench macro MODEL`."""
 
+import argparse
+import functools
 from collections.abc import Sequence
 
-from dlbench.cli.measuring import run_plan
+from dlbench.cli.measuring import run_benchmark
 from dlbench.cli.measuring_options import (
     SETTINGS,
     add_measuring_options,
     add_sweeps,
     positive,
-    read_contestants,
-    require_devices,
 )
 from dlbench.cli.parser import Parser, argument_type
-from dlbench.engine.plan import Versus, plan_groups
-from dlbench.macro.cases import MODEL_OPTIONS, Schooling, choose_model, model_cases, plan_course
+from dlbench.cli.planning import Benchmark, Planning
+from dlbench.engine.plan import PlannedGroup, Versus, plan_groups
+from dlbench.macro.cases import (
+    MODEL_OPTIONS,
+    NoData,
+    Schooling,
+    cases_without_data,
+    choose_model,
+    model_cases,
+    plan_course,
+)
 from dlbench.macro.models import MODELS
 from dlbench.specs.options import integer
 
@@ -42,6 +51,11 @@ def run(words: Sequence[str]) -> int:
         about = f"Compare frameworks on a whole model (default: {_DEFAULT_MODEL})."
         own = "MODEL may also be a Python file that defines one with dlbench.layers."
         name = Parser("dlbench macro", about, own).choose("model", summaries, words)
+    return run_benchmark(benchmark(name), ["macro", name], words[1:])
+
+
+def benchmark(name: str) -> Benchmark:
+    """Given a model's name, or the path of a Python file."""
     parser = Parser(
         f"dlbench macro {name}".replace("%", "%%"),
         "Time one step on synthetic data or, with --data or --epochs, a whole training run.",
@@ -57,13 +71,19 @@ def run(words: Sequence[str]) -> int:
         add(flag, type=argument_type(parse), metavar=metavar, help=explanation)
     add_sweeps(parser, "settings", SETTINGS)
     add_measuring_options(parser, _DEFAULT_BUDGET_S)
-    options = parser.read(words[1:])
+    return Benchmark(parser, functools.partial(_plan, name))
 
-    chosen, notes = choose_model(name), list[str]()
+
+def _plan(name: str, options: argparse.Namespace, planning: Planning) -> list[PlannedGroup]:
+    chosen = choose_model(name)
     asked = Schooling(options.data, options.epochs, options.epoch_size, options.target_accuracy)
-    require_devices(options)
-    course = plan_course(chosen.network, asked, options.seed or 0, notes)
-    cases = model_cases(chosen, vars(options), course, asked.target_accuracy)
-    contestants, advice = read_contestants(options, with_numpy=False)
-    plan = plan_groups(cases, contestants, options.versus or Versus())
-    return run_plan(plan, options, ["macro", *words], [*notes, *advice])
+    contestants = planning.contestants(options, with_numpy=False)
+    try:
+        course = plan_course(chosen.network, asked, options.seed or 0, planning.notes)
+    except NoData as error:
+        if not planning.lenient:
+            raise
+        cases = cases_without_data(chosen, vars(options), asked, str(error))
+    else:
+        cases = model_cases(chosen, vars(options), course, asked.target_accuracy)
+    return plan_groups(cases, contestants, options.versus or Versus())

@@ -3,7 +3,6 @@
 A column is named after one of the kernel's options, or after a part of one as in DeepBench.
 """
 
-import codecs
 import csv
 import difflib
 import io
@@ -13,11 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dlbench.cli.text_files import read_text
 from dlbench.errors import InputError
 from dlbench.specs.cells import plain_number
 from dlbench.specs.kernel import Columns, Kernel
 
-_MOST_BYTES = 16 << 20
 _SEPARATORS = ",;\t|"
 
 
@@ -32,7 +31,7 @@ class TableRow:
 def read_table(path: Path, kernel: Kernel, warn: Callable[[str], None]) -> list[TableRow]:
     known = {"set", *(option.name for option in kernel.options)}
     known |= {name for columns in kernel.columns for name in columns.names}
-    records = _from_header_on(path, _read_text(path), known)
+    records = _from_header_on(path, read_text(path, "CSV"), known)
     header_line, header = next(records)
     names = [_column_name(cell) for cell in header]
     sources = _sources(f"{path}:{header_line}", names, kernel, known, warn)
@@ -49,28 +48,6 @@ def read_table(path: Path, kernel: Kernel, warn: Callable[[str], None]) -> list[
     if not rows:
         raise InputError(f"{path}:{header_line}: there are no cases under the header")
     return rows
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{path}: this is a workbook; save it as CSV")
-    if len(data) > _MOST_BYTES:
-        raise InputError(f"{path}: over {_MOST_BYTES >> 20} MiB is too large for a table of cases")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    elif b"\0" in data[:2]:
-        text = data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", "replace")
-    return text.rstrip("\x1a")  # Old Windows programs end a file with Ctrl-Z.
 
 
 def _is_comment(cells: list[str]) -> bool:

@@ -1,23 +1,22 @@
 """`dlbench micro FILE.py`."""
 
+import argparse
+import functools
 import math
 import os
 import re
 import symtable
-from collections.abc import Sequence
 from pathlib import Path
 
-from dlbench.cli.measuring import run_plan
 from dlbench.cli.measuring_options import (
     SETTINGS,
     add_measuring_options,
     add_sweeps,
-    read_contestants,
-    require_devices,
 )
 from dlbench.cli.parser import Parser, argument_type
+from dlbench.cli.planning import Benchmark, Planning
 from dlbench.cli.sweeps import combinations, setup_of, with_threads
-from dlbench.engine.plan import Case, Versus, plan_groups
+from dlbench.engine.plan import Case, PlannedGroup, Versus, plan_groups
 from dlbench.engine.script_team import ScriptWorkload
 from dlbench.errors import InputError
 from dlbench.results.columns import RESERVED
@@ -56,8 +55,7 @@ def _require_benchmark(path: Path) -> None:
         raise InputError(f"{path}: must define benchmark(case), which returns the call to time")
 
 
-def run(words: Sequence[str]) -> int:
-    path = Path(words[0])
+def benchmark(path: Path) -> Benchmark:
     parser = Parser(
         "dlbench micro FILE.py", "Time the call that the file's benchmark(case) returns."
     )
@@ -71,8 +69,10 @@ def run(words: Sequence[str]) -> int:
     )
     add_sweeps(parser, "settings", _SETTINGS)
     add_measuring_options(parser)
-    options = parser.read(words[1:])
+    return Benchmark(parser, functools.partial(_plan, path))
 
+
+def _plan(path: Path, options: argparse.Namespace, planning: Planning) -> list[PlannedGroup]:
     _require_benchmark(path)
     if len({option.name for option in options.param}) < len(options.param):
         raise InputError("--param: a name comes twice; give its values in one comma list")
@@ -82,7 +82,5 @@ def run(words: Sequence[str]) -> int:
         Case(name, own, ScriptWorkload(os.path.abspath(path), own, setup_of(own), named))
         for own in combinations([*options.param, *_SETTINGS], sweeps)
     ]
-    require_devices(options)
-    contestants, advice = read_contestants(options, with_numpy=False)
-    plan = plan_groups(cases, contestants, options.versus or Versus())
-    return run_plan(plan, options, ["micro", *words], advice)
+    contestants = planning.contestants(options, with_numpy=False)
+    return plan_groups(cases, contestants, options.versus or Versus())

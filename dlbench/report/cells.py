@@ -12,7 +12,7 @@ _LAST = ("ratio [95%]", "verdict")
 
 def fill_columns(rows: list[Row]) -> dict[str, list[str]]:
     """By heading, a cell for each row. A column that would be empty is left out."""
-    cells = [_cells(row, row.timing) if row.timing else {} for row in rows]
+    cells = [_cells(row, row.timing) if row.timing else _reported_cells(row) for row in rows]
     names = dict.fromkeys(name for own in cells for name in own)
     if not any(row.verdict for row in rows):
         names.pop("verdict", None)
@@ -38,6 +38,17 @@ def _cells(row: Row, timing: Timing) -> dict[str, str]:
     elif anchored := row.anchored:
         cells[f"vs {anchored.parameter} {anchored.value}"] = numbers.ratio_in_brief(anchored.ratio)
     return cells
+
+
+def _reported_cells(row: Row) -> dict[str, str]:
+    if (reported := row.reported) is None:
+        return {}
+    return {
+        "time": numbers.duration(reported.batch_s, 3),
+        "samples/s": numbers.significant(row.samples_per_s or 0, 3),
+        "total": numbers.duration(reported.total_s, 3),
+        "mean batch": numbers.duration(reported.batch_s, 3),
+    }
 
 
 def _kernel_cells(row: Row, timing: Timing, digits: int) -> dict[str, str]:

@@ -40,6 +40,8 @@ def _line(pair: Pair, fails: bool, margin: float) -> Line:
     name = printable(pair.new.entry.label)
     if not (pair.shift and pair.old.timing and pair.new.timing):
         which, row = ("new", pair.new) if pair.new.timing is None else ("old", pair.old)
+        if row.reported:
+            return Line(name, [], "self-reported", "a tool script's figures get no verdict")
         return Line(name, [], row.status, printable(f"in the {which} run: {row.reason}"))
     ratio = pair.shift.ratio()
     times = [numbers.duration(item.time_s.value, 3) for item in (pair.old.timing, pair.new.timing)]

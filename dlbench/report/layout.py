@@ -97,8 +97,9 @@ def _table(benchmark: str, rows: list[Row]) -> Table:
     lines = {
         id(row): Line(
             printable(row.entry.name.removeprefix("transport="))
-            + (f" ({routes[route]})" if (route := route_of(row)) else ""),
-            [cells[index] for cells in columns.values()] if row.timing else [],
+            + (f" ({routes[route]})" if (route := route_of(row)) else "")
+            + " (self-reported)" * bool(row.reported),
+            [cells[index] for cells in columns.values()] if row.status == "ok" else [],
             row.status,
             printable(row.reason or ""),
         )

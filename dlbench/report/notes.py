@@ -21,7 +21,7 @@ def write_notes(rows: list[Row]) -> list[str]:
             about = ", ".join(filter(None, [f"Python {runtime.python}", runtime.libraries]))
             label = "" if row.entry.label == row.entry.framework else f"{row.entry.label} = "
             who = f"{label}{row.entry.framework} {runtime.version} ({about})"
-            ran[who] = None
+            ran[who + f", with {row.entry.variables}" * bool(row.entry.variables)] = None
     notes = [*ran, *(f"({number}) {route}" for route, number in number_routes(rows).items())]
     timings = [row.timing for row in rows if row.timing]
     if timings:
@@ -44,6 +44,16 @@ def write_notes(rows: list[Row]) -> list[str]:
         share = disturbed / sum(item.samples for item in timings)
         if share >= 0.1:
             notes.append(f"The machine was noisy: {share:.0%} of the samples were disturbed.")
+    notes += dict.fromkeys(
+        f"{row.entry.label}'s figures are self-reported by {row.entry.where}, and unverified, so "
+        "they get no verdict."
+        for row in rows
+        if row.reported
+    )
+    for labels in dict.fromkeys(
+        tuple(row.entry.labels.items()) for row in rows if row.entry.labels
+    ):
+        notes.append("The config's labels: " + ", ".join(f"{key} {text}" for key, text in labels))
     if any(row.forked for row in rows):
         notes.append("--start fork: the intervals omit what differs from one import to the next.")
     if any(row.verdict == "unclear" for row in rows):

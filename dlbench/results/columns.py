@@ -71,6 +71,29 @@ def _training_columns(row: Row) -> FlatRow:
     }
 
 
+def _reported_columns(row: Row) -> FlatRow:
+    if (reported := row.reported) is None:
+        return {}
+    epochs = reported.epochs
+    return {
+        "time_s": reported.batch_s,
+        "timer": "self-reported",
+        "route": row.entry.where,
+        "loss": epochs[-1].loss if epochs else None,
+        "accuracy": epochs[-1].accuracy if epochs else None,
+        "total_s": reported.total_s,
+        "mean_batch_s": reported.batch_s,
+        "epoch_losses": _series([epoch.loss for epoch in epochs]),
+        "epoch_accuracies": _series([epoch.accuracy for epoch in epochs]),
+    }
+
+
+def typed_columns(entry: Entry) -> FlatRow:
+    """What a config or a suite said, as opposed to what was measured."""
+    labels = {key if key == "flag" else f"typed_{key}": text for key, text in entry.labels.items()}
+    return {**labels, **({"variables": entry.variables} if entry.variables else {})}
+
+
 def flatten(row: Row) -> FlatRow:
     entry, runtime, timing, asked = row.entry, row.runtime, row.timing, row.entry.parameters
     anchored = row.anchored.ratio if row.anchored else None
@@ -124,12 +147,14 @@ def flatten(row: Row) -> FlatRow:
         "peak_resident_bytes": timing.peak_resident_bytes if timing else None,
         **_gpu_columns(row),
         **{f"{name}_s": time for name, time in (timing.phases_s if timing else {}).items()},
+        **_reported_columns(row),
+        **typed_columns(entry),
     }
 
 
 def _column_names() -> frozenset[str]:
     names = dict.fromkeys(("benchmark", "case", "label", "framework", "name"), "")
-    entry = Entry(**names, parameters={}, where=None, baseline=0, anchor=None)
+    entry = Entry(**names, parameters={}, where=None, baseline=0, anchor=None, labels={})
     failed = Measured(entry=entry, work=Work(), status="crash")
     group = Group(id="", budget_s=0, margin=0, elapsed_s=0, rows=[failed])
     return frozenset(flatten(summarise(group)[0]))

@@ -122,6 +122,7 @@ def _row_facts(row: Row) -> dict[str, object]:
         "Python": runtime.python,
         "libraries": runtime.libraries,
         "route": row.route,
+        "variables": row.entry.variables or "unset",
         "GPU": gpu and f"{gpu.name}, driver {gpu.driver}",
     }
 

@@ -126,6 +126,22 @@ class Entry(Record, frozen=True, kw_only=True):
     name: str  # What tells it from the rows it is compared with: its label, or `axis=2`.
     baseline: Index  # The position in the group of the row that it is compared with.
     anchor: Index | None = None  # That of a second one: the same contestant on axis 1, say.
+    variables: str = ""  # Those that a suite gave its contestant.
+    labels: dict[str, str] = {}  # As a config file has them: its flag, and names that a user typed.
+
+
+class ReportedEpoch(Record, frozen=True, kw_only=True):
+    number: int
+    accuracy: float | None
+    loss: float | None
+
+
+class Reported(Record, frozen=True, kw_only=True):
+    """A tool script's own figures."""
+
+    total_s: Annotated[float, Meta(gt=0)]
+    batch_s: Annotated[float, Meta(gt=0)]
+    epochs: list[ReportedEpoch]
 
 
 class Measured(Record, frozen=True, kw_only=True):
@@ -139,6 +155,11 @@ class Measured(Record, frozen=True, kw_only=True):
     gpu: GpuUse | None = None
     roofline: Roofline | None = None
     replicates: list[Replicate] = []
+    reported: Reported | None = None
+
+    @property
+    def sampled(self) -> bool:
+        return self.status == "ok" and self.reported is None
 
 
 class Group(Record, frozen=True, kw_only=True):
@@ -154,7 +175,7 @@ class Group(Record, frozen=True, kw_only=True):
             max(row.entry.baseline, row.entry.anchor or 0) >= len(self.rows) for row in self.rows
         ):
             raise ValueError("a row's baseline is not in its group")
-        timed = [row.replicates for row in self.rows if row.status == "ok"]
+        timed = [row.replicates for row in self.rows if row.sampled]
         rounds = {tuple(len(replicate.turns) for replicate in row) for row in timed}
         if len(rounds) > 1 or () in rounds:
             raise ValueError("the rows of a group do not have the same rounds")

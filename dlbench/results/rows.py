@@ -9,6 +9,7 @@ from dlbench.results.records import (
     Group,
     Measured,
     Replicate,
+    Reported,
     Roofline,
     Runtime,
     Status,
@@ -79,6 +80,7 @@ class Row:
     log_ratios: list[float]  # Each replicate's.
     settling: Settling | None
     forked: bool
+    reported: Reported | None
 
     @property
     def route(self) -> str | None:
@@ -102,6 +104,8 @@ class Row:
     @property
     def samples_per_s(self) -> float | None:
         samples = self.work.samples
+        if samples and self.reported:
+            return samples / self.reported.batch_s
         return samples / self.timing.time_s.value if samples and self.timing else None
 
     @property
@@ -138,7 +142,7 @@ def summarise(group: Group) -> list[Row]:
                 verified=measured.verified,
                 error=measured.error,
                 timing=_timing(measured, medians[position]) if position in medians else None,
-                gpu=measured.gpu if position in medians else None,
+                gpu=measured.gpu if measured.status == "ok" else None,
                 baseline=None if baseline is None else group.rows[baseline].entry.name,
                 ratio=ratio,
                 verdict=word,
@@ -147,6 +151,7 @@ def summarise(group: Group) -> list[Row]:
                 training=training,
                 log_ratios=logs,
                 forked=group.forked,
+                reported=measured.reported,
                 settling=_settling(logs, group) if word == "unclear" and not training else None,
             )
         )
@@ -162,7 +167,7 @@ def _settling(logs: list[float], group: Group) -> Settling | None:
 def _baseline(group: Group, planned: int) -> int | None:
     """The planned baseline or, if that has no time, the first of its rivals that has one."""
     rivals = [index for index, row in enumerate(group.rows) if row.entry.baseline == planned]
-    return next((index for index in [planned, *rivals] if group.rows[index].status == "ok"), None)
+    return next((index for index in [planned, *rivals] if group.rows[index].sampled), None)
 
 
 def _anchored(group: Group, position: int, medians: dict[int, list[float]]) -> Anchored | None:
@@ -179,7 +184,7 @@ def _anchored(group: Group, position: int, medians: dict[int, list[float]]) -> A
 
 def _replicate_medians(group: Group) -> dict[int, list[float]]:
     """Seconds for one call, by position in the group and then by replicate."""
-    timed = {index: row.replicates for index, row in enumerate(group.rows) if row.status == "ok"}
+    timed = {index: row.replicates for index, row in enumerate(group.rows) if row.sampled}
     by_replicate = [
         steady_medians([_round_times_s(replicate) for replicate in together])
         for together in zip(*timed.values(), strict=True)

@@ -24,11 +24,14 @@ print("\\npython %d %d %s" % (sys.version_info[0], sys.version_info[1], " ".join
 """
 
 
-def inspect(python: str, *modules: str) -> tuple[PythonVersion, set[str]]:
+def inspect(
+    python: str, *modules: str, variables: dict[str, str] | None = None
+) -> tuple[PythonVersion, set[str]]:
     """The interpreter's version, and which of `modules` it has. Imports none of them."""
     try:
         answer = subprocess.run(
             [python, "-c", _QUESTION, *modules],
+            env={**os.environ, **(variables or {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

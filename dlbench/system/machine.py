@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections.abc import Iterable
 
 import msgspec
 import psutil
@@ -47,6 +48,13 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     governor: str | None
     load_average: float
     variables: dict[str, str]
+
+
+def describe_variables(variables: Iterable[tuple[str, str]]) -> str:
+    """Each one's name, with its value only if that is known to be no secret."""
+    return " ".join(
+        f"{name}={value}" if name in _RECORDED_VARIABLES else name for name, value in variables
+    )
 
 
 def describe_machine() -> Machine:

@@ -1,5 +1,7 @@
 """The engine's GPU path, in real processes, with both doubles and a NumPy that poses as a GPU."""
 
+import json
+
 import pytest
 
 from dlbench.system.nvml import Reading, mean_power_w
@@ -157,3 +159,19 @@ def test_power_is_exact_from_a_counter_that_steps_rarely():
     readings = [Reading(ms / 1000, ms // 100 * 100 * 300, None, None) for ms in range(35, 480, 5)]
     assert mean_power_w(readings) == pytest.approx(300)
     assert mean_power_w(readings[:20]) is None
+
+
+def test_a_tool_script_is_told_its_gpus_and_their_power_is_recorded(dlbench, doubles):
+    dlbench.variables["LD_LIBRARY_PATH"] = str(doubles)
+    (folder := dlbench.folder / "tools/own").mkdir(parents=True)
+    (folder / "ownbm.py").write_text(
+        "import sys, time\ntime.sleep(1.5)\nprint(*sys.argv)\nprint('-t 1 -a 1 -I 1:-:1')"
+    )
+    (dlbench.folder / "hosts").write_text("a.invalid\nb.invalid\n")
+    row = "fc; fcn5; 0,1; 4; 8; 1; 8; 0.1"
+    (dlbench.folder / "x.config").write_text(f"tools: own\nhost_file: hosts\n{{{row}}}")
+    row = json.loads(dlbench.run("run", "x.config", "--format=jsonl").stdout)
+    [log] = [path.read_text() for path in dlbench.folder.glob("logs/*")]
+    assert "-devId 0,1 " in log
+    assert f"-gpuCount 4 -hostFile {dlbench.folder / 'hosts'}" in log
+    assert row["gpu_power_w"] > 0

@@ -1,0 +1,1 @@
+"""Suites and the original dlbench's config files, from text to a plan."""

@@ -1,0 +1,187 @@
+"""From a config's experiments to groups: one for its frameworks, and one for each tool script."""
+
+import argparse
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from dlbench.cli.measuring import schedule
+from dlbench.cli.measuring_options import SETTINGS, read_limits
+from dlbench.cli.planning import Planning
+from dlbench.cli.sweeps import combinations, with_threads
+from dlbench.engine.contestants import Contestant
+from dlbench.engine.plan import Case, PlannedGroup, Scheduled, Versus, plan_groups
+from dlbench.engine.team import Workload
+from dlbench.engine.tool_run import ToolWorkload
+from dlbench.engine.unseated import Refused
+from dlbench.errors import InputError
+from dlbench.macro import command as macro
+from dlbench.macro.cases import MODEL_OPTIONS
+from dlbench.macro.models import MODELS
+from dlbench.specs.options import Value, suggestion
+from dlbench.specs.settings import Setup
+from dlbench.suites import tools
+from dlbench.suites.config_file import Config, Experiment
+from dlbench.suites.items import Item, Setting, Settings, layered
+
+_SWEPT = [option for option in [*MODEL_OPTIONS, *SETTINGS] if option.name != "mode"]
+
+
+@dataclass(frozen=True)
+class _Placement:
+    """Where a row runs, once the command line has had its say."""
+
+    gpus: tuple[int, ...]
+    ranks: int
+    host_file: str | None
+    problem: str | None
+
+
+class ConfigPlan:
+    def __init__(
+        self, config: Config, path: Path, overrides: Settings, pythons: dict[str, str]
+    ) -> None:
+        self._config, self._path, self._overrides = config, path, dict(overrides)
+        self._scripts: list[Contestant] = []
+        self.defined: dict[str, Contestant] = {}
+        self.notes: list[str] = []
+        self.frameworks = self._sort_tools(self._overrides.pop("framework", None), pythons)
+        self.items = [self._item(experiment) for experiment in config.experiments]
+
+    def _sort_tools(self, named: Setting | None, pythons: dict[str, str]) -> list[str]:
+        """Sets the scripts apart, and returns the others as --framework takes them."""
+        names = ",".join(named.texts).split(",") if named else self._config.tools
+        if not (names := [name.strip() for name in names if name.strip()]):
+            line = self._config.lines.get("tools", 1)
+            raise InputError(
+                f"{self._path}:{line}: no tool is named; add `tools: torch,tensorflow`"
+            )
+        frameworks = []
+        for name in names:
+            if script := tools.find_script(name, pythons):
+                self._scripts += [script] * (script not in self._scripts)
+            elif named:
+                frameworks.append(name)
+            else:
+                contestant = tools.find_framework_for(name)
+                self.defined[contestant.label] = contestant
+        if "torch" in self.defined:
+            self.notes.append(
+                f"torch runs as PyTorch; Torch7 would need {tools.script_of('torch')}"
+            )
+        return frameworks or list(self.defined)
+
+    def _item(self, row: Experiment) -> Item:
+        told: dict[str, object] = {
+            "batch_size": row.batch_size,
+            "epochs": row.epochs,
+            "epoch_size": row.epoch_size,
+            "lr": row.lr,
+            "device": f"cuda:{row.gpus[0]}" if row.gpus else "cpu",
+        }
+        if not row.gpus:
+            told["threads"] = row.count if row.count > 1 else self._config.cpu_count or 1
+
+        def place() -> str:
+            return f"{self._path}:{row.line}"
+
+        own = {key: Setting([str(value)], place) for key, value in told.items()}
+        own.update({"framework": Setting(self.frameworks)} if self.frameworks else {})
+        return Item(macro.benchmark(row.network.lower()), layered(own, self._overrides), place)
+
+    def _placement(self, row: Experiment) -> _Placement:
+        if "device" in self._overrides or not row.gpus:
+            return _Placement((), 1, None, None)
+        each, problem = len(row.gpus), None
+        hosts = self._config.host_file and os.path.expanduser(self._config.host_file)
+        ids = ",".join(map(str, row.gpus))
+        if len(set(row.gpus)) < each:
+            problem = f"the device ids {ids} name a GPU twice"
+        elif row.count % each or (row.count > each and not hosts):
+            shared = "among its hosts" if hosts else "and there is no host file"
+            problem = (
+                f"the device ids {ids} are {each} GPUs, but the count is {row.count}, {shared}"
+            )
+        problem = problem and f"{self._path}:{row.line}: {problem}; correct one of them"
+        if not problem and hosts and row.count > each and not os.path.isfile(hosts):
+            line = self._config.lines["host_file"]
+            problem = (
+                f"{self._path}:{line}: the host file {hosts} is not here; --device runs on one"
+            )
+        return _Placement(row.gpus, row.count, hosts, problem)
+
+    def plan(self, index: int, options: argparse.Namespace, planning: Planning) -> list[Scheduled]:
+        row, item = self._config.experiments[index], self.items[index]
+        where, limits = self._placement(row), read_limits(options)
+        groups = self._framework_groups(row, item, where, options, planning)
+        for script in self._scripts:
+            cases = [_tool_case(row, where, own) for own in _parameters(where, options)]
+            for group in plan_groups(cases, [script], Versus()):
+                groups.append(replace(group, id=f"{group.id}/label={script.label}"))
+        if where.problem:
+            self.notes.append(f"warning: {where.problem}")
+        return schedule([self._labelled(group) for group in groups], limits)
+
+    def _framework_groups(
+        self,
+        row: Experiment,
+        item: Item,
+        where: _Placement,
+        options: argparse.Namespace,
+        planning: Planning,
+    ) -> list[PlannedGroup]:
+        if not self.frameworks:
+            return []
+        name, problem = row.network.lower(), where.problem
+        if name not in MODELS:
+            problem = (
+                f"{item.place()}: no network is called {name!r}; {suggestion(name, [*MODELS])}"
+            )
+        elif (kind := tools.KINDS.get(name, row.kind.lower())) != row.kind.lower():
+            problem = f"{item.place()}: {name} is of the type {kind}, and not {row.kind}"
+        elif where.ranks > 1:
+            problem = problem or "dlbench trains on one device; name it with --device"
+        if not problem:
+            return item.benchmark.plan(options, planning)
+        cases = [Case(name, own, Refused(problem)) for own in _parameters(where, options)]
+        return plan_groups(cases, planning.contestants(options, with_numpy=False), Versus())
+
+    def _labelled(self, group: PlannedGroup) -> PlannedGroup:
+        labels = self._config.labels
+        rows = [
+            replace(r, entry=msgspec.structs.replace(r.entry, labels=labels)) for r in group.rows
+        ]
+        return replace(group, rows=rows)
+
+
+def _parameters(where: _Placement, options: argparse.Namespace) -> list[dict[str, Value]]:
+    taught = {"epochs": options.epochs, "epoch_size": options.epoch_size}
+    spread: dict[str, Value] = {}
+    if where.ranks > 1 or len(where.gpus) > 1:
+        spread = {"ranks": where.ranks, "gpus": "+".join(map(str, where.gpus))}
+    kept = ("batch_size", "lr", "device", "threads")
+    return [
+        {**{key: own[key] for key in kept}, **taught, **spread}
+        for own in combinations(_SWEPT, with_threads(vars(options)))
+    ]
+
+
+def _tool_case(row: Experiment, where: _Placement, own: dict[str, Value]) -> Case:
+    gpu = Setup(str(own["device"])).gpu
+    gpus = where.gpus or (() if gpu is None else (gpu,))
+    network = row.network.lower() if row.network.lower() in tools.KINDS else row.network
+    workload: Workload = ToolWorkload(
+        kind=row.kind.lower(),
+        network=network,
+        batch_size=int(own["batch_size"]),
+        lr=float(own["lr"]),
+        epochs=int(own["epochs"]),
+        epoch_size=int(own["epoch_size"]),
+        gpus=gpus,
+        count=where.ranks if gpus else int(own["threads"]),
+        host_file=where.host_file,
+    )
+    parameters = {**own, "run_by": "script"}
+    return Case(network, parameters, Refused(where.problem) if where.problem else workload)

@@ -1,0 +1,111 @@
+"""Parses TOML into tables that know their lines, and whose keys ignore case and hyphens."""
+
+import bisect
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+from dlbench.cli.text_files import read_text
+from dlbench.errors import InputError
+from dlbench.specs.options import suggestion
+
+Route = tuple[str | int, ...]
+
+_HINTS = {
+    r"=\s*-?\d+,\d+\s*(#.*)?$": "write a decimal point, or a list in [brackets]",
+    r";\s*(#.*)?$": "TOML has no `;`",
+    r"[“”‘’]": "write straight quotes",
+    r"^\s*[\w-]+\s*:": "write `key = value`",
+    r"=\s*(True|False|TRUE|FALSE)\b": "write true or false in lower case",
+    r'"[^"]*\\': "write a path with backslashes in 'single quotes'",
+    r"""=[^"']*[A-Za-z]""": 'text needs "quotes"',
+}
+
+
+@dataclass(frozen=True)
+class _Document:
+    path: Path
+    lines: list[str]
+
+    def _whole_part(self, count: int) -> tuple[int, dict[str, Any]]:
+        """The longest beginning, of at most `count` lines, that ends between two statements."""
+        while True:
+            try:
+                return count, tomllib.loads("\n".join(self.lines[:count]))
+            except tomllib.TOMLDecodeError:
+                count -= 1
+
+    def line_of(self, route: Route) -> int:
+        """tomllib keeps no positions, so this finds the shortest beginning that has the key."""
+
+        def has(count: int) -> bool:
+            node: Any = self._whole_part(count)[1]
+            try:
+                for step in route:
+                    node = node[step]
+            except LookupError:
+                return False
+            return True
+
+        end = bisect.bisect_left(range(len(self.lines) + 1), True, key=has)
+        return self._whole_part(max(0, end - 1))[0] + 1
+
+
+class Table:
+    def __init__(self, document: _Document, route: Route, content: dict[str, Any]) -> None:
+        self._document, self._route, self.as_typed = document, route, content
+        self._spellings: dict[str, str] = {}
+        for typed in content:
+            key = re.sub(r"[\s-]", "_", typed.lower())
+            self._spellings[key if key not in self._spellings else typed] = typed
+        self.values = {key: content[typed] for key, typed in self._spellings.items()}
+
+    def place(self, key: str | None = None) -> str:
+        route = self._route if key is None else (*self._route, self._spellings.get(key, key))
+        return f"{self._document.path}:{self._document.line_of(route)}"
+
+    def refuse(self, key: str | None, cause: str) -> NoReturn:
+        raise InputError(f"{self.place(key)}: {cause}")
+
+    def allow(self, known: list[str], owner: str) -> None:
+        seen = set()
+        for typed in self.as_typed:
+            if (key := re.sub(r"[\s-]", "_", typed.lower())) in seen:
+                raise InputError(f"{self._inner((typed,), {}).place()}: {key} comes twice")
+            if key not in known:
+                self.refuse(key, f"{owner} has no key {key!r}; {suggestion(key, known)}")
+            seen.add(key)
+
+    def _inner(self, steps: Route, content: object) -> "Table":
+        table = Table(
+            self._document, (*self._route, *steps), content if isinstance(content, dict) else {}
+        )
+        if not isinstance(content, dict):
+            table.refuse(None, f"{steps[0]} must be a table, as in [{steps[0]}]")
+        return table
+
+    def table(self, key: str) -> "Table":
+        """An empty one if the key is missing."""
+        typed = key if key in self.as_typed else self._spellings.get(key, key)
+        return self._inner((typed,), self.as_typed.get(typed, {}))
+
+    def tables(self, key: str) -> list["Table"]:
+        if not isinstance(many := self.values.get(key, []), list):
+            return [self.table(key)]
+        return [self._inner((self._spellings[key], n), own) for n, own in enumerate(many)]
+
+
+def read_toml(path: Path) -> Table:
+    lines = read_text(path, "plain text").split("\n")
+    try:
+        return Table(_Document(path, lines), (), tomllib.loads("\n".join(lines)))
+    except RecursionError:
+        raise InputError(f"{path}:1: its brackets are nested too deeply") from None
+    except ValueError as error:
+        cause, _, position = str(error).partition(" (at ")
+        number = int(at[1]) if (at := re.match(r"line (\d+)", position)) else len(lines)
+        hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, lines[number - 1]))
+        advice = next(hints, cause[:1].lower() + cause[1:])
+        raise InputError(f"{path}:{number}: not valid TOML: {advice}") from None
