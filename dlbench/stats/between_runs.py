@@ -1,6 +1,6 @@
 """The ratio of two times that were not interleaved, and so met different machines.
 
-Turns in which the yardstick found the core unshared are comparable to within a percent or two.
+Turns in which the yardstick found the core unshared are comparable to within a few percent.
 Where a run has too few of those, the interval widens by what sharing can do.
 """
 
@@ -15,12 +15,11 @@ from dlbench.stats.intervals import Estimate
 from dlbench.stats.yardstick import QUIET_WITHIN
 
 # Standard deviations of a log ratio, beyond the replicates' own scatter.
-_QUIET_DRIFT = 0.015
+_QUIET_DRIFT = 0.025
 _MOST_OBSERVED_DRIFT = 0.03  # A wider spread among cases is more likely a change in many of them.
 _UNKNOWN_DRIFT = 0.1  # Without a yardstick.
 # A workload slows by some share of what the yardstick does: about half, give or take this.
 _SENSITIVITY, _SENSITIVITY_SPREAD = 0.5, 0.28
-_LEAST_QUIET_TURNS = 2
 _LEAST_CASES_FOR_SPREAD = 6
 
 
@@ -80,13 +79,7 @@ class Shift:
 
 
 def _quiet_part(run: Run) -> Run | None:
-    kept = []
-    for turns in run:
-        # A turn's yardstick follows it, so the one before says how it began.
-        pairs = zip([*turns[:1], *turns], turns, strict=False)
-        own = [turn for last, turn in pairs if max(last.excess, turn.excess) <= QUIET_WITHIN]
-        if len(own) >= min(_LEAST_QUIET_TURNS, len(turns)):
-            kept.append(own)
+    kept = [own for turns in run if (own := [t for t in turns if t.excess <= QUIET_WITHIN])]
     return kept if len(kept) >= min(2, len(run)) else None
 
 
@@ -125,7 +118,7 @@ def _shift(old: Run, new: Run, clocked: bool, quiet: bool) -> Shift:
         clock = _mean_over_turns(new, "clock") - _mean_over_turns(old, "clock")
         drift = math.hypot(drift, clock / 2)
     # A quiet turn may still have been shared for a moment, which its faster samples missed.
-    levels = [_levels(run, 0.25 if quiet else 0.5, clocked) for run in (old, new)]
+    levels = [_levels(run, 0.1 if quiet else 0.5, clocked) for run in (old, new)]
     centre = statistics.fmean(levels[1]) - statistics.fmean(levels[0]) - correction
     if min(map(len, levels)) < 2:
         return Shift(centre, None, 0, drift, quiet)

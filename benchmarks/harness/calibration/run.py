@@ -111,7 +111,7 @@ def peer_side(tool, number):
 
 def gate(folder):
     numbers = "--param=number=" + ",".join(map(str, range(GATE_CASES)))
-    words = [numbers, "--framework=numpy", "--budget=0.2", "--wait-for-quiet=20"]
+    words = [numbers, "--framework=numpy", "--budget=0.25", "--replicates=5", "--wait-for-quiet=20"]
 
     def trial(number):
         dlbench(folder / f"gate-same-{number}.jsonl", *words)
