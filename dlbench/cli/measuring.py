@@ -15,6 +15,10 @@ from dlbench.cli.planning import Benchmark, Planning
 from dlbench.cli.progress import RunProgress
 from dlbench.cli.report import read_run
 from dlbench.cli.resuming import new_header, open_output
+from dlbench.engine.cluster.agent import follow
+from dlbench.engine.cluster.jobs import Job, current_job
+from dlbench.engine.parallel_team import ParallelWorkload
+from dlbench.engine.rank_team import SumWorkload
 from dlbench.engine.estimate import Estimator
 from dlbench.engine.group_run import GroupRun
 from dlbench.engine.plan import Limits, PlannedGroup, Scheduled
@@ -57,6 +61,10 @@ def schedule(groups: Sequence[PlannedGroup], limits: Limits) -> list[Scheduled]:
 def run_plan(run: Run, options: argparse.Namespace) -> int:
     """`options` gives the result file and the format."""
     native.bound()
+    job = current_job() if any(map(_has_ranks, run.plan)) else None
+    if job and job.task:
+        follow(job)
+        return 0
     machine, groups = describe_machine(), [group for group, _ in run.plan]
     header = new_header(run.command, run.plan[0][1].seed, machine)
     writer, finished = open_output(options.output, run.stem, options.resume, header, groups)
@@ -71,7 +79,7 @@ def run_plan(run: Run, options: argparse.Namespace) -> int:
                 if disturbance.serious:
                     warn(disturbance.message)
             rest = [item for item in run.plan if item[0].id not in finished and run.wanted(item[0])]
-            _measure(rest, cpus_by_preference(busy), [writer.append, run.on_group])
+            _measure(rest, cpus_by_preference(busy), [writer.append, run.on_group], job)
         except KeyboardInterrupt:
             say("interrupted")
             stopped = 130
@@ -83,6 +91,10 @@ def run_plan(run: Run, options: argparse.Namespace) -> int:
     saved = read_run(writer.path, lambda message: None)
     show(render([saved], options.format, wants_colour()))
     return stopped or int(any(row.status not in ("ok", "unsupported") for row in saved[1]))
+
+
+def _has_ranks(scheduled: Scheduled) -> bool:
+    return isinstance(scheduled[0].rows[0].workload, SumWorkload | ParallelWorkload)
 
 
 def _is_open_ended(group: PlannedGroup) -> bool:
@@ -97,13 +109,15 @@ def _tight_deadlines(plan: Sequence[Scheduled]) -> Iterator[str]:
 
 
 def _measure(
-    plan: Sequence[Scheduled], cpus: list[int], listeners: Sequence[Callable[[Group], None]]
+    plan: Sequence[Scheduled], cpus: list[int], listeners: Sequence[Callable[[Group], None]], job: Job | None
 ) -> None:
     estimator = Estimator(with_imports=False)
     open_ended = any(limits.detect or _is_open_ended(group) for group, limits in plan)
     progress = RunProgress([estimator.group_s(*item) for item in plan], open_ended)
-    pool = WorkerPool(cpus, progress.starting_workers, any(limits.fork for _, limits in plan))
+    pool = WorkerPool(cpus, progress.starting_workers, any(limits.fork for _, limits in plan), progress.note)
     with contextlib.closing(progress), contextlib.closing(pool):
+        if job:
+            pool.hosts.gather(job)
         for planned, limits in plan:
             progress.begin_group(planned.id)
             if isinstance(planned.rows[0].workload, ToolWorkload):

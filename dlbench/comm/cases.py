@@ -18,7 +18,7 @@ from dlbench.system.limits import most_threads
 _LARGEST_CHUNK_BYTES = 1 << 30
 
 
-def _size(text: str) -> int | Shape:
+def size_or_shape(text: str) -> int | Shape:
     if re.search("[xX×]", text):
         return dimensions("a size, or a shape of up to 8 sizes", *range(2, 9))(text)
     return parse_size(text)
@@ -47,7 +47,7 @@ def _one_of(name: str, values: tuple[str, ...], explanation: str) -> Option:
 _SIZES = ",".join(spell_size(1024 * 4**step) for step in range(10))
 _CHUNK = spell_size(transfer.Transfer(()).chunk_bytes)
 TRANSFER_OPTIONS = [
-    Option("size", "BYTES|SHAPE", _size, _SIZES, "as in 4MiB, 4MiB+1 or 512x512"),
+    Option("size", "BYTES|SHAPE", size_or_shape, _SIZES, "as in 4MiB, 4MiB+1 or 512x512"),
     Option("transport", "NAME", choice(*transfer.TRANSPORTS), ",".join(transfer.TRANSPORTS), "how"),
     Option("direction", "|".join(transfer.DIRECTIONS), _direction, "push", "push is to the server"),
     Option("concurrency", "N", _concurrency, "1", "calls in flight at once"),

@@ -8,6 +8,7 @@ from dlbench.cli.planning import Benchmark
 
 _BENCHMARKS = {
     "grpc": "time a tensor's transfer over gRPC and plain TCP",
+    "allreduce": "time a sum over ranks, on each framework's distributed engine",
     "serve": "be the server for `grpc --server` on another machine",
 }
 MEASURING = [name for name in _BENCHMARKS if name != "serve"]

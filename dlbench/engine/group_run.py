@@ -109,6 +109,7 @@ class GroupRun:
                 needed=self._seats([replicate]),
                 later=self._seats(range(replicate + 1, self._replicates)),
                 spare_bytes=sum(other.planned.workload.footprint_bytes() for other in waiting),
+                timeout_s=self._limits.timeout_s,
             )
             row.begin(self._pool, replicate, budget_s)
 

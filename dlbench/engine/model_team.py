@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from dlbench.data.dataset import DataSet
 from dlbench.engine.contestants import Contestant
@@ -31,7 +32,7 @@ class Course:
     epoch_size: int  # In samples.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ModelWorkload:
     network: Network
     task: Task
@@ -81,6 +82,8 @@ class ModelWorkload:
 
 
 class ModelTeam(WorkerTeam):
+    _shares = 1  # How many of the task's batches the reference takes as one.
+
     def __init__(self, workload: ModelWorkload, pool: WorkerPool, seat: Seat, seed: int) -> None:
         super().__init__(pool, seat, seed)
         self._workload = workload
@@ -95,18 +98,21 @@ class ModelTeam(WorkerTeam):
         self._exercise(trial)
 
     def _exercise(self, trial: int) -> Exercise:
-        network, task = self._workload.network, self._workload.task
+        network, task = self._workload.network, self._workload.task._replace(execution=None)
         try:
-            return model_exercise(network, task._replace(execution=None), self._seed, trial)
+            return model_exercise(network, task, self._seed, trial, self._shares)
         except MemoryError:
             raise Failure("out-of-memory", "its float64 reference does not fit in memory") from None
+
+    def _perform(self, exercise: Exercise, timeout_s: float) -> tuple[Any, protocol.Tensors]:
+        request = protocol.Exercise(self._slot, list(exercise.draw), exercise.lr, exercise.steps)
+        tensors = {"x": exercise.x, "y": exercise.y, "picks": exercise.picks}
+        return self._process.ask(request, timeout_s, tensors)
 
     def verify(self, trial: int, timeout_s: float) -> Verified:
         workload, exercise = self._workload, self._exercise(trial)
         network, task = workload.network, workload.task
-        request = protocol.Exercise(self._slot, list(exercise.draw), exercise.lr, exercise.steps)
-        tensors = {"x": exercise.x, "y": exercise.y, "picks": exercise.picks}
-        called, arrays = self._process.ask(request, timeout_s, tensors)
+        called, arrays = self._perform(exercise, timeout_s)
         self._read_back(called, task.dtype, task.execution)
         if called.parameters != network.parameters():
             counts = f"{called.parameters:,} parameters instead of {network.parameters():,}"
@@ -125,8 +131,12 @@ class ModelTeam(WorkerTeam):
         lr = self._workload.lr or self._workload.network.lr
         self._process.ask(protocol.Enrol(self._slot, self._seed, lr), timeout_s, data.tensors)
 
+    def _trained(self, steps: int, timeout_s: float) -> protocol.Trained:
+        trained: protocol.Trained = self._process.ask(protocol.Train(self._slot, steps), timeout_s)[0]
+        return trained
+
     def train(self, steps: int, timeout_s: float) -> Samples:
-        trained, _ = self._process.ask(protocol.Train(self._slot, steps), timeout_s)
+        trained = self._trained(steps, timeout_s)
         return Samples(
             [max(1, time) for time in trained.step_ns],
             trained.cpu_ns,

@@ -27,7 +27,7 @@ class Parents:
     def forks(self, seat: Seat) -> bool:
         """Neither a CUDA context nor gRPC's threads would survive a fork."""
         safe = find_framework(seat.contestant.framework).forks and seat.setup.gpu is None
-        return self._enabled and safe and not seat.role
+        return self._enabled and safe and not (seat.role or seat.layout)
 
     def launch(self, seat: Seat) -> Launch:
         """Where there is no parent, a fresh start. That also explains an import that fails."""

@@ -1,12 +1,17 @@
 """The resident workers. They outlive a case, so that a sweep pays for each import once."""
 
+import functools
 import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dlbench import native
+from dlbench.engine.cluster.launching import Hosts
+from dlbench.engine.cluster.placement import place_ranks
+from dlbench.engine.cluster.world import World
+from dlbench.engine.variables import worker_variables
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.parents import Parents
 from dlbench.engine.process import WorkerProcess, wait_for
@@ -22,17 +27,14 @@ from dlbench.worker import protocol
 _IMPORT_TIMEOUT_S = 300.0
 _MOST_FAILED_STARTS = 8
 _MOST_RESIDENT = 128  # Each holds two of the 1,024 descriptors that a process usually has.
-_THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "BLIS")
-
-# By default glibc returns large blocks to the kernel at a threshold that depends on what the
-# process freed before. A case would then pay for page faults, or not, by its place in the sweep.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+_JOIN_TIMEOUT_S = 120.0
 
 
 @dataclass(frozen=True)
 class Worker:
-    process: WorkerProcess
+    process: WorkerProcess | World
     ready: protocol.Ready
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -42,33 +44,26 @@ class Gpu:
     capacity_bytes: int | None  # What was free before any worker used it.
 
 
-def worker_variables(seat: Seat) -> dict[str, str]:
-    setup = seat.setup
-    variables = {
-        **(_KEEP_FREED_MEMORY if setup.keeps_memory else {}),
-        # Otherwise each of gRPC's threads would keep freed buffers of its own.
-        **({"MALLOC_ARENA_MAX": "1"} if seat.role and setup.keeps_memory else {}),
-        **os.environ,
-        **{f"{name}_NUM_THREADS": str(setup.threads) for name in _THREAD_VARIABLES},
-        "NVIDIA_TF32_OVERRIDE": "0",  # Binds cuBLAS and cuDNN, whatever a framework asks of them.
-        **find_framework(seat.contestant.framework).variables(setup),
-        **dict(seat.contestant.variables),
-    }
-    if setup.tf32:
-        del variables["NVIDIA_TF32_OVERRIDE"]
-    return variables
+def _variables(seat: Seat) -> dict[str, str]:
+    return worker_variables(seat.contestant, seat.setup, os.environ, one_arena=bool(seat.role))
+
+
+def _processes(seat: Seat) -> int:
+    return seat.layout.most_on_a_host if seat.layout else 1
 
 
 class WorkerPool:
     def __init__(
-        self, cpus: Sequence[int], on_start: Callable[[], None] = lambda: None, fork: bool = False
+        self, cpus: Sequence[int], on_start: Callable[[], None] = lambda: None, fork: bool = False, note: Callable[[str], None] = lambda message: None
     ) -> None:
         """`cpus` are the processors that workers may be pinned to, best first."""
         self.starting_s = 0.0
         self.cpus = list(cpus)
         self._on_start = on_start
         self.lookout = Lookout()
-        self.parents = Parents(fork, worker_variables)
+        self.parents = Parents(fork, _variables)
+        self.hosts = Hosts(cpus)
+        self._warn = functools.cache(lambda message: note(f"warning: {message}"))
         self._workers: dict[Seat, Worker] = {}  # The least recently used first.
         self._starting: dict[Seat, tuple[WorkerProcess, float]] = {}
         self._failed_starts: dict[Seat, Failure] = {}  # Until the row that needs the seat asks.
@@ -86,7 +81,8 @@ class WorkerPool:
 
     def idle_bytes(self, seat: Seat) -> int:
         name = seat.contestant.framework
-        return self._resident_bytes.get(name) or find_framework(name).resident_bytes
+        each = self._resident_bytes.get(name) or find_framework(name).resident_bytes
+        return each * _processes(seat)
 
     def capacity_bytes(self) -> int:
         """The memory that there would be with no worker resident."""
@@ -115,10 +111,11 @@ class WorkerPool:
             for seat in self.residents_on(gpu):
                 self._workers.pop(seat).process.kill()
 
-    def seat_all(self, needed: Sequence[Seat], later: Sequence[Seat], spare_bytes: int) -> None:
+    def seat_all(self, needed: Sequence[Seat], later: Sequence[Seat], spare_bytes: int, timeout_s: float | None = None) -> None:
         """Starts the `needed` workers, leaving `spare_bytes` free for their tensors.
 
         Those needed `later` start with them as far as memory allows, which keeps all cores busy.
+        `timeout_s` limits the wait for hosts, and for ranks to find each other.
         """
         # The kernel may have killed an idle worker for another case's memory.
         self._workers = {seat: w for seat, w in self._workers.items() if w.process.check_alive()}
@@ -131,13 +128,13 @@ class WorkerPool:
         evictable = sorted(set(self._workers) - set(needed), key=self._eviction_order(later))
         while evictable and (
             limits.free_memory_bytes() < spare_bytes
-            or len(self._workers) + len(missing) > _MOST_RESIDENT
+            or sum(map(_processes, [*self._workers, *missing])) > _MOST_RESIDENT
         ):
             self._workers.pop(evictable.pop(0)).process.kill()
         if not missing:
             return
         room = limits.free_memory_bytes() - spare_bytes
-        for seat in dict.fromkeys(later):
+        for seat in dict.fromkeys(seat for seat in later if not seat.layout):
             room -= 2 * self.idle_bytes(seat)
             fits = room > 0 and len(self._workers) + len(missing) < _MOST_RESIDENT
             if fits and seat not in missing and self._is_missing(seat) and seat.setup.gpu is None:
@@ -147,7 +144,10 @@ class WorkerPool:
         missing.sort(key=self.idle_bytes, reverse=True)
         self.parents.keep_only([*self._workers, *needed, *later])
         self.parents.start(missing, _IMPORT_TIMEOUT_S)
-        self._start(missing)
+        self._start([seat for seat in missing if not seat.layout])
+        for seat in missing:
+            if seat.layout:
+                self._start_world(seat, timeout_s)
         for seat in set(missing) - set(needed):
             self._failed_starts.pop(seat, None)  # It gets another try when it is needed.
         self.starting_s += time.monotonic() - began
@@ -161,6 +161,7 @@ class WorkerPool:
         for process, _ in self._starting.values():
             process.kill()
         self.dismiss_all()
+        self.hosts.close()
 
     def _eviction_order(self, later: Sequence[Seat]) -> Callable[[Seat], tuple[bool, int]]:
         recency = {seat: position for position, seat in enumerate(self._workers)}
@@ -173,7 +174,7 @@ class WorkerPool:
         return not (seat in self._workers or seat in self._failed_starts or self._is_refused(seat))
 
     def _is_refused(self, seat: Seat) -> bool:
-        return (seat.contestant, seat.setup) in self._refusals
+        return not seat.layout and (seat.contestant, seat.setup) in self._refusals
 
     def _start(self, queue: list[Seat]) -> None:
         at_once = limits.most_threads()
@@ -185,6 +186,23 @@ class WorkerPool:
                 wait_for(list(processes), min(deadlines))
             for seat in list(self._starting):
                 self._attempt(self._collect, seat)
+
+    def _start_world(self, seat: Seat, timeout_s: float | None) -> None:
+        assert seat.layout is not None
+        world = None
+        try:
+            places = place_ranks(self.hosts.reach(seat.layout, timeout_s), seat.layout, seat.setup)
+            world = World(seat.contestant, places)
+            world.start(_IMPORT_TIMEOUT_S, timeout_s or _JOIN_TIMEOUT_S)
+            self._workers[seat] = Worker(world, world.ready[0], world.warnings())
+            for message in self._workers[seat].warnings:
+                self._warn(message)
+        except Failure as failure:
+            doing = "while starting, " * (failure.status in ("crash", "timeout"))
+            self._failed_starts[seat] = Failure(failure.status, doing + failure.reason)
+        finally:
+            if world and seat not in self._workers:
+                world.kill()
 
     def _attempt(self, step: Callable[[Seat], None], seat: Seat) -> None:
         try:

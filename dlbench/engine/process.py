@@ -11,7 +11,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import dlbench.worker
 from dlbench.engine.team import Failure
@@ -50,32 +50,64 @@ def spawning(python: str, variables: dict[str, str], *arguments: str) -> Launch:
     return launch
 
 
+class Children:
+    """This process's own. One is reaped only in `end`, so until then its id is no other's."""
+
+    def send_signal(self, pid: int, number: signal.Signals) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(pid, number)
+
+    def has_exited(self, pid: int) -> bool:
+        return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG) is not None
+
+    def end(self, pid: int) -> int | None:
+        """Its exit code, or None if its host was lost."""
+        self.send_signal(pid, signal.SIGKILL)
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+class Ends(NamedTuple):
+    """The coordinator's side of a worker that has been started."""
+
+    pid: int
+    channel: socket.socket
+    output: int
+    parent: Children
+
+
+def _start_here(launch: Launch) -> Ends:
+    channel, theirs = socket.socketpair()
+    output, their_output = os.pipe()
+    try:
+        return Ends(launch(theirs.fileno(), their_output), channel, output, Children())
+    except BaseException:
+        channel.close()
+        os.close(output)
+        raise
+    finally:
+        theirs.close()
+        os.close(their_output)
+
+
 class WorkerProcess:
     """Runs only between a request and its reply; otherwise it is stopped with SIGSTOP.
 
     That lets each framework's threads spin as they like in its own turn, and never in another's.
     """
 
-    def __init__(self, launch: Launch) -> None:
-        self._channel, theirs = socket.socketpair()
+    def __init__(self, launch: Launch | Ends) -> None:
         self._incoming = bytearray()
         self._outgoing = memoryview(b"")
         self._tail = b""
         self._kills_before = out_of_memory_kills()
-        self._exit_code = 0
+        self._exit_code: int | None = 0
         self.server: WorkerProcess | None = None  # Whose output must be drained with its own.
         self.alive = True
-        output, their_output = os.pipe()
+        self.died = False  # By itself.
+        self.pauses = True
+        ends = launch if isinstance(launch, Ends) else _start_here(launch)
+        self.pid, self._channel, output, self._parent = ends
         self._output = os.fdopen(output, "rb")
-        try:
-            self.pid = launch(theirs.fileno(), their_output)
-        except BaseException:
-            self._channel.close()
-            self._output.close()
-            raise
-        finally:
-            theirs.close()
-            os.close(their_output)
         self._channel.setblocking(False)
         os.set_blocking(output, False)
 
@@ -85,7 +117,7 @@ class WorkerProcess:
             socket.send_fds(self._channel, [b"f"], [channel, output])
         except OSError:
             raise Failure("crash", "its parent had ended") from None
-        self._signal(signal.SIGCONT)
+        self.send_signal(signal.SIGCONT)
         pid: int = self._reply(_FORK_TIMEOUT_S)[0].pid
         return pid
 
@@ -113,7 +145,7 @@ class WorkerProcess:
         if not self.alive:
             raise Failure("crash", "the worker had already ended")
         self._outgoing = memoryview(protocol.encode(request, tensors))
-        self._signal(signal.SIGCONT)
+        self.send_signal(signal.SIGCONT)
 
     @property
     def sending(self) -> bool:
@@ -132,9 +164,10 @@ class WorkerProcess:
                 self._incoming += chunk
         except BlockingIOError:
             return None
-        except ConnectionError:
+        except OSError:
             raise self._death() from None
-        self._signal(signal.SIGSTOP)
+        if self.pauses:
+            self.send_signal(signal.SIGSTOP)
         reply, tensors = protocol.decode(body)
         if isinstance(reply, protocol.Failed):
             if reply.status != "unsupported":
@@ -147,16 +180,16 @@ class WorkerProcess:
         """Lets a server's own threads work, with no request, while its client is asked."""
         client.server = self
         if self.alive:
-            self._signal(signal.SIGCONT)
+            self.send_signal(signal.SIGCONT)
         try:
             yield
         finally:
             client.server = None
             if self.alive:
-                self._signal(signal.SIGSTOP)
+                self.send_signal(signal.SIGSTOP)
 
     def run_to_its_end(self) -> Failure:
-        self._signal(signal.SIGCONT)
+        self.send_signal(signal.SIGCONT)
         try:
             while True:
                 self.advance()
@@ -178,20 +211,18 @@ class WorkerProcess:
         return self.alive
 
     def _has_exited(self) -> bool:
-        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG) is not None
+        return self._parent.has_exited(self.pid)
 
     def kill(self) -> None:
         if self.alive:
-            self._signal(signal.SIGKILL)
+            self.send_signal(signal.SIGKILL)
             self.alive = False
-            self._exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+            self._exit_code = self._parent.end(self.pid)
             self._channel.close()
             self._output.close()
 
-    def _signal(self, number: signal.Signals) -> None:
-        # The process is reaped only in `kill`, so until then its id cannot belong to another.
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.pid, number)
+    def send_signal(self, number: signal.Signals) -> None:
+        self._parent.send_signal(self.pid, number)
 
     def _take_frame(self) -> bytes | None:
         start = protocol.LENGTH.size
@@ -207,10 +238,17 @@ class WorkerProcess:
         if self._output.closed:
             return
         with contextlib.suppress(BlockingIOError):
-            if chunk := os.read(self._output.fileno(), 1 << 16):
-                self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
-            else:
+            try:
+                chunk = os.read(self._output.fileno(), 1 << 16)
+            except (ConnectionError, TimeoutError):
+                chunk = b""
+            self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
+            if not chunk:
                 self._output.close()
+
+    def last_output(self) -> str:
+        self._drain_output()
+        return self._tail.decode(errors="replace").strip()
 
     def _death(self) -> Failure:
         # The pipe closes a moment before the exit status is set.
@@ -218,9 +256,10 @@ class WorkerProcess:
             if self._has_exited():
                 break
             time.sleep(0.01)
-        self._drain_output()
+        tail, self.died = self.last_output(), True
         self.kill()
-        code, tail = self._exit_code, self._tail.decode(errors="replace").strip()
+        if (code := self._exit_code) is None:
+            return Failure("crash", "its host was lost")
         if code == -signal.SIGKILL and out_of_memory_kills() > self._kills_before:
             return Failure("out-of-memory", "the kernel killed the worker to free memory")
         if code >= 0:

@@ -190,6 +190,7 @@ class RowRun:
             return action(self._team, left_s)
         except Failure as failure:
             ours = failure.status == "timeout" and time.monotonic() - began >= left_s
+            late += f": {failure.reason}" * failure.detailed
             raise Failure("timeout", late) if ours else failure from None
         finally:
             self.spent_s += time.monotonic() - began

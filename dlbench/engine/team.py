@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
+from dlbench.engine.cluster.layout import Layout
 from dlbench.engine.contestants import Contestant
 from dlbench.results.records import GpuUse, Roofline, Runtime, Status, Work
 from dlbench.specs.settings import Setup
@@ -15,8 +16,12 @@ if TYPE_CHECKING:
 class Failure(Exception):
     """Ends one row, and no other."""
 
-    def __init__(self, status: Status, reason: str, error: float | None = None) -> None:
+    def __init__(
+        self, status: Status, reason: str, error: float | None = None, detailed: bool = False
+    ) -> None:
+        """A timeout is `detailed` if its reason says more than that time ran out."""
         super().__init__(reason)
+        self.detailed = detailed
         self.status: Status = status
         self.reason = reason
         self.error = error
@@ -30,6 +35,7 @@ class Seat:
     setup: Setup
     replicate: int
     role: str = ""  # Tells apart the workers of one team.
+    layout: Layout | None = None  # With it, the seat is that of a whole world of ranks.
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ import contextlib
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.pool import WorkerPool
+from dlbench.engine.process import WorkerProcess
 from dlbench.engine.team import Failure, Samples, Seat, Verified
 from dlbench.engine.worker_team import WorkerTeam, one_seat
 from dlbench.results.records import GpuUse, Work
@@ -79,7 +81,8 @@ class TransferTeam(WorkerTeam):
     ) -> None:
         super().__init__(pool, seats[0], seed)
         self._workload = workload
-        self._server = None if workload.remote else pool.worker(seats[1]).process
+        processes = [cast(WorkerProcess, pool.worker(seat).process) for seat in seats]
+        self._client, self._server = processes[0], None if workload.remote else processes[1]
 
     @property
     def alive(self) -> bool:
@@ -88,7 +91,7 @@ class TransferTeam(WorkerTeam):
     @contextlib.contextmanager
     def _serving(self) -> Iterator[None]:
         try:
-            with self._server.serving(self._process) if self._server else contextlib.nullcontext():
+            with self._server.serving(self._client) if self._server else contextlib.nullcontext():
                 yield
         except Failure as failure:
             if self._server is None or failure.status in ("unsupported", "wrong-result"):

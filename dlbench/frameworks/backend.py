@@ -1,11 +1,14 @@
 """What a worker needs from a framework."""
 
 import abc
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from dlbench.specs.settings import Job, Setup
+
+if TYPE_CHECKING:
+    from dlbench.frameworks.collective import Collective
 
 Arrays = Dict[str, np.ndarray]
 Tensor = Any  # The framework's own type.
@@ -63,6 +66,7 @@ class Backend(abc.ABC):
 
     # Returns when all queued work is done. None if calls are synchronous.
     wait: Optional[Callable[[], object]] = None
+    collective: Optional["Collective"] = None  # Once this process has joined other ranks.
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

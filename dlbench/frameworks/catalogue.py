@@ -3,9 +3,12 @@
 import importlib
 import os
 import pkgutil
-from typing import Callable, Dict, List, NamedTuple, Sequence, Tuple
+from typing import TYPE_CHECKING, Optional, Callable, Dict, List, NamedTuple, Sequence, Tuple
 
 from dlbench.specs.settings import Setup
+
+if TYPE_CHECKING:
+    from dlbench.frameworks.collective import Helper, Membership
 
 PythonVersion = Tuple[int, int]
 
@@ -26,6 +29,8 @@ class Framework(NamedTuple):
     position: int = 100  # In the default list of contestants.
     gpu: bool = True
     forks: bool = False  # Whether it works, on all its threads, when forked after its import.
+    distributes: bool = False  # Whether its folder has a `collective.py`.
+    helpers: Optional[Callable[[List["Membership"]], List["Helper"]]] = None
 
 
 def find_framework(name: str) -> Framework:

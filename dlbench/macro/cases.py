@@ -12,6 +12,10 @@ from dlbench.data.search import find_data
 from dlbench.engine.model_team import Course, ModelWorkload
 from dlbench.engine.plan import Case
 from dlbench.engine.unseated import Refused
+from dlbench.cli.rank_options import Spread
+from dlbench.engine.cluster.layout import Layout
+from dlbench.engine.parallel_team import ParallelWorkload
+from dlbench.engine.team import Workload
 from dlbench.errors import InputError
 from dlbench.frameworks.model import Task
 from dlbench.macro.models import MODELS
@@ -133,4 +137,24 @@ def cases_without_data(chosen: Chosen, sweeps: Sweeps, asked: Schooling, why: st
     return [
         Case(case.benchmark, {**case.parameters, **taught}, Refused(why, case.workload))
         for case in model_cases(chosen, sweeps)
+    ]
+
+
+def spread_cases(cases: list[Case], spread: Spread) -> list[Case]:
+    """Each case, at each count of ranks."""
+
+    def on(layout: Layout | str, workload: Workload) -> Workload:
+        if isinstance(layout, str):
+            return Refused(layout)
+        if isinstance(workload, Refused):
+            return Refused(workload.reason, workload.otherwise and on(layout, workload.otherwise))
+        assert isinstance(workload, ModelWorkload)
+        if not workload.task.training:
+            raise InputError("--mode infer exchanges nothing, so it takes no ranks")
+        return ParallelWorkload(**vars(workload), layout=layout)
+
+    return [
+        Case(case.benchmark, {**case.parameters, **where}, on(layout, case.workload))
+        for case in cases
+        for where, layout in spread.layouts()
     ]

@@ -23,11 +23,14 @@ from dlbench.macro.cases import (
     model_cases,
     plan_course,
 )
+from dlbench.cli.rank_options import add_rank_options, read_spread
+from dlbench.macro.cases import spread_cases
 from dlbench.macro.models import MODELS
 from dlbench.specs.options import integer
 
 _DEFAULT_MODEL = "fcn5"
 _DEFAULT_BUDGET_S = 3.0
+_BUDGET_WITH_RANKS_S = 0.9  # Three replicates, since each costs an import for every rank.
 
 
 def _accuracy(text: str) -> float:
@@ -69,13 +72,17 @@ def benchmark(name: str) -> Benchmark:
         ("--target-accuracy", _accuracy, "X", "report the time to reach it, as in 0.8 or 80%%"),
     ]:
         add(flag, type=argument_type(parse), metavar=metavar, help=explanation)
+    add_rank_options(parser, "--batch-size is that of each")
     add_sweeps(parser, "settings", SETTINGS)
     add_measuring_options(parser, _DEFAULT_BUDGET_S)
     return Benchmark(parser, functools.partial(_plan, name))
 
 
 def _plan(name: str, options: argparse.Namespace, planning: Planning) -> list[PlannedGroup]:
-    chosen = choose_model(name)
+    chosen, spread = choose_model(name), read_spread(options, 1, planning.lenient)
+    if spread:
+        options.threads = options.threads or [spread.usual_threads()]
+        options.usual_budget_s = _BUDGET_WITH_RANKS_S
     asked = Schooling(options.data, options.epochs, options.epoch_size, options.target_accuracy)
     contestants = planning.contestants(options, with_numpy=False)
     try:
@@ -86,4 +93,7 @@ def _plan(name: str, options: argparse.Namespace, planning: Planning) -> list[Pl
         cases = cases_without_data(chosen, vars(options), asked, str(error))
     else:
         cases = model_cases(chosen, vars(options), course, asked.target_accuracy)
-    return plan_groups(cases, contestants, options.versus or Versus())
+    if spread is None:
+        return plan_groups(cases, contestants, options.versus or Versus())
+    anchor = ("ranks", min(spread.counts))
+    return plan_groups(spread_cases(cases, spread), contestants, options.versus or Versus(), anchor)

@@ -24,6 +24,7 @@ DISTINCT_SAMPLES = 4
 _REVEALING_LR = 2.0**20
 _DOUBT_FACTOR = 3
 _MOST_BOOSTS = 6
+_APART_SHARE = 1e-4  # Of a weight's change.
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,15 @@ class Exercise:
             worst = max(worst, 0.0 if check.doubtful else error)
         return Judgement(worst, None)
 
+    def first_apart(self, ours: Arrays, theirs: Arrays) -> str | None:
+        """A learned weight in which two ranks differ by more than two processors' rounding."""
+        for key, check in self.checks.items():
+            if key not in ("loss", "logits") and not is_state(key):
+                allowed = _APART_SHARE * check.size + 1e-7 * rms(check.answers[0])
+                if ours[key].shape != theirs[key].shape or rms(ours[key] - theirs[key]) > allowed:
+                    return key
+        return None
+
 
 @dataclass(frozen=True)
 class _Outcome:
@@ -67,19 +77,26 @@ class _Outcome:
     gradient_norm: float
 
 
-@functools.lru_cache(maxsize=4)
-def model_exercise(network: Network, task: Task, seed: int, number: int) -> Exercise:
-    """In training, exercise 0 is two real steps, and exercise 1 shows each gradient."""
-    entropy = [*divmod(seed, 2**32), number]
-    x, y = network.draw_samples(min(task.batch_size, DISTINCT_SAMPLES), entropy)
+@functools.lru_cache(maxsize=16)
+def model_exercise(
+    network: Network, task: Task, seed: int, number: int, shares: int = 1
+) -> Exercise:
+    """In training, exercise 0 is two real steps, and exercise 1 shows each gradient.
+
+    With several `shares`, the batch is that many of the task's, and the logits are the first's.
+    """
+    entropy, size = [*divmod(seed, 2**32), number], task.batch_size * shares
+    x, y = network.draw_samples(min(size, DISTINCT_SAMPLES), entropy)
     random = np.random.default_rng(entropy)
-    more = random.integers(len(x), size=task.batch_size - len(x))
+    more = random.integers(len(x), size=size - len(x))
     picks = random.permutation(np.concatenate([np.arange(len(x)), more]))
+    if shares > 1:
+        picks.sort()  # So that the shares differ.
     draw = Draw(seed, telling=bool(number) or not task.training)
     lr, steps = (_REVEALING_LR, 1) if number else (network.lr, 2)
 
     def run(doubt: float) -> _Outcome:
-        return _run(network, draw, lr, steps * task.training, x, y, picks, doubt)
+        return _run(network, draw, lr, steps * task.training, x, y, picks, task.batch_size, doubt)
 
     outcome = run(0.0)
     if task.training and number and network.clip_norm is not None:
@@ -109,6 +126,7 @@ def _run(
     x: np.ndarray,
     y: np.ndarray,
     picks: np.ndarray,
+    shown: int,
     doubt: float,
 ) -> _Outcome:
     weights = {key: array.astype(np.float64) for key, array in draw_weights(network, draw).items()}
@@ -123,8 +141,8 @@ def _run(
             after = {"loss": loss.reshape(1), **{key: checked(weights[key]) for key in weights}}
         else:
             logits = learner.predict(inputs)
-    rows, classes = checked_indices((network.steps * len(picks), network.classes))
-    step, place = np.divmod(rows, len(picks))
+    rows, classes = checked_indices((network.steps * shown, network.classes))
+    step, place = np.divmod(rows, shown)
     after = {"logits": logits[step * len(x) + picks[place], classes], **after}
     return _Outcome(before, after, learner.gradient_norm)
 

@@ -8,6 +8,7 @@ from dlbench.results.rows import Row, Timing
 from dlbench.results.training import EpochSummary, Training
 
 _LAST = ("ratio [95%]", "verdict")
+_PARTS = {"compute": "compute", "communication": "exposed", "waiting": "wait", "allreduce": "bare"}
 
 
 def fill_columns(rows: list[Row]) -> dict[str, list[str]]:
@@ -35,6 +36,8 @@ def _cells(row: Row, timing: Timing) -> dict[str, str]:
     }
     if row.work.payload_bytes:
         cells.update(_transfer_cells(row, timing))
+    elif row.work.gradient_bytes:
+        cells.update(_scaling_cells(row, timing))
     elif anchored := row.anchored:
         cells[f"vs {anchored.parameter} {anchored.value}"] = numbers.ratio_in_brief(anchored.ratio)
     return cells
@@ -56,6 +59,7 @@ def _kernel_cells(row: Row, timing: Timing, digits: int) -> dict[str, str]:
     rate = row.rate(row.work.moved_bytes if by_bytes else row.work.flops)
     return {
         "GB/s" if by_bytes else "GFLOP/s": numbers.significant(rate, digits) if rate else "",
+        "bus GB/s": numbers.significant(bus, digits) if (bus := row.bus_gb_per_s) else "",
         "roof": numbers.percent(row.roofline_share) if shows_roof(row) else "",
     }
 
@@ -76,6 +80,18 @@ def _transfer_cells(row: Row, timing: Timing) -> dict[str, str]:
     }
     cells = {name: numbers.duration(time_s) if time_s else "" for name, time_s in times_s.items()}
     return {"of tcp": numbers.percent(row.tcp_share), **cells}
+
+
+def _scaling_cells(row: Row, timing: Timing) -> dict[str, str]:
+    efficiency = row.scaling_efficiency
+    cells = {"scaling": numbers.percent(efficiency.value) if efficiency else ""}
+    if efficiency and efficiency.low and efficiency.high:
+        low, high = math.floor(100 * efficiency.low), math.ceil(100 * efficiency.high)
+        cells["scaling"] += f" [{low}, {high}]"
+    for phase, heading in _PARTS.items():
+        if (time_s := timing.phases_s.get(phase)) is not None:
+            cells[heading] = numbers.duration(time_s) if time_s > 0 else "0"
+    return cells
 
 
 def _training_cells(row: Row, training: Training) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The notes under a table: what ran, what was checked, and what the columns mean."""
 
+from dlbench.report import numbers
 from dlbench.report.transfers import summarise_transfers
 from dlbench.results.rows import Row
 from dlbench.stats.power import MOST_REPLICATES
@@ -30,6 +31,8 @@ def write_notes(rows: list[Row]) -> list[str]:
         checked = f"All timed outputs matched a float64 reference (worst error {worst:.0e})."
         if all(row.work.payload_bytes for row in rows if row.timing):
             checked = "Every element that arrived matched what was sent."
+            if any(row.runtime and row.runtime.exchange for row in rows):
+                checked = "On every rank, every element of the sum was right."
         elif not any(row.work.flops for row in rows):
             checked = f"All timed outputs were as expected (worst error {worst:.0e})."
         notes.append(f"{unverified} of these times are unverified." if unverified else checked)
@@ -58,7 +61,34 @@ def write_notes(rows: list[Row]) -> list[str]:
         notes.append("--start fork: the intervals omit what differs from one import to the next.")
     if any(row.verdict == "unclear" for row in rows):
         notes.append(f"unclear: the interval allows either answer. {_advice(rows)}")
-    return [*summarise_transfers(rows), *notes, *_training_notes(rows), *_gpu_notes(rows)]
+    return [*summarise_transfers(rows), *notes, *_training_notes(rows), *_rank_notes(rows), *_gpu_notes(rows)]
+
+
+def _rank_notes(rows: list[Row]) -> list[str]:
+    notes = []
+    for row in rows:
+        if not (row.timing and (runtime := row.runtime) and runtime.ranks):
+            continue
+        if runtime.exchange and row.work.payload_bytes:
+            notes.append("time is the slowest rank's; GB/s is the size over it (algorithm bandwidth).")
+            if row.bus_gb_per_s is None:
+                notes.append(f"{row.entry.label} is {runtime.exchange}, so it has no bus bandwidth.")
+        if row.anchored:
+            ranks = f"{row.anchored.value} rank{'s' * (row.anchored.value != 1)}"
+            notes.append(f"scaling is samples/s for each rank, over the same with {ranks}.")
+        if "compute" in row.timing.phases_s:
+            notes.append(
+                "A step is compute, communication left exposed, and the wait for the slowest rank. "
+                f"bare is an exchange of the {numbers.size(row.work.gradient_bytes or 0)} of "
+                "gradients alone; where exposed is less, the rest overlapped."
+            )
+        if len(hosts := {rank.host: rank for rank in runtime.ranks}) > 1:
+            notes += [
+                f"{name}: {rank.hostname}, {rank.machine.cpu}, {rank.machine.processors} processors"
+                for name, rank in hosts.items()
+            ]
+        notes += [f"Warning: {warning}." for warning in runtime.warnings]
+    return list(dict.fromkeys(notes))
 
 
 def _gpu_notes(rows: list[Row]) -> list[str]:

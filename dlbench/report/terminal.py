@@ -12,6 +12,7 @@ _DISPENSABLE = ("first", "roof", "±")  # Dropped in this order if the table wou
 # A table that has any of these and would not fit shows them, and `first`, in a second panel.
 _APART: tuple[str, ...] = ("memory", "total", "mean batch", "input wait", "to target")
 _APART += ("p90", "p99", "serialise", "transfer", "deserialise", "connect")
+_APART += ("scaling", "compute", "exposed", "wait", "bare")
 _LEAST_NAME_WIDTH = 16
 _COLOURS = {
     "faster": "32",

@@ -11,7 +11,7 @@ def summarise_transfers(rows: list[Row]) -> list[str]:
     # An odd size is uint8 whatever was asked for, and still belongs to the sweep.
     swept = len({row.entry.parameters.get("dtype") for row in rows} - {"uint8"}) > 1
     for row in rows:
-        if row.timing and row.work.payload_bytes:
+        if row.timing and "transport" in row.entry.parameters and row.work.payload_bytes:
             facts = [
                 f"{key.replace('_', ' ')} {value}"
                 for key, value in row.entry.parameters.items()

@@ -49,6 +49,30 @@ def _transfer_columns(row: Row) -> FlatRow:
     }
 
 
+def _rank_columns(row: Row) -> FlatRow:
+    if row.entry.benchmark == "allreduce" and row.work.payload_bytes:
+        own: FlatRow = {
+            "algorithm_gb_per_s": row.rate(row.work.payload_bytes),
+            "bus_gb_per_s": row.bus_gb_per_s,
+        }
+    elif row.work.gradient_bytes:
+        names = [f"scaling_efficiency{end}" for end in ("", "_low", "_high")]
+        own = {
+            "gradient_bytes": row.work.gradient_bytes,
+            **_bounds(row.scaling_efficiency, *names),
+            **dict.fromkeys(["compute_s", "communication_s", "waiting_s", "allreduce_s"]),
+        }
+    else:
+        return {}
+    runtime = row.runtime
+    return {
+        **own,
+        "exchange": runtime.exchange if runtime else None,
+        "rank_hosts": " ".join(rank.host for rank in runtime.ranks) if runtime else None,
+        "warnings": ("; ".join(runtime.warnings) or None) if runtime else None,
+    }
+
+
 def _series(values: Sequence[float | None]) -> str | None:
     return " ".join(f"{value:.5g}" for value in values if value is not None) or None
 
@@ -137,6 +161,7 @@ def flatten(row: Row) -> FlatRow:
         **_bounds(anchored, "anchor_ratio", "anchor_ratio_low", "anchor_ratio_high"),
         "payload_bytes": row.work.payload_bytes,
         **_transfer_columns(row),
+        **_rank_columns(row),
         "parameters": runtime.parameters if runtime else None,
         "samples_per_s": row.samples_per_s,
         **_training_columns(row),

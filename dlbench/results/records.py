@@ -58,6 +58,16 @@ class Replicate(Record, frozen=True, kw_only=True):
     connect_ns: int | None = None
 
 
+class RankFacts(Record, frozen=True, kw_only=True):
+    host: str  # As the host file or the job names it.
+    hostname: str
+    device: str
+    cpus: list[int]
+    version: str
+    python: str
+    machine: Machine
+
+
 class Runtime(Record, frozen=True, kw_only=True):
     """Read back from the process that ran."""
 
@@ -75,6 +85,9 @@ class Runtime(Record, frozen=True, kw_only=True):
     device: str | None = None
     dtype: str | None = None
     parameters: int | None = None  # Counted in the model that the framework built.
+    exchange: str | None = None  # Between ranks: `all-reduce`, or `push and pull`.
+    ranks: list[RankFacts] = []
+    warnings: list[str] = []
 
 
 class GpuUse(Record, frozen=True, kw_only=True):
@@ -102,7 +115,8 @@ class Work(Record, frozen=True, kw_only=True):
     payload_bytes: Index | None = None
     moved_bytes: Index | None = None  # Every input and output, once.
     rate: Literal["flops", "bytes"] = "flops"  # Which of the two a table shows.
-    samples: Index | None = None  # A model's batch.
+    samples: Index | None = None  # A model's batch, over all ranks.
+    gradient_bytes: Index | None = None  # Of a model that runs on ranks.
 
 
 class Roofline(Record, frozen=True, kw_only=True):

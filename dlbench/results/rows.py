@@ -113,6 +113,22 @@ class Row:
         """A transfer's rate over that of the plain socket that was interleaved with it."""
         return 1 / self.anchored.ratio.value if self.anchored and self.work.payload_bytes else None
 
+    @property
+    def scaling_efficiency(self) -> Estimate | None:
+        """Samples a second for each rank, over the same at the fewest ranks."""
+        if not (self.anchored and self.work.gradient_bytes):
+            return None
+        ratio = self.anchored.ratio
+        return Estimate(1 / ratio.value, ratio.high and 1 / ratio.high, ratio.low and 1 / ratio.low)
+
+    @property
+    def bus_gb_per_s(self) -> float | None:
+        """As nccl-tests defines it. It means nothing for a parameter server."""
+        if not (self.runtime and self.runtime.exchange == "all-reduce"):
+            return None
+        rate, ranks = self.rate(self.work.payload_bytes), len(self.runtime.ranks)
+        return rate and rate * 2 * (ranks - 1) / ranks
+
     def rate(self, amount: int | None) -> float | None:
         """Billions of `amount` a second."""
         return amount / self.timing.time_s.value / 1e9 if amount and self.timing else None

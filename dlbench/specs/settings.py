@@ -36,6 +36,7 @@ class Setup(NamedTuple):
     tf32: bool = False
     overlap: bool = False  # Independent operators may run at once, as those of a model can.
     keeps_memory: bool = True  # What it frees stays with the process.
+    shared: bool = False  # It is one of several ranks.
 
     @property
     def gpu(self) -> Optional[int]:

@@ -81,6 +81,9 @@ class ConfigPlan:
             "lr": row.lr,
             "device": f"cuda:{row.gpus[0]}" if row.gpus else "cpu",
         }
+        if (where := self._placement(row)).ranks > 1 and not where.problem:
+            told.update(ranks=where.ranks, gpus=",".join(map(str, where.gpus)))
+            told.update({"hosts": where.host_file} if where.ranks > len(where.gpus) else {})
         if not row.gpus:
             told["threads"] = row.count if row.count > 1 else self._config.cpu_count or 1
 
@@ -141,8 +144,6 @@ class ConfigPlan:
             )
         elif (kind := tools.KINDS.get(name, row.kind.lower())) != row.kind.lower():
             problem = f"{item.place()}: {name} is of the type {kind}, and not {row.kind}"
-        elif where.ranks > 1:
-            problem = problem or "dlbench trains on one device; name it with --device"
         if not problem:
             return item.benchmark.plan(options, planning)
         cases = [Case(name, own, Refused(problem)) for own in _parameters(where, options)]

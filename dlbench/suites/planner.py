@@ -103,7 +103,7 @@ def _size_limit(
         math.prod(
             len(set(values))
             for key, values in vars(own).items()
-            if isinstance(values, list) and values and key not in ("framework", "param")
+            if isinstance(values, list) and values and key not in ("framework", "param", "gpus")
         )
         for own in options
     ]

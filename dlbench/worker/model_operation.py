@@ -3,7 +3,7 @@
 import functools
 import gc
 import importlib.util
-from typing import TYPE_CHECKING, Any, Callable, List, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Tuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from dlbench.specs.weights import Draw, checked, draw_weights
 from dlbench.worker import process, protocol
 from dlbench.worker.lessons import Lessons
 from dlbench.worker.operation import Operation, Reply
+from dlbench.worker.ranks import take_shared_turn
 
 if TYPE_CHECKING:
     from dlbench.native import Loop
@@ -35,6 +36,7 @@ class ModelOperation(Operation):
         self._model: Optional[Model] = None
         self._batch: Tuple[Tensor, ...] = ()
         self._lessons: Optional[Lessons] = None
+        self._others: Dict[str, Callable[[], object]] = {}  # What a shared step is split by.
 
     def timed_call(self) -> Callable[[], Any]:
         assert self._model is not None
@@ -42,20 +44,39 @@ class ModelOperation(Operation):
             return functools.partial(self._model.step, *self._batch)
         return functools.partial(self._model.predict, self._batch[0])
 
+    def sample(self, request: protocol.Sample) -> protocol.Sampled:
+        if self.backend.collective is None:
+            return super().sample(request)
+        call = self.timed_call()
+        return take_shared_turn(self.loop, self.backend.collective, call, request, self._others)
+
+    def _step_alone(self) -> object:
+        """The ranks' weights part, until the next check gives them all the same again."""
+        assert self._model is not None
+        self._model.alone = True
+        result = self._model.step(*self._batch)
+        self._model.alone = False
+        return result
+
     def answer(self, request: Any, tensors: protocol.Tensors) -> Reply:
         if isinstance(request, protocol.Exercise):
             return self._exercise(request, tensors)
         assert self._model is not None
         if isinstance(request, protocol.Settle):
             self._restart(request.seed, request.lr)
-            entropy = [*divmod(request.seed, 2**32), 2]
+            entropy, collective = [*divmod(request.seed, 2**32), 2], self.backend.collective
+            if collective:
+                entropy.append(collective.membership.rank)
+                flat = self.backend.place(np.zeros(self._network.parameters()), self._task.storage)
+                self._others = {"alone": self._step_alone, "allreduce": collective.summing([flat])}
             self._place(*self._network.draw_samples(self._task.batch_size, entropy))
             # What checking left behind would count as the model's memory. The call after it
             # takes the page faults.
             gc.collect()
             process.return_freed_memory()
-            self.timed_call()()
-            self.wait()
+            for call in [*self._others.values(), self.timed_call()]:
+                call()
+                self.wait()
         elif isinstance(request, protocol.Enrol):
             self._restart(request.seed, request.lr)
             self._lessons = Lessons(self, self._model, request, tensors)
@@ -103,9 +124,10 @@ class ModelOperation(Operation):
             for _ in range(request.steps - 1):
                 call()
             arrays.update(zip(keys, self._read(keys)))
+        collective = self.backend.collective
         called = protocol.Called(
             elapsed_ns,
-            model.route,
+            model.route + (f", {collective.route}" if collective else ""),
             model.execution(),
             device,
             dtype,

@@ -11,7 +11,7 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 import numpy as np
 
-VERSION = 2
+VERSION = 3
 LENGTH = struct.Struct("<Q")
 
 Tensors = Dict[str, np.ndarray]
@@ -176,6 +176,30 @@ class Move(NamedTuple):
     slot: int
     seed: int
     trial: int
+
+
+class Reserve(NamedTuple):
+    """Finds two free ports on this address. Answered by Listens."""
+
+    address: str
+
+
+class Join(NamedTuple):
+    """Joins the other ranks. Answered by Joined."""
+
+    membership: List[Any]
+
+
+class Joined(NamedTuple):
+    kind: str
+
+
+class Reduce(NamedTuple):
+    """Holds an all-reduce in a slot, which then answers Move. Answered by Done."""
+
+    slot: int
+    elements: int
+    dtype: str
 
 
 class Sample(NamedTuple):

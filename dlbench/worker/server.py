@@ -11,6 +11,8 @@ from typing import Any, Dict, Optional, Set
 from dlbench import native
 from dlbench.errors import Crash, Timeout, Unavailable, Unsupported
 from dlbench.frameworks.backend import Backend
+from dlbench.frameworks.collective import Membership
+from dlbench.worker.ranks import Joining
 from dlbench.specs.settings import Setup
 from dlbench.worker import process, protocol
 from dlbench.worker.operation import Operation, Reply
@@ -23,6 +25,7 @@ _OPERATIONS = {
     protocol.Script: ("dlbench.worker.script_operation", "ScriptOperation"),
     protocol.Serve: ("dlbench.worker.transfer_operation", "ServerOperation"),
     protocol.Dial: ("dlbench.worker.transfer_operation", "ClientOperation"),
+    protocol.Reduce: ("dlbench.worker.sum_operation", "SumOperation"),
 }
 
 
@@ -63,6 +66,13 @@ class Worker:
             module, name = _OPERATIONS[type(request)]
             kind = getattr(importlib.import_module(module), name)
             self._slots[request.slot] = kind(self.backend, self._loop, self._framework, request)
+        elif isinstance(request, protocol.Reserve):
+            self._joining = Joining(request.address)
+            return self._joining.ports, {}
+        elif isinstance(request, protocol.Join):
+            membership = Membership(*request.membership)
+            self.backend.collective = self._joining.join(self.backend, self._framework, membership)
+            return protocol.Joined(self.backend.collective.kind), {}
         elif isinstance(request, protocol.Release):
             if request.slot in self._slots:
                 self._slots.pop(request.slot).close()

@@ -2,6 +2,7 @@ import os
 from typing import Dict, List
 
 from dlbench.frameworks.catalogue import Framework, PythonVersion, Recipe
+from dlbench.frameworks.collective import Helper, Membership
 from dlbench.specs.settings import Setup
 
 
@@ -23,12 +24,29 @@ def _variables(setup: Setup) -> Dict[str, str]:
         "MXNET_SUBGRAPH_BACKEND": "NONE",
         "MXNET_SUBGRAPH_VERBOSE": "0",
     }
-    if setup.gpu is None:
+    if setup.gpu is not None:
+        variables["MXNET_CUDNN_AUTOTUNE_DEFAULT"] = "2"
+    elif not setup.shared:  # Ranks need the threaded engine, to exchange while they compute.
         # Each call is waited for, so the threaded engine only adds a hand-over between threads.
         variables["MXNET_ENGINE_TYPE"] = os.environ.get("MXNET_ENGINE_TYPE", "NaiveEngine")
-    else:
-        variables["MXNET_CUDNN_AUTOTUNE_DEFAULT"] = "2"
     return variables
+
+
+def store_variables(membership: Membership, role: str) -> Dict[str, str]:
+    return {
+        "DMLC_ROLE": role,
+        "DMLC_PS_ROOT_URI": membership.addresses[0],
+        "DMLC_PS_ROOT_PORT": str(membership.ports[0]),
+        "DMLC_NODE_HOST": membership.addresses[membership.rank],
+        "DMLC_NUM_WORKER": str(membership.size),
+        "DMLC_NUM_SERVER": str(len(set(membership.addresses))),
+    }
+
+
+def _helpers(members: List[Membership]) -> List[Helper]:
+    firsts = [own for own in members if own.addresses.index(own.addresses[own.rank]) == own.rank]
+    roles = [("scheduler", members[0]), *(("server", own) for own in firsts)]
+    return [Helper(role, own.rank, store_variables(own, role)) for role, own in roles]
 
 
 FRAMEWORK = Framework(
@@ -37,4 +55,6 @@ FRAMEWORK = Framework(
     resident_bytes=250 << 20,
     variables=_variables,
     position=3,
+    distributes=True,
+    helpers=_helpers,
 )

@@ -33,6 +33,9 @@ class MxnetModel(Model):
         for array in self._learned if task.training else []:
             array.attach_grad()
         self._gradients = [array.grad for array in self._learned] if task.training else []
+        collective: Any = backend.collective
+        self._exchange = collective and collective.exchanging(self._gradients, self._gradients)
+        self._ranks = collective.membership.size if collective else 1
         self._frozen = [(flat, place) for key, flat, place, _ in self._places() if key is None]
         self._fuses = self._execution == "graph" and not task.training and task.dtype == "float32"
         self._fuses &= backend.setup.gpu is None and bool(backend.settings().vendor_kernels)
@@ -153,12 +156,15 @@ class MxnetModel(Model):
             self._executor.backward()
         for flat, place in self._frozen:
             self._arrays[flat].grad[place] = 0
+        scale = 1.0
+        if self._exchange and not self.alone:
+            self._exchange()
+            scale /= self._ranks
         if self.network.clip_norm is not None:
             vectors = [gradient.reshape(-1) for gradient in self._gradients]
             norm = mx.nd.add_n(*[mx.nd.dot(part, part) for part in vectors]).asscalar() ** 0.5
-            self._optimiser.rescale_grad = self.network.clip_norm / max(
-                norm, self.network.clip_norm
-            )
+            scale *= self.network.clip_norm / max(scale * norm, self.network.clip_norm)
+        self._optimiser.rescale_grad = scale
         self._update()
         return loss, logits
 

@@ -28,4 +28,5 @@ FRAMEWORK = Framework(
     variables=_variables,
     position=2,
     forks=True,
+    distributes=True,
 )

@@ -1,6 +1,6 @@
 """A model as one tf.function: the forward pass, the gradients and the update."""
 
-from typing import Any, Callable, Dict, Tuple
+from typing import Any, Callable, Dict, List, Tuple
 
 import numpy as np
 import tensorflow as tf
@@ -34,7 +34,7 @@ class TensorflowModel(Model):
         self._cudnn = setup.gpu is not None and self._execution != "compiled"
         small = network.parameters() <= _MOST_CONSTANTS
         self._folds = small and not task.training and self._execution != "eager"
-        self._functions: Dict[str, Any] = {}
+        self._functions: Dict[Tuple[str, bool], Any] = {}
         if task.training:
             self._make_optimiser()
         facts = {
@@ -71,7 +71,7 @@ class TensorflowModel(Model):
         forward = Pass(tensors, dtype, training, self._cudnn)
         return forward.through(self.network.layers, inputs)
 
-    def _train(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor]:
+    def _differentiate(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor, List[Tensor]]:
         with tf.GradientTape() as tape:
             logits = self._logits(x, training=True)
             wide = tf.cast(logits, self.task.storage)
@@ -79,19 +79,37 @@ class TensorflowModel(Model):
             loss = tf.reduce_sum(losses) / self.task.batch_size
         # An embedding's gradient comes as slices, whose repeats would be miscounted in the norm.
         gradients = [tf.convert_to_tensor(item) for item in tape.gradient(loss, self._learned)]
+        return loss, logits, gradients
+
+    def _update(self, gradients: List[Tensor]) -> None:
         if self.network.clip_norm is not None:
             gradients = tf.clip_by_global_norm(gradients, self.network.clip_norm)[0]
         self._optimiser.apply_gradients(zip(gradients, self._learned))
+
+    def _train(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor]:
+        loss, logits, gradients = self._differentiate(x, y)
+        self._update(gradients)
+        return loss, logits
+
+    def _train_together(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor]:
+        # XLA cannot compile the exchange, so it gets what comes before and after.
+        parts: List[Any] = [self._differentiate, self._update]
+        if self._execution == "compiled":
+            parts = [tf.function(part, jit_compile=True, autograph=False) for part in parts]
+        collective: Any = self.backend.collective
+        loss, logits, gradients = parts[0](x, y)
+        parts[1](gradients if self.alone else collective.reduce("MEAN", gradients))
         return loss, logits
 
     def _run(self, body: Callable[..., Any], *batch: Tensor) -> Any:
         if self._execution == "eager":
             return body(*batch)
-        if body.__name__ not in self._functions:
-            compiled = self._execution == "compiled"
+        key = (body.__name__, self.alone)
+        if key not in self._functions:
+            compiled = self._execution == "compiled" and body != self._train_together
             function = tf.function(body, jit_compile=compiled, autograph=False)
-            self._functions[body.__name__] = function.get_concrete_function(*batch)
-        return self._functions[body.__name__](*batch)
+            self._functions[key] = function.get_concrete_function(*batch)
+        return self._functions[key](*batch)
 
     def restart(self, weights: Arrays, lr: float) -> None:
         for key, variable in self._tensors.items():
@@ -112,13 +130,16 @@ class TensorflowModel(Model):
         return inputs, self.backend.place(y, "int64")
 
     def step(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor]:
-        loss, logits = self._run(self._train, x, y)
+        body = self._train_together if self.backend.collective else self._train
+        loss, logits = self._run(body, x, y)
         return loss, logits
 
     def predict(self, x: Tensor) -> Tensor:
         return self._run(self._logits, x)
 
     def execution(self) -> str:
+        if self.backend.collective:
+            return self._execution
         return next(map(mode_of, self._functions.values()), "eager")
 
 

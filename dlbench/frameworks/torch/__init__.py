@@ -10,4 +10,5 @@ FRAMEWORK = Framework(
     resident_bytes=300 << 20,
     position=1,
     forks=True,
+    distributes=True,
 )

@@ -44,6 +44,14 @@ class _Recurrent(nn.Module):  # type: ignore[misc]
         return self.lstm(x.unflatten(0, (self.steps, -1)))[0].flatten(0, 1)
 
 
+class _Whole(nn.Module):  # type: ignore[misc]
+    """Gives DDP the parameters, whichever way they are run."""
+
+    def __init__(self, net: Any, forward: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.net, self.forward = net, forward
+
+
 class TorchModel(Model):
     def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
         super().__init__(backend, network, task, weights)
@@ -67,8 +75,12 @@ class TorchModel(Model):
         if task.dtype == "bfloat16":
             kind = torch.device(backend.setup.device).type
             self._precision = lambda: torch.autocast(kind, torch.bfloat16, cache_enabled=False)
+        self._parallel = backend.collective and nn.parallel.DistributedDataParallel(
+            _Whole(self._net, self._run), broadcast_buffers=False, gradient_as_bucket_view=True
+        )
         facts = {
             "torch.nn": True,
+            "DDP": bool(backend.collective),
             "channels last": self._images,
             "autocast": task.dtype == "bfloat16",
             "fused SGD": task.training,
@@ -160,8 +172,9 @@ class TorchModel(Model):
 
     def step(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor]:
         self._optimiser.zero_grad()
-        with self._precision():
-            logits = self._run(x)
+        parallel: Any = self._parallel
+        with self._precision(), parallel.no_sync() if self.alone else contextlib.nullcontext():
+            logits = parallel(x) if parallel else self._run(x)
             loss = functional.cross_entropy(logits, y, reduction="sum") / self.task.batch_size
         loss.backward()
         if self.network.clip_norm is not None:

@@ -1,0 +1,50 @@
+"""Each rank's processors, GPU and address, given what its host has."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dlbench.engine.cluster.hosts import Host, RemoteHost
+from dlbench.engine.cluster.layout import Layout
+from dlbench.engine.team import Failure
+from dlbench.specs.settings import Setup
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Place:
+    host: Host
+    setup: Setup
+    cpus: list[int]  # Empty for no pinning.
+    address: str
+    crowding: str | None
+
+
+def _addresses(hosts: Sequence[Host]) -> list[str]:
+    far = [h for h in hosts if isinstance(h, RemoteHost) and h.address != h.our_address]
+    far = [host for host in far if not host.address.startswith("127.")]
+    ours = far[0].our_address if far else LOOPBACK
+    return [host.address if isinstance(host, RemoteHost) and host in far else ours for host in hosts]
+
+
+def place_ranks(hosts: Sequence[Host], layout: Layout, setup: Setup) -> list[Place]:
+    # A launcher may have given each task processors of its own.
+    shares = [(host.facts.boot, frozenset(host.facts.cpus)) for host in hosts]
+    places, sharing = [], Counter(shares)
+    for rank, (host, address) in enumerate(zip(hosts, _addresses(hosts), strict=True)):
+        cpus, start = host.facts.cpus, shares[:rank].count(shares[rank]) * setup.threads
+        wanted, own, crowding = sharing[shares[rank]] * setup.threads, setup, None
+        if wanted > len(cpus):
+            crowding = (
+                f"{wanted} threads of {sharing[shares[rank]]} ranks share {len(cpus)} processors on "
+                f"{host.facts.name}, so the times include that contention"
+            )
+        if setup.gpu is not None:
+            before = sum(other.facts.boot == host.facts.boot for other in hosts[:rank])
+            if layout.gpus and before >= len(layout.gpus):
+                raise Failure("unavailable", f"--gpus has none left for rank {rank} on {host.name}")
+            own = setup._replace(device=f"cuda:{layout.gpus[before] if layout.gpus else setup.gpu + before}")
+        pinned = cpus[start : start + setup.threads] if not crowding and setup.gpu is None else []
+        places.append(Place(host, own, pinned, address, crowding))
+    return places

@@ -1,0 +1,196 @@
+"""The ranks of one replicate, which start together, are asked as one and end together."""
+
+import contextlib
+import re
+import signal
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import psutil
+
+from dlbench.engine.cluster.hosts import RemoteHost
+from dlbench.engine.cluster.placement import LOOPBACK, Place
+from dlbench.engine.contestants import Contestant
+from dlbench.engine.process import WorkerProcess, wait_for
+from dlbench.engine.team import Failure
+from dlbench.engine.variables import worker_variables
+from dlbench.frameworks.catalogue import find_framework
+from dlbench.frameworks.collective import Membership
+from dlbench.results.records import RankFacts
+from dlbench.worker import protocol
+from dlbench.worker.protocol import Tensors
+
+Reply = tuple[Any, Tensors]
+
+_GRACE_S = 1.0  # For a failure's cause to show, since the other ranks fail of it too.
+
+
+class World:
+    """Its methods raise Failure. All ranks run until the last has answered, and then none does."""
+
+    def __init__(self, contestant: Contestant, places: Sequence[Place]) -> None:
+        self.places, self._contestant = places, contestant
+        self.ready: list[protocol.Ready] = []
+        self.exchange: str | None = None
+        self._processes: dict[str, WorkerProcess] = {}  # The ranks, and then any helpers.
+
+    def start(self, import_timeout_s: float, join_timeout_s: float) -> None:
+        for rank, place in enumerate(self.places):
+            self._start(f"rank {rank}", place, {})
+        self.ready = [reply for reply, _ in self._gather(import_timeout_s)]
+        if len(self.places) == 1:
+            return
+        addresses = [place.address for place in self.places]
+        reserved = self.ask_each([(protocol.Reserve(own), {}) for own in addresses], join_timeout_s)
+        helpers = find_framework(self._contestant.framework).helpers
+        # A helper is not there to be handed a socket, so its engine meets on the spare port.
+        ports = [listens.plain_port if helpers else listens.port for listens, _ in reserved]
+        members = [
+            Membership(rank, addresses, ports, place.host.facts.interfaces.get(place.address, "lo"))
+            for rank, place in enumerate(self.places)
+        ]
+        for helper in helpers(members) if helpers else []:
+            self._start(f"the {helper.name}", self.places[helper.beside], helper.variables)
+        joined = self.ask_each([(protocol.Join(list(own)), {}) for own in members], join_timeout_s)
+        self.exchange = joined[0][0].kind
+
+    def _start(self, name: str, place: Place, more: dict[str, str]) -> None:
+        who, host = self._contestant, place.host
+        variables = {**worker_variables(who, place.setup, host.inherited()), **more}
+        process = self._processes[f"{name} on {host.name}"] = host.start(who.python, variables)
+        process.pauses = False
+        folder = host.facts.native_directory
+        process.send(protocol.Start(protocol.VERSION, who.framework, list(place.setup), place.cpus, folder))
+
+    @property
+    def _ranks(self) -> list[WorkerProcess]:
+        return list(self._processes.values())[: len(self.places)]
+
+    @property
+    def pid(self) -> int:
+        return self._ranks[0].pid
+
+    @property
+    def alive(self) -> bool:
+        return all(process.alive for process in self._processes.values())
+
+    def check_alive(self) -> bool:
+        if not all(process.check_alive() for process in self._processes.values()):
+            self.kill()
+        return self.alive
+
+    def kill(self) -> None:
+        for process in self._processes.values():
+            process.kill()
+
+    def name(self, rank: int) -> str:
+        return list(self._processes)[rank]
+
+    def ask(self, request: tuple[Any, ...], timeout_s: float, tensors: Tensors | None = None) -> Reply:
+        """Asks all, and gives the first rank's answer."""
+        return self.ask_all(request, timeout_s, tensors)[0]
+
+    def ask_all(
+        self, request: tuple[Any, ...], timeout_s: float, tensors: Tensors | None = None
+    ) -> list[Reply]:
+        return self.ask_each([(request, tensors or {})] * len(self.places), timeout_s)
+
+    def ask_each(self, requests: Sequence[Reply], timeout_s: float) -> list[Reply]:
+        if not self.alive:
+            raise Failure("crash", "its ranks had already ended")
+        for process in self._processes.values():
+            process.send_signal(signal.SIGCONT)
+        for process, (request, tensors) in zip(self._ranks, requests, strict=True):
+            process.send(request, tensors)
+        return self._gather(timeout_s)
+
+    def _gather(self, timeout_s: float) -> list[Reply]:
+        ranks, deadline = list(self._processes)[: len(self.places)], time.monotonic() + timeout_s
+        waiting, replies, failures = dict(self._processes), {}, dict[str, Failure]()
+        while True:
+            for name, process in list(waiting.items()):
+                try:
+                    if reply := process.advance():
+                        replies[name] = reply
+                        del waiting[name]
+                except Failure as failure:
+                    failures[name] = failure
+                    del waiting[name]
+                    deadline = min(deadline, time.monotonic() + _GRACE_S)
+            silent = [name for name in ranks if name in waiting]
+            if not silent or time.monotonic() > deadline:
+                break
+            wait_for(list(waiting.values()), deadline)
+        if not (silent or failures) or self._all_declined(failures):
+            for process in self._processes.values():
+                process.send_signal(signal.SIGSTOP)
+            if failures:
+                raise next(iter(failures.values()))
+            return [replies[name] for name in ranks]
+        cause = self._blame(failures) if failures else self._find_hang(silent)
+        self.kill()
+        raise cause
+
+    def _all_declined(self, failures: dict[str, Failure]) -> bool:
+        return self.alive and len(failures) == len(self.places)
+
+    def _blame(self, failures: dict[str, Failure]) -> Failure:
+        """A death comes before the errors that it caused, and otherwise the earliest does."""
+        name = min(failures, key=lambda name: not self._processes[name].died)
+        return Failure(failures[name].status, f"{name}: {failures[name].reason}")
+
+    def _find_hang(self, silent: list[str]) -> Failure:
+        places = dict.fromkeys(silent, "")
+        if self.ready and len(self.places) > 1:
+            for name in silent:
+                self._processes[name].send_signal(signal.SIGUSR1)
+            time.sleep(_GRACE_S)
+            for name in silent:
+                # The main thread's stack comes last.
+                stack = self._processes[name].last_output().rpartition("most recent call first")[2]
+                if top := re.search(r'([^/"]+)", line (\d+) in (\S+)', stack):
+                    places[name] = f"{top[3]} ({top[1]}:{top[2]})"
+        if frozen := [name for name, place in places.items() if not place]:
+            return Failure("timeout", f"no sign of life from {', '.join(frozen[:4])}", detailed=True)
+        # The others wait for the odd one out, so that comes first.
+        ordered = sorted(places, key=lambda name: list(places.values()).count(places[name]))
+        told = ", ".join(f"{name} is in {places[name]}" for name in ordered[:3])
+        return Failure("timeout", told, detailed=True)
+
+    def facts(self) -> list[RankFacts]:
+        return [
+            RankFacts(
+                host=place.host.name,
+                hostname=place.host.facts.name,
+                device=place.setup.device,
+                cpus=ready.cpus,
+                version=ready.version,
+                python=ready.python,
+                machine=place.host.facts.machine,
+            )
+            for place, ready in zip(self.places, self.ready, strict=True)
+        ]
+
+    def warnings(self) -> list[str]:
+        name, found = self._contestant.framework, [place.crowding for place in self.places]
+        versions = {(own.version, own.python): own.host for own in reversed(self.facts())}
+        if len(versions) > 1:
+            told = (f"{host} has {a} on Python {b}" for (a, b), host in reversed(versions.items()))
+            found.append(f"the hosts differ in {name}: {', '.join(told)}")
+        if all(place.address == LOOPBACK for place in self.places) and self._listens_widely():
+            found.append(f"{name}'s ranks listen on every interface, and cannot be kept to loopback")
+        return list(dict.fromkeys(filter(None, found)))
+
+    def _listens_widely(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            return any(
+                own.status == psutil.CONN_LISTEN and own.laddr.ip in ("0.0.0.0", "::")
+                for process in self._processes.values()
+                for own in psutil.Process(process.pid).net_connections("tcp")
+            )
+        return False
+
+    @property
+    def is_local(self) -> bool:
+        return not any(isinstance(place.host, RemoteHost) for place in self.places)

@@ -1,0 +1,31 @@
+"""The environment in which a worker starts."""
+
+from collections.abc import Mapping
+
+from dlbench.engine.contestants import Contestant
+from dlbench.frameworks.catalogue import find_framework
+from dlbench.specs.settings import Setup
+
+_THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "BLIS")
+
+# By default glibc returns large blocks to the kernel at a threshold that depends on what the
+# process freed before. A case would then pay for page faults, or not, by its place in the sweep.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+
+
+def worker_variables(
+    contestant: Contestant, setup: Setup, inherited: Mapping[str, str], one_arena: bool = False
+) -> dict[str, str]:
+    variables = {
+        **(_KEEP_FREED_MEMORY if setup.keeps_memory else {}),
+        # Otherwise each of gRPC's threads would keep freed buffers of its own.
+        **({"MALLOC_ARENA_MAX": "1"} if one_arena and setup.keeps_memory else {}),
+        **inherited,
+        **{f"{name}_NUM_THREADS": str(setup.threads) for name in _THREAD_VARIABLES},
+        "NVIDIA_TF32_OVERRIDE": "0",  # Binds cuBLAS and cuDNN, whatever a framework asks of them.
+        **find_framework(contestant.framework).variables(setup),
+        **dict(contestant.variables),
+    }
+    if setup.tf32:
+        del variables["NVIDIA_TF32_OVERRIDE"]
+    return variables
