@@ -41,11 +41,12 @@ class Dlbench:
     def __init__(self, folder):
         self.folder = folder
         self.variables = {}
+        self.prefix = []
         self._started = []
 
     def start(self, *words, **options):
         process = subprocess.Popen(
-            [sys.executable, "-m", "dlbench", *map(str, words)],
+            [*self.prefix, sys.executable, "-m", "dlbench", *map(str, words)],
             cwd=self.folder,
             env={**os.environ, **self.variables},
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import side_by_side
 from msgspec.structs import replace
+from namespaces import ADDRESSES, TwoHosts
 from side_by_side import Handwritten, HandwrittenLoops, Quiet
 
 import dlbench
@@ -93,31 +94,12 @@ def run_team(workload, pool, seats, pids):
     return [max(own) for own in zip(*peaks, strict=True)]
 
 
-@contextlib.contextmanager
-def limited_link(megabits):
-    """Two new network namespaces, joined by a veth pair whose ends each have a token bucket."""
-    names = [f"dlbench-{os.getpid()}-{side}" for side in "ab"]
-
-    def run(command):
-        subprocess.run(command.split(), check=True)
-
-    with contextlib.ExitStack() as cleanup:
-        for name in names:
-            run(f"ip netns add {name}")
-            cleanup.callback(run, f"ip netns delete {name}")
-        run(f"ip link add wire netns {names[0]} type veth peer wire netns {names[1]}")
-        for number, name in enumerate(names, 1):
-            run(f"ip -n {name} address add 192.0.2.{number}/24 dev wire")
-            run(f"ip -n {name} link set wire up")
-            bucket = f"tbf rate {megabits}mbit burst 128k latency 50ms"
-            run(f"tc -n {name} qdisc add dev wire root {bucket}")
-        yield [["ip", "netns", "exec", name, sys.executable, "-m", "dlbench"] for name in names]
-
-
 def link(options):
     """Needs root."""
-    os.environ["DLBENCH_TOKEN"], address = secrets.token_hex(), "192.0.2.2:50051"
-    with limited_link(options.megabits) as (near, far), tempfile.TemporaryDirectory() as folder:
+    os.environ["DLBENCH_TOKEN"], address = secrets.token_hex(), f"{ADDRESSES[1]}:50051"
+    with TwoHosts() as hosts, tempfile.TemporaryDirectory() as folder:
+        hosts.limit(options.megabits)
+        near, far = ([*hosts.on(host), sys.executable, "-m", "dlbench"] for host in (0, 1))
         server = subprocess.Popen(
             [*far, "comm", "serve", "--bind", address], stderr=subprocess.PIPE, text=True
         )

@@ -17,12 +17,12 @@ from dlbench.cli.report import read_run
 from dlbench.cli.resuming import new_header, open_output
 from dlbench.engine.cluster.agent import follow
 from dlbench.engine.cluster.jobs import Job, current_job
-from dlbench.engine.parallel_team import ParallelWorkload
-from dlbench.engine.rank_team import SumWorkload
 from dlbench.engine.estimate import Estimator
 from dlbench.engine.group_run import GroupRun
+from dlbench.engine.parallel_team import ParallelWorkload
 from dlbench.engine.plan import Limits, PlannedGroup, Scheduled
 from dlbench.engine.pool import WorkerPool
+from dlbench.engine.rank_team import SumWorkload
 from dlbench.engine.sizing import size_to_detect
 from dlbench.engine.tool_run import ToolWorkload, run_tool
 from dlbench.engine.training_run import TrainingRun, course_of
@@ -109,12 +109,17 @@ def _tight_deadlines(plan: Sequence[Scheduled]) -> Iterator[str]:
 
 
 def _measure(
-    plan: Sequence[Scheduled], cpus: list[int], listeners: Sequence[Callable[[Group], None]], job: Job | None
+    plan: Sequence[Scheduled],
+    cpus: list[int],
+    listeners: Sequence[Callable[[Group], None]],
+    job: Job | None,
 ) -> None:
     estimator = Estimator(with_imports=False)
     open_ended = any(limits.detect or _is_open_ended(group) for group, limits in plan)
     progress = RunProgress([estimator.group_s(*item) for item in plan], open_ended)
-    pool = WorkerPool(cpus, progress.starting_workers, any(limits.fork for _, limits in plan), progress.note)
+    pool = WorkerPool(
+        cpus, progress.starting_workers, any(limits.fork for _, limits in plan), progress.note
+    )
     with contextlib.closing(progress), contextlib.closing(pool):
         if job:
             pool.hosts.gather(job)

@@ -15,7 +15,10 @@ from dlbench.errors import InputError
 from dlbench.specs.options import Option, Value, integer
 from dlbench.system.limits import default_threads
 
-_HOST = re.compile(r"((?:\w[\w.-]*@)?\w[\w.-]*)(?:(?::|\s+slots\s*=\s*)([0-9]{1,3}))?", re.A | re.I)
+_HOST = re.compile(
+    r"((?:\w[\w.-]*@)?\w[\w.-]*)(?:(?::|\s+slots\s*=\s*)(\d{1,3}))?(?:\s+max[-_]slots\s*=\s*\d+)?",
+    re.A | re.I,
+)
 
 
 def _ranks(text: str) -> int:
@@ -45,7 +48,9 @@ def read_hosts(path: Path) -> Cluster:
         slots.setdefault(match[1], []).append(int(match[2]) if match[2] else None)
     if not slots:
         raise InputError(f"{path}:1: it names no host")
-    counts = {name: own[0] if len(own) == 1 else sum(n or 1 for n in own) for name, own in slots.items()}
+    counts = {
+        name: own[0] if len(own) == 1 else sum(n or 1 for n in own) for name, own in slots.items()
+    }
     return Cluster("mpirun", tuple(counts.items()))
 
 
@@ -71,7 +76,11 @@ class Spread:
     def usual_threads(self) -> int:
         """The same for every count, so that scaling adds processors along with ranks."""
         most = [own.most_on_a_host for _, own in self.layouts() if isinstance(own, Layout)]
-        return 1 if self.cluster.launcher == "job" else max(1, default_threads() // max(most, default=1))
+        return (
+            1
+            if self.cluster.launcher == "job"
+            else max(1, default_threads() // max(most, default=1))
+        )
 
 
 def read_spread(options: argparse.Namespace, least: int, lenient: bool) -> Spread | None:

@@ -65,14 +65,22 @@ def _plan(options: argparse.Namespace, planning: Planning) -> list[PlannedGroup]
         for size in [*(options.size or []), *filter(None, [options.set])]
         for own in ([(count,) for count in _DEEPBENCH] if size == "deepbench" else [size])
     ]
-    sweeps = {**vars(options), "size": sizes, "threads": options.threads or [spread.usual_threads()]}
+    sweeps = {
+        **vars(options),
+        "size": sizes,
+        "threads": options.threads or [spread.usual_threads()],
+    }
     cases = []
     for where, layout in spread.layouts():
         for settings in combinations(_OPTIONS, sweeps, len(spread.counts)):
             dtype, setup = settings["dtype"], Setup(settings["device"], settings["threads"])
             count = _elements(settings["size"], dtype)
             parameters = {**where, **settings, "size": spell_size(count * ITEM_BYTES[dtype])}
-            workload = Refused(layout) if isinstance(layout, str) else SumWorkload(count, dtype, setup, layout)
+            workload = (
+                Refused(layout)
+                if isinstance(layout, str)
+                else SumWorkload(count, dtype, setup, layout)
+            )
             cases.append(Case("allreduce", parameters, workload))
     contestants = planning.contestants(options, with_numpy=False)
     return plan_groups(cases, contestants, options.versus or Versus())

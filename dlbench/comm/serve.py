@@ -18,6 +18,7 @@ from dlbench.comm.endpoints import (
 )
 from dlbench.engine import contestants
 from dlbench.engine.pool import WorkerPool
+from dlbench.engine.process import WorkerProcess
 from dlbench.engine.team import Failure, Seat
 from dlbench.errors import InputError
 from dlbench.specs.options import choice
@@ -101,6 +102,7 @@ def run(words: Sequence[str]) -> int:
         try:
             pool.seat_all([seat], [], 0)
             server = pool.worker(seat).process
+            assert isinstance(server, WorkerProcess)
             server.ask(protocol.Serve(0, list(listening)), _START_TIMEOUT_S)
             listens, _ = server.ask(protocol.Ports(0), _START_TIMEOUT_S)
         except Failure as failure:

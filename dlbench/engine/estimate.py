@@ -56,7 +56,9 @@ class Estimator:
 
     def _imports_s(self, row: PlannedRow, replicates: int) -> float:
         seats = {seat for n in range(replicates) for seat in row.workload.seats(row.contestant, n)}
-        count = sum(seat.layout.most_on_a_host if seat.layout else 1 for seat in seats - self._seated)
+        count = sum(
+            seat.layout.most_on_a_host if seat.layout else 1 for seat in seats - self._seated
+        )
         self._seated |= seats
         each_s = find_framework(row.contestant.framework).resident_bytes / _IMPORTED_BYTES_PER_S
         return each_s * count / max(1, min(count, self._at_once))

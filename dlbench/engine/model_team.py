@@ -132,7 +132,9 @@ class ModelTeam(WorkerTeam):
         self._process.ask(protocol.Enrol(self._slot, self._seed, lr), timeout_s, data.tensors)
 
     def _trained(self, steps: int, timeout_s: float) -> protocol.Trained:
-        trained: protocol.Trained = self._process.ask(protocol.Train(self._slot, steps), timeout_s)[0]
+        trained: protocol.Trained = self._process.ask(protocol.Train(self._slot, steps), timeout_s)[
+            0
+        ]
         return trained
 
     def train(self, steps: int, timeout_s: float) -> Samples:

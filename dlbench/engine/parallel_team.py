@@ -60,17 +60,23 @@ class ParallelTeam(RankTeam, ModelTeam):
     def _perform(self, exercise: Exercise, timeout_s: float) -> Reply:
         picks, count = exercise.picks, len(exercise.x)
         if self._shares < self._ranks:
-            unlike = [np.where(picks == n % count, (n + 1) % count, picks) for n in range(self._ranks)]
+            unlike = [
+                np.where(picks == n % count, (n + 1) % count, picks) for n in range(self._ranks)
+            ]
             first = self._in_step(exercise, unlike, timeout_s)[0][0]
             replies = self._in_step(exercise, [picks] * self._ranks, timeout_s)
-            called = self._slowest_call(replies)._replace(elapsed_ns=first.elapsed_ns, finite=first.finite)
+            called = self._slowest_call(replies)._replace(
+                elapsed_ns=first.elapsed_ns, finite=first.finite
+            )
         else:
             replies = self._in_step(exercise, np.split(picks, self._ranks), timeout_s)
             called = self._slowest_call(replies)
         loss = np.mean([arrays["loss"] for _, arrays in replies], 0)
         return called, {**replies[0][1], "loss": loss}
 
-    def _in_step(self, exercise: Exercise, picks: list[np.ndarray], timeout_s: float) -> list[Reply]:
+    def _in_step(
+        self, exercise: Exercise, picks: list[np.ndarray], timeout_s: float
+    ) -> list[Reply]:
         """Raises Failure unless all ranks end with the same weights."""
         request = protocol.Exercise(self._slot, list(exercise.draw), exercise.lr, exercise.steps)
         given = [(request, {"x": exercise.x, "y": exercise.y, "picks": own}) for own in picks]

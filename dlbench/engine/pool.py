@@ -11,12 +11,12 @@ from dlbench import native
 from dlbench.engine.cluster.launching import Hosts
 from dlbench.engine.cluster.placement import place_ranks
 from dlbench.engine.cluster.world import World
-from dlbench.engine.variables import worker_variables
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.parents import Parents
 from dlbench.engine.process import WorkerProcess, wait_for
 from dlbench.engine.quiet import Lookout
 from dlbench.engine.team import Failure, Seat
+from dlbench.engine.variables import worker_variables
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.settings import Setup
 from dlbench.system import limits
@@ -54,7 +54,11 @@ def _processes(seat: Seat) -> int:
 
 class WorkerPool:
     def __init__(
-        self, cpus: Sequence[int], on_start: Callable[[], None] = lambda: None, fork: bool = False, note: Callable[[str], None] = lambda message: None
+        self,
+        cpus: Sequence[int],
+        on_start: Callable[[], None] = lambda: None,
+        fork: bool = False,
+        note: Callable[[str], None] = lambda message: None,
     ) -> None:
         """`cpus` are the processors that workers may be pinned to, best first."""
         self.starting_s = 0.0
@@ -111,7 +115,13 @@ class WorkerPool:
             for seat in self.residents_on(gpu):
                 self._workers.pop(seat).process.kill()
 
-    def seat_all(self, needed: Sequence[Seat], later: Sequence[Seat], spare_bytes: int, timeout_s: float | None = None) -> None:
+    def seat_all(
+        self,
+        needed: Sequence[Seat],
+        later: Sequence[Seat],
+        spare_bytes: int,
+        timeout_s: float | None = None,
+    ) -> None:
         """Starts the `needed` workers, leaving `spare_bytes` free for their tensors.
 
         Those needed `later` start with them as far as memory allows, which keeps all cores busy.

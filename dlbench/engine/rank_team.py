@@ -24,7 +24,9 @@ def world_seat(contestant: Contestant, setup: Setup, replicate: int, layout: Lay
         require_present(contestant, setup._replace(device=f"cuda:{last}"))
     one_seat(contestant, setup, replicate)
     if layout.ranks > 1 and not find_framework(contestant.framework).distributes:
-        raise Failure("unsupported", f"dlbench has no distributed engine for {contestant.framework}")
+        raise Failure(
+            "unsupported", f"dlbench has no distributed engine for {contestant.framework}"
+        )
     return [Seat(contestant, setup._replace(shared=layout.ranks > 1), replicate, layout=layout)]
 
 

@@ -3,7 +3,7 @@
 import importlib
 import os
 import pkgutil
-from typing import TYPE_CHECKING, Optional, Callable, Dict, List, NamedTuple, Sequence, Tuple
+from typing import TYPE_CHECKING, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from dlbench.specs.settings import Setup
 

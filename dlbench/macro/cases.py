@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dlbench.cli.measuring_options import SETTINGS, positive
+from dlbench.cli.rank_options import Spread
 from dlbench.cli.sweeps import Sweeps, combinations, setup_of, with_threads
 from dlbench.data import dataset
 from dlbench.data.search import find_data
-from dlbench.engine.model_team import Course, ModelWorkload
-from dlbench.engine.plan import Case
-from dlbench.engine.unseated import Refused
-from dlbench.cli.rank_options import Spread
 from dlbench.engine.cluster.layout import Layout
+from dlbench.engine.model_team import Course, ModelWorkload
 from dlbench.engine.parallel_team import ParallelWorkload
+from dlbench.engine.plan import Case
 from dlbench.engine.team import Workload
+from dlbench.engine.unseated import Refused
 from dlbench.errors import InputError
 from dlbench.frameworks.model import Task
 from dlbench.macro.models import MODELS

@@ -13,6 +13,7 @@ from dlbench.cli.measuring_options import (
 )
 from dlbench.cli.parser import Parser, argument_type
 from dlbench.cli.planning import Benchmark, Planning
+from dlbench.cli.rank_options import add_rank_options, read_spread
 from dlbench.engine.plan import PlannedGroup, Versus, plan_groups
 from dlbench.macro.cases import (
     MODEL_OPTIONS,
@@ -22,9 +23,8 @@ from dlbench.macro.cases import (
     choose_model,
     model_cases,
     plan_course,
+    spread_cases,
 )
-from dlbench.cli.rank_options import add_rank_options, read_spread
-from dlbench.macro.cases import spread_cases
 from dlbench.macro.models import MODELS
 from dlbench.specs.options import integer
 

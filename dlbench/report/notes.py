@@ -61,7 +61,13 @@ def write_notes(rows: list[Row]) -> list[str]:
         notes.append("--start fork: the intervals omit what differs from one import to the next.")
     if any(row.verdict == "unclear" for row in rows):
         notes.append(f"unclear: the interval allows either answer. {_advice(rows)}")
-    return [*summarise_transfers(rows), *notes, *_training_notes(rows), *_rank_notes(rows), *_gpu_notes(rows)]
+    return [
+        *summarise_transfers(rows),
+        *notes,
+        *_training_notes(rows),
+        *_rank_notes(rows),
+        *_gpu_notes(rows),
+    ]
 
 
 def _rank_notes(rows: list[Row]) -> list[str]:
@@ -70,9 +76,13 @@ def _rank_notes(rows: list[Row]) -> list[str]:
         if not (row.timing and (runtime := row.runtime) and runtime.ranks):
             continue
         if runtime.exchange and row.work.payload_bytes:
-            notes.append("time is the slowest rank's; GB/s is the size over it (algorithm bandwidth).")
+            notes.append(
+                "time is the slowest rank's; GB/s is the size over it (algorithm bandwidth)."
+            )
             if row.bus_gb_per_s is None:
-                notes.append(f"{row.entry.label} is {runtime.exchange}, so it has no bus bandwidth.")
+                notes.append(
+                    f"{row.entry.label} is {runtime.exchange}, so it has no bus bandwidth."
+                )
         if row.anchored:
             ranks = f"{row.anchored.value} rank{'s' * (row.anchored.value != 1)}"
             notes.append(f"scaling is samples/s for each rank, over the same with {ranks}.")

@@ -13,7 +13,9 @@ def split_steps(
     Each rank gives the times of as many single steps `alone`, and of as many bare `allreduce`s.
     """
     shape = (len(by_rank), len(shared_ns), -1)
-    alone, bare = (np.reshape([own[key] for own in by_rank], shape) for key in ("alone", "allreduce"))
+    alone, bare = (
+        np.reshape([own[key] for own in by_rank], shape) for key in ("alone", "allreduce")
+    )
     mean, slowest = alone.mean(0).sum(1).astype(np.int64), alone.max(0).sum(1)
     parts = {
         "compute": mean,

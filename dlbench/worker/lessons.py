@@ -69,7 +69,9 @@ class Lessons:
     def _next_samples(self) -> np.ndarray:
         """Shuffled anew for each pass over the data, whose last partial batch is left out."""
         own, collective = self._model.task.batch_size, self._model.backend.collective
-        rank, ranks = (collective.membership.rank, collective.membership.size) if collective else (0, 1)
+        rank, ranks = (
+            (collective.membership.rank, collective.membership.size) if collective else (0, 1)
+        )
         size, count = own * ranks, len(self._data["train_y"])
         if len(self._order) < size:
             self._order = self._random.permutation(max(size, count)) % count

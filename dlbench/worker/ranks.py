@@ -60,7 +60,9 @@ def take_shared_turn(
         wall_ns = loop.sample(call, collective.backend.wait, request.calls, request.blocks)
         cpu_ns = round((time.process_time() - cpu_start) * 1e9)
         count = request.calls * request.blocks
-        phases = {name: time_each(loop, collective, own, count) for name, own in (others or {}).items()}
+        phases = {
+            name: time_each(loop, collective, own, count) for name, own in (others or {}).items()
+        }
     finally:
         gc.enable()
     return protocol.Sampled(wall_ns, cpu_ns, [], phases)

@@ -12,11 +12,11 @@ from dlbench import native
 from dlbench.errors import Crash, Timeout, Unavailable, Unsupported
 from dlbench.frameworks.backend import Backend
 from dlbench.frameworks.collective import Membership
-from dlbench.worker.ranks import Joining
 from dlbench.specs.settings import Setup
 from dlbench.worker import process, protocol
 from dlbench.worker.operation import Operation, Reply
 from dlbench.worker.protocol import Tensors
+from dlbench.worker.ranks import Joining
 
 # The request that fills a slot, and what it puts there.
 _OPERATIONS = {

@@ -61,4 +61,4 @@ def allocation() -> Cluster:
         nodes = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
     except (OSError, subprocess.SubprocessError) as error:
         raise InputError(f"the nodes of this Slurm job cannot be listed: {error}") from None
-    return Cluster("srun", tuple((name, None) for name in nodes.stdout.split())) 
+    return Cluster("srun", tuple((name, None) for name in nodes.stdout.split()))

@@ -55,7 +55,7 @@ class _Launch:
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=self._output,
-            start_new_session=True,  # Without a terminal, ssh fails instead of asking for a password.
+            start_new_session=True,  # So that ssh fails instead of asking for a password.
             preexec_fn=tie_to_parent,
         )
 
@@ -93,19 +93,25 @@ class Hosts:
             self._await(launch, deadline)
         for rank, name in enumerate(layout.hosts):
             if cause := self._unreachable.get(name):
-                raise Failure("unavailable", f"rank {rank}'s host {name} cannot be reached: {cause}")
+                raise Failure(
+                    "unavailable", f"rank {rank}'s host {name} cannot be reached: {cause}"
+                )
         return [self._hosts[name] for name in layout.hosts]
 
     def _launch(self, launcher: Launcher, name: str) -> _Launch | None:
         try:
             if launcher == "job" and name != task_name(0):
                 raise OSError("that task of the job has ended, or never arrived")
-            address, is_ours = ("", True) if launcher in ("local", "job") else _our_address_towards(name)
+            address, is_ours = (
+                ("", True) if launcher in ("local", "job") else _our_address_towards(name)
+            )
             if is_ours:
                 self._hosts[name] = Host(name, agent.own_facts(self._cpus))
                 return None
             if not shutil.which(launcher):
-                raise OSError(f"{launcher} is not installed" + "; it is Open MPI's" * (launcher == "mpirun"))
+                raise OSError(
+                    f"{launcher} is not installed" + "; it is Open MPI's" * (launcher == "mpirun")
+                )
             self._launches.append(_Launch(launcher, name, address, self._secret))
         except (OSError, UnicodeError) as error:
             self._unreachable[name] = getattr(error, "strerror", None) or str(error)
@@ -140,11 +146,15 @@ class Hosts:
 
     def gather(self, job: Job) -> None:
         """As a job's first task, waits for the others."""
-        self._listener = socket.create_server(("127.0.0.1" if job.on_one_host else "", 0), backlog=512)
+        self._listener = socket.create_server(
+            ("127.0.0.1" if job.on_one_host else "", 0), backlog=512
+        )
         arrived, deadline = 1, time.monotonic() + agent.MEETING_TIMEOUT_S
         try:
             job.meeting.unlink(missing_ok=True)
-            with open(os.open(job.meeting, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            with open(
+                os.open(job.meeting, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w"
+            ) as file:
                 json.dump([job.leader(), self._listener.getsockname()[1], self._secret], file)
             while arrived < job.tasks and time.monotonic() < deadline:
                 arrived += self._admit(self._listener, None)

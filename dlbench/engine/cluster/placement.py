@@ -25,7 +25,9 @@ def _addresses(hosts: Sequence[Host]) -> list[str]:
     far = [h for h in hosts if isinstance(h, RemoteHost) and h.address != h.our_address]
     far = [host for host in far if not host.address.startswith("127.")]
     ours = far[0].our_address if far else LOOPBACK
-    return [host.address if isinstance(host, RemoteHost) and host in far else ours for host in hosts]
+    return [
+        host.address if isinstance(host, RemoteHost) and host in far else ours for host in hosts
+    ]
 
 
 def place_ranks(hosts: Sequence[Host], layout: Layout, setup: Setup) -> list[Place]:
@@ -44,7 +46,8 @@ def place_ranks(hosts: Sequence[Host], layout: Layout, setup: Setup) -> list[Pla
             before = sum(other.facts.boot == host.facts.boot for other in hosts[:rank])
             if layout.gpus and before >= len(layout.gpus):
                 raise Failure("unavailable", f"--gpus has none left for rank {rank} on {host.name}")
-            own = setup._replace(device=f"cuda:{layout.gpus[before] if layout.gpus else setup.gpu + before}")
+            gpu = layout.gpus[before] if layout.gpus else setup.gpu + before
+            own = setup._replace(device=f"cuda:{gpu}")
         pinned = cpus[start : start + setup.threads] if not crowding and setup.gpu is None else []
         places.append(Place(host, own, pinned, address, crowding))
     return places

@@ -61,7 +61,9 @@ class World:
         process = self._processes[f"{name} on {host.name}"] = host.start(who.python, variables)
         process.pauses = False
         folder = host.facts.native_directory
-        process.send(protocol.Start(protocol.VERSION, who.framework, list(place.setup), place.cpus, folder))
+        process.send(
+            protocol.Start(protocol.VERSION, who.framework, list(place.setup), place.cpus, folder)
+        )
 
     @property
     def _ranks(self) -> list[WorkerProcess]:
@@ -87,7 +89,9 @@ class World:
     def name(self, rank: int) -> str:
         return list(self._processes)[rank]
 
-    def ask(self, request: tuple[Any, ...], timeout_s: float, tensors: Tensors | None = None) -> Reply:
+    def ask(
+        self, request: tuple[Any, ...], timeout_s: float, tensors: Tensors | None = None
+    ) -> Reply:
         """Asks all, and gives the first rank's answer."""
         return self.ask_all(request, timeout_s, tensors)[0]
 
@@ -152,7 +156,9 @@ class World:
                 if top := re.search(r'([^/"]+)", line (\d+) in (\S+)', stack):
                     places[name] = f"{top[3]} ({top[1]}:{top[2]})"
         if frozen := [name for name, place in places.items() if not place]:
-            return Failure("timeout", f"no sign of life from {', '.join(frozen[:4])}", detailed=True)
+            return Failure(
+                "timeout", f"no sign of life from {', '.join(frozen[:4])}", detailed=True
+            )
         # The others wait for the odd one out, so that comes first.
         ordered = sorted(places, key=lambda name: list(places.values()).count(places[name]))
         told = ", ".join(f"{name} is in {places[name]}" for name in ordered[:3])
@@ -179,7 +185,9 @@ class World:
             told = (f"{host} has {a} on Python {b}" for (a, b), host in reversed(versions.items()))
             found.append(f"the hosts differ in {name}: {', '.join(told)}")
         if all(place.address == LOOPBACK for place in self.places) and self._listens_widely():
-            found.append(f"{name}'s ranks listen on every interface, and cannot be kept to loopback")
+            found.append(
+                f"{name}'s ranks listen on every interface, and cannot be kept to loopback"
+            )
         return list(dict.fromkeys(filter(None, found)))
 
     def _listens_widely(self) -> bool:
