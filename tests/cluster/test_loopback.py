@@ -11,7 +11,7 @@ from tests.running import contestant, wait_until
 FRAMEWORKS = ["torch", "tensorflow", "mxnet"]
 MODEL = """
 from dlbench.layers import *
-model = Model((6,), [Dense(8), {} Tanh(), Dense(3)], clip_norm={})
+MODEL = Model((6,), [Dense(8), {} Tanh(), Dense(3)], clip_norm={})
 """
 ONE = ["--replicates=1"]
 

@@ -39,8 +39,8 @@ def place_ranks(hosts: Sequence[Host], layout: Layout, setup: Setup) -> list[Pla
         wanted, own, crowding = sharing[shares[rank]] * setup.threads, setup, None
         if wanted > len(cpus):
             crowding = (
-                f"{wanted} threads of {sharing[shares[rank]]} ranks share {len(cpus)} processors on "
-                f"{host.facts.name}, so the times include that contention"
+                f"{wanted} threads of {sharing[shares[rank]]} ranks share {len(cpus)} processors "
+                f"on {host.facts.name}, so the times include that contention"
             )
         if setup.gpu is not None:
             before = sum(other.facts.boot == host.facts.boot for other in hosts[:rank])

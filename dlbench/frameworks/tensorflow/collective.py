@@ -42,7 +42,8 @@ class TensorflowCollective(Collective):
         """Within a tf.function."""
 
         def in_replica(own: List[Tensor]) -> Tensor:
-            return tf.distribute.get_replica_context().all_reduce(how, own)
+            placed = [tf.identity(tensor) for tensor in own]  # Gives each the replica's device.
+            return tf.distribute.get_replica_context().all_reduce(how, placed)
 
         return list(self._strategy.run(in_replica, (tensors,)))
 
