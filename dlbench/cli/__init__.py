@@ -43,6 +43,8 @@ def _dispatch(words: Sequence[str]) -> int:
 def guarded(command: Callable[[Sequence[str]], int], words: Sequence[str]) -> int:
     """Turns the errors that a user can cause into one line and an exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         return command(list(words))
     except InputError as error:

@@ -19,13 +19,14 @@ from dlbench.engine.cluster.agent import follow
 from dlbench.engine.cluster.jobs import Job, current_job
 from dlbench.engine.estimate import Estimator
 from dlbench.engine.group_run import GroupRun
-from dlbench.engine.parallel_team import ParallelWorkload
+from dlbench.engine.model_team import ModelWorkload
 from dlbench.engine.plan import Limits, PlannedGroup, Scheduled
 from dlbench.engine.pool import WorkerPool
 from dlbench.engine.rank_team import SumWorkload
 from dlbench.engine.sizing import size_to_detect
 from dlbench.engine.tool_run import ToolWorkload, run_tool
 from dlbench.engine.training_run import TrainingRun, course_of
+from dlbench.engine.unseated import Refused
 from dlbench.errors import InputError
 from dlbench.report.formats import render
 from dlbench.results.records import Group
@@ -61,7 +62,7 @@ def schedule(groups: Sequence[PlannedGroup], limits: Limits) -> list[Scheduled]:
 def run_plan(run: Run, options: argparse.Namespace) -> int:
     """`options` gives the result file and the format."""
     native.bound()
-    job = current_job() if any(map(_has_ranks, run.plan)) else None
+    job = current_job() if any(map(_runs_once_in_a_job, run.plan)) else None
     if job and job.task:
         follow(job)
         return 0
@@ -93,8 +94,10 @@ def run_plan(run: Run, options: argparse.Namespace) -> int:
     return stopped or int(any(row.status not in ("ok", "unsupported") for row in saved[1]))
 
 
-def _has_ranks(scheduled: Scheduled) -> bool:
-    return isinstance(scheduled[0].rows[0].workload, SumWorkload | ParallelWorkload)
+def _runs_once_in_a_job(scheduled: Scheduled) -> bool:
+    """Kernels and transfers do not, so that a job can check each of its nodes."""
+    workload = scheduled[0].rows[0].workload
+    return isinstance(workload, SumWorkload | ModelWorkload | ToolWorkload | Refused)
 
 
 def _is_open_ended(group: PlannedGroup) -> bool:

@@ -23,7 +23,7 @@ class Planning:
     notes: list[str] = field(default_factory=list)
 
     def contestants(self, options: argparse.Namespace, with_numpy: bool) -> list[Contestant]:
-        if not self.lenient:
+        if not (self.lenient or vars(options).get("hosts")):
             require_devices(options.device or [])
         if options.framework:
             requests = contestants.parse_requests(options.framework, self.defined)

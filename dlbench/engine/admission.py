@@ -18,7 +18,7 @@ class Admission:
     def admit(self, row: PlannedRow) -> None:
         """Raises Failure if the row does not fit beside those admitted before it."""
         seats = set(row.workload.seats(row.contestant, 0))
-        ordinals = {seat.setup.gpu for seat in seats if seat.setup.gpu is not None}
+        ordinals = {seat.local_gpu for seat in seats if seat.local_gpu is not None}
         for ordinal in ordinals:
             capacity, taken = self._pool.gpu(ordinal).capacity_bytes, self.gpu_bytes[ordinal]
             if capacity is not None:

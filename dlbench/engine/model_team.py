@@ -71,11 +71,14 @@ class ModelWorkload:
         return 8 * self._values(2 * DISTINCT_SAMPLES, 4 if self.task.training else 2)
 
     def seats(self, contestant: Contestant, replicate: int) -> list[Seat]:
+        self._require_support()
+        return one_seat(contestant, self.setup, replicate)
+
+    def _require_support(self) -> None:
         for layer in walk(self.network.layers):
             values = self.task.batch_size * math.prod(layer.takes[1:])
             if layer.kind == "batchnorm" and self.task.training and values == 1:
                 raise Failure("unsupported", f"{layer.name} cannot train on a single value")
-        return one_seat(contestant, self.setup, replicate)
 
     def team(self, pool: WorkerPool, seats: list[Seat], seed: int) -> "ModelTeam":
         return ModelTeam(self, pool, seats[0], seed)

@@ -41,9 +41,8 @@ class ParallelWorkload(ModelWorkload):
         return (super().footprint_bytes() + buffers) * self.layout.most_on_a_host
 
     def seats(self, contestant: Contestant, replicate: int) -> list[Seat]:
-        seats = world_seat(contestant, self.setup, replicate, self.layout)
-        super().seats(contestant, replicate)
-        return seats
+        self._require_support()
+        return world_seat(contestant, self.setup, replicate, self.layout)
 
     def team(self, pool: WorkerPool, seats: list[Seat], seed: int) -> "ParallelTeam":
         return ParallelTeam(self, pool, seats[0], seed)

@@ -101,7 +101,7 @@ class WorkerPool:
         return self._gpus[ordinal]
 
     def residents_on(self, gpu: Gpu) -> list[Seat]:
-        seats = [seat for seat in self._workers if seat.setup.gpu == gpu.ordinal]
+        seats = [seat for seat in self._workers if seat.local_gpu == gpu.ordinal]
         return [seat for seat in seats if self._is_resident(seat)]
 
     def make_room_on(self, gpu: Gpu, needed_bytes: int) -> None:

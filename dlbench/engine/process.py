@@ -237,14 +237,15 @@ class WorkerProcess:
     def _drain_output(self) -> None:
         if self._output.closed:
             return
-        with contextlib.suppress(BlockingIOError):
-            try:
-                chunk = os.read(self._output.fileno(), 1 << 16)
-            except (ConnectionError, TimeoutError):
-                chunk = b""
-            self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
-            if not chunk:
-                self._output.close()
+        try:
+            chunk = os.read(self._output.fileno(), 1 << 16)
+        except BlockingIOError:
+            return
+        except OSError:  # Its host is lost.
+            chunk = b""
+        self._tail = (self._tail + chunk)[-_TAIL_BYTES:]
+        if not chunk:
+            self._output.close()
 
     def last_output(self) -> str:
         self._drain_output()

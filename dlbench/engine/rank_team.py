@@ -22,7 +22,7 @@ def world_seat(contestant: Contestant, setup: Setup, replicate: int, layout: Lay
     if layout.launcher == "local" and setup.gpu is not None:
         last = max(layout.gpus[: layout.ranks], default=setup.gpu + layout.ranks - 1)
         require_present(contestant, setup._replace(device=f"cuda:{last}"))
-    one_seat(contestant, setup, replicate)
+    one_seat(contestant, Setup() if layout.may_be_elsewhere else setup, replicate)
     if layout.ranks > 1 and not find_framework(contestant.framework).distributes:
         raise Failure(
             "unsupported", f"dlbench has no distributed engine for {contestant.framework}"

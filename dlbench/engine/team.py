@@ -37,6 +37,10 @@ class Seat:
     role: str = ""  # Tells apart the workers of one team.
     layout: Layout | None = None  # With it, the seat is that of a whole world of ranks.
 
+    @property
+    def local_gpu(self) -> int | None:
+        return None if self.layout and self.layout.may_be_elsewhere else self.setup.gpu
+
 
 @dataclass(frozen=True)
 class Verified:

@@ -60,7 +60,7 @@ class WorkerTeam:
         self._process = worker.process
         self._pool = pool
         self._setup = seat.setup
-        self._gpu = None if seat.setup.gpu is None else pool.gpu(seat.setup.gpu)
+        self._gpu = None if seat.local_gpu is None else pool.gpu(seat.local_gpu)
         self._seed = seed
         self._slot = next(_slots)
         facts = worker.ready._asdict()

@@ -15,6 +15,7 @@ from dlbench.cli.parser import Parser, argument_type
 from dlbench.cli.planning import Benchmark, Planning
 from dlbench.cli.rank_options import add_rank_options, read_spread
 from dlbench.engine.plan import PlannedGroup, Versus, plan_groups
+from dlbench.errors import InputError
 from dlbench.macro.cases import (
     MODEL_OPTIONS,
     NoData,
@@ -80,7 +81,11 @@ def benchmark(name: str) -> Benchmark:
 
 def _plan(name: str, options: argparse.Namespace, planning: Planning) -> list[PlannedGroup]:
     chosen, spread = choose_model(name), read_spread(options, 1, planning.lenient)
+    if "infer" in (options.mode or []) and not (options.ranks or options.hosts or options.gpus):
+        spread = None  # It was the job's.
     if spread:
+        if options.versus and options.versus.parameter == "ranks":
+            raise InputError("--versus: the batch grows with the ranks; read the scaling column")
         options.threads = options.threads or [spread.usual_threads()]
         options.usual_budget_s = _BUDGET_WITH_RANKS_S
     asked = Schooling(options.data, options.epochs, options.epoch_size, options.target_accuracy)

@@ -11,6 +11,7 @@ from dlbench.cli.measuring import schedule
 from dlbench.cli.measuring_options import SETTINGS, read_limits
 from dlbench.cli.planning import Planning
 from dlbench.cli.sweeps import combinations, with_threads
+from dlbench.engine.cluster.jobs import current_job
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.plan import Case, PlannedGroup, Scheduled, Versus, plan_groups
 from dlbench.engine.team import Workload
@@ -48,6 +49,8 @@ class ConfigPlan:
         self.defined: dict[str, Contestant] = {}
         self.notes: list[str] = []
         self.frameworks = self._sort_tools(self._overrides.pop("framework", None), pythons)
+        if self._scripts and self._overrides.keys() & {"ranks", "gpus"}:
+            self.notes.append("warning: tool scripts keep their rows' own device ids and counts")
         self.items = [self._item(experiment) for experiment in config.experiments]
 
     def _sort_tools(self, named: Setting | None, pythons: dict[str, str]) -> list[str]:
@@ -83,36 +86,54 @@ class ConfigPlan:
         }
         if (where := self._placement(row)).ranks > 1 and not where.problem:
             told.update(ranks=where.ranks, gpus=",".join(map(str, where.gpus)))
-            told.update({"hosts": where.host_file} if where.ranks > len(where.gpus) else {})
+            del told["device"]
+            if where.ranks > len(where.gpus) and not current_job():
+                told["hosts"] = where.host_file
+        elif current_job():
+            told["ranks"] = 1
+        if "gpus" in self._overrides:
+            told.pop("device", None)
         if not row.gpus:
             told["threads"] = row.count if row.count > 1 else self._config.cpu_count or 1
 
         def place() -> str:
             return f"{self._path}:{row.line}"
 
+        # A row on one device needs no other host.
+        unused = ["hosts"] * (
+            where.ranks <= max(1, len(where.gpus)) and "ranks" not in self._overrides
+        )
+        overrides = {key: value for key, value in self._overrides.items() if key not in unused}
         own = {key: Setting([str(value)], place) for key, value in told.items()}
         own.update({"framework": Setting(self.frameworks)} if self.frameworks else {})
-        return Item(macro.benchmark(row.network.lower()), layered(own, self._overrides), place)
+        return Item(macro.benchmark(row.network.lower()), layered(own, overrides), place)
 
     def _placement(self, row: Experiment) -> _Placement:
         if "device" in self._overrides or not row.gpus:
             return _Placement((), 1, None, None)
         each, problem = len(row.gpus), None
         hosts = self._config.host_file and os.path.expanduser(self._config.host_file)
+        if named := self._overrides.get("hosts"):
+            hosts = os.path.abspath(named.texts[-1])
+        in_job = current_job() is not None
         ids = ",".join(map(str, row.gpus))
         if len(set(row.gpus)) < each:
             problem = f"the device ids {ids} name a GPU twice"
-        elif row.count % each or (row.count > each and not hosts):
+        elif row.count % each or (row.count > each and not (hosts or in_job)):
             shared = "among its hosts" if hosts else "and there is no host file"
             problem = (
                 f"the device ids {ids} are {each} GPUs, but the count is {row.count}, {shared}"
             )
         problem = problem and f"{self._path}:{row.line}: {problem}; correct one of them"
-        if not problem and hosts and row.count > each and not os.path.isfile(hosts):
+        if (
+            not (problem or named or in_job)
+            and hosts
+            and row.count > each
+            and not os.path.isfile(hosts)
+        ):
             line = self._config.lines["host_file"]
-            problem = (
-                f"{self._path}:{line}: the host file {hosts} is not here; --device runs on one"
-            )
+            problem = f"{self._path}:{line}: the host file {hosts} is not here"
+            problem += "; --hosts names another, and --device runs on one device"
         return _Placement(row.gpus, row.count, hosts, problem)
 
     def plan(self, index: int, options: argparse.Namespace, planning: Planning) -> list[Scheduled]:

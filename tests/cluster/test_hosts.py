@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -74,12 +75,28 @@ def test_a_host_that_cannot_be_reached_costs_the_cases_that_need_it(dlbench, hos
     await_only_sshd(hosts)
 
 
+def test_a_silent_host_is_given_up_with_its_ssh(dlbench, hosts):
+    contestant("torch")
+    hosts.servers[1].send_signal(signal.SIGSTOP)
+    [row] = dlbench.rows_of(*SUM, "--size=4", "--timeout=3", "--framework=torch", status=1)
+    assert f"{FAR} cannot be reached: it did not answer in time" in row["reason"]
+    await_only_sshd(hosts)
+
+
+def test_the_far_hosts_gpus_and_variables_count(dlbench, hosts):
+    """The coordinator has no GPU, and holds no rank."""
+    (dlbench.folder / "hosts").write_text(f"{FAR} slots=2")
+    dlbench.variables["NCCL_MARK"] = "passed on"
+    telling = torch_with(dlbench, "sys.exit(os.environ['NCCL_MARK'])")
+    [row] = dlbench.rows_of(*SUM, "--size=4", "--gpus=98,99", "--framework", telling, status=1)
+    assert f" on {FAR}" in row["reason"]
+    assert "passed on" in row["reason"]
+
+
 @pytest.mark.parametrize("blow", ["the link is cut", "the coordinator is killed"])
 def test_far_ranks_do_not_outlive_their_run(dlbench, hosts, blow):
     stuck = failing_at_52_bytes(dlbench, f"open('{dlbench.folder}/stuck', 'w'); time.sleep(999)")
-    process = dlbench.start(
-        *SUM, "--size=48,52", "--timeout=10", "--framework", stuck, "--format=csv"
-    )
+    process = dlbench.start(*SUM, "--size=48,52", "--framework", stuck, "--format=csv")
     wait_until((dlbench.folder / "stuck").exists)
     if blow == "the link is cut":
         hosts.cut()

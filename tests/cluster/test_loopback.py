@@ -134,6 +134,7 @@ def test_ranks_end_with_a_coordinator_that_is_killed(dlbench):
         ("comm allreduce --size 6", "whole number of float32"),
         ("comm allreduce --hosts nowhere", "nowhere"),
         ("comm allreduce --gpus 0,1 --ranks 3", "for 2"),
+        ("macro fcn5 --ranks 1,2 --versus ranks", "scaling column"),
         ("macro fcn5 --ranks 2 --mode infer", "exchanges nothing"),
     ],
 )

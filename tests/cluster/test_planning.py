@@ -2,15 +2,21 @@
 
 from collections import Counter
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dlbench.cli.planning import Planning
 from dlbench.cli.rank_options import read_hosts
 from dlbench.comm import allreduce
-from dlbench.engine.cluster.layout import Cluster
+from dlbench.engine.cluster.agent import own_facts
+from dlbench.engine.cluster.hosts import Host
+from dlbench.engine.cluster.layout import Cluster, Layout
+from dlbench.engine.cluster.placement import place_ranks
 from dlbench.errors import InputError
+from dlbench.specs.settings import Setup
 from dlbench.stats.scaling import split_steps
 
 
@@ -65,8 +71,6 @@ def test_hosts_without_slots_are_filled_evenly_or_by_their_gpus():
 
 
 def test_deepbenchs_sizes_are_a_named_set():
-    from dlbench.cli.planning import Planning
-
     benchmark = allreduce.benchmark()
     options = benchmark.parser.parse_args(["--set=deepbench", "--framework=numpy"])
     counts = [group.rows[0].workload.elements for group in benchmark.plan(options, Planning())]
@@ -89,3 +93,14 @@ def test_the_parts_of_a_step_add_up(ranks, blocks, calls, seed):
         == shared
     )
     assert min(parts["waiting"]) >= 0
+
+
+def test_tasks_of_one_machine_take_different_cores_and_their_own_gpus():
+    def task(cpus, gpus):
+        return Host("task", msgspec.structs.replace(own_facts(cpus), gpus=gpus))
+
+    hosts, layout = [task([1, 0], ["a"]), task([0, 1], ["b"])], Layout("job", ("x", "y"))
+    assert [place.cpus for place in place_ranks(hosts, layout, Setup())] == [[1], [0]]
+    for seen, devices in [("ab", ["cuda:0", "cuda:0"]), ("aa", ["cuda:0", "cuda:1"])]:
+        places = place_ranks([task([0], [gpu]) for gpu in seen], layout, Setup("cuda:0"))
+        assert [place.setup.device for place in places] == devices

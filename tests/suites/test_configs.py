@@ -100,3 +100,20 @@ def test_what_the_command_line_names_must_be_here(dlbench):
     (dlbench.folder / "x.config").write_text(config("fc; fcn5; -1; 1; 8; 1; 8; 0.1"))
     for word in ["--device=cuda:99", "--framework=numpy@0.1", "--data=/nowhere"]:
         assert re.split("[=@]", word)[-1] in dlbench.refusal("run", "x.config", word)
+
+
+def test_other_hosts_or_a_job_replace_the_host_file(dry_run, monkeypatch):
+    rows = [f"fc; fcn5; {where}; 8; 1; 8; 0.1" for where in ("0,1; 4", "0; 1", "-1; 1")]
+    Path("x.config").write_text(config(*rows, tools="torch", more="host_file: /nowhere"))
+    Path("mine").write_text("a\nb\n")
+    planned = dry_run("x.config", "--hosts=mine", "--data=synthetic")
+    assert [(row["ranks"], row.get("hosts")) for row in planned] == [
+        (4, "a+b"),
+        (1, None),
+        (1, None),
+    ]
+    assert planned[0]["reason"] is None
+    for name, value in {"JOB_ID": "7", "PROCID": "0", "STEP_NUM_TASKS": "4"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert [row["ranks"] for row in dry_run("x.config", "--data=synthetic")] == [4, 1, 1]
+    assert {row["mode"] for row in dry_run("models")} == {"train", "infer"}

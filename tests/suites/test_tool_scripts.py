@@ -1,4 +1,5 @@
 import json
+import signal
 
 import psutil
 import pytest
@@ -107,3 +108,16 @@ def test_a_line_reads_back(reported):
 def test_a_wrong_line_is_refused(line):
     with pytest.raises(ValueError, match=r"-a|-t|form|twice"):
         parse_line(line)
+
+
+def test_closing_the_terminal_ends_a_scripts_children(dlbench):
+    add_tools(dlbench.folder, stuck=HANGS)
+    process = dlbench.start(
+        "run", "x.config", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    )
+    told = dlbench.folder / "tools/stuck/child"
+    child = psutil.Process(int(wait_until(lambda: told.exists() and told.read_text())))
+    process.send_signal(signal.SIGHUP)
+    process.communicate()
+    assert process.returncode == 130
+    wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)

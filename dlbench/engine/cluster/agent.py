@@ -34,6 +34,7 @@ class Facts(msgspec.Struct, frozen=True):
     name: str
     boot: str  # Hosts that share it share their processors and GPUs, as containers do.
     cpus: list[int]
+    gpus: list[str]
     interfaces: dict[str, str]  # By address.
     native_directory: str
     machine: Machine
@@ -45,7 +46,12 @@ def own_facts(cpus: list[int]) -> Facts:
     }
     name = socket.gethostname()
     boot = limits.read_text("/proc/sys/kernel/random/boot_id") or name
-    return Facts(__version__, name, boot, cpus, interfaces, native.directory(), describe_machine())
+    try:
+        gpus = list(native.bound().cuda_device_uuids())
+    except RuntimeError:
+        gpus = []
+    folder = native.directory()
+    return Facts(__version__, name, boot, cpus, gpus, interfaces, folder, describe_machine())
 
 
 def _start(address: tuple[str, int], secret: str, python: str, variables: dict[str, str]) -> object:

@@ -37,7 +37,8 @@ class RemoteHost(Host, Children):
         self.our_address: str = control.socket.getsockname()[0]
 
     def inherited(self) -> dict[str, str]:
-        return {}  # Its agent adds its own.
+        """All ranks must agree on their network. The agent adds its host's own variables."""
+        return {key: text for key, text in os.environ.items() if key[:5] in ("NCCL_", "GLOO_")}
 
     def start(self, python: str, variables: dict[str, str]) -> WorkerProcess:
         self._tell("start", python, variables)

@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import resource
 import secrets
+import select
 import shutil
 import signal
 import socket
@@ -14,6 +16,7 @@ import time
 from collections.abc import Sequence
 
 import msgspec
+import psutil
 
 from dlbench._version import __version__
 from dlbench.engine.cluster import agent, link
@@ -31,6 +34,7 @@ def _command(launcher: Launcher, name: str) -> list[str]:
     if launcher == "srun":
         return ["srun", "-N1", "-n1", f"--nodelist={name}", "--overlap", "--cpu-bind=none"]
     words = ["mpirun", "-np", "1", "--host", name, "--bind-to", "none"]
+    words += ["--mca", "orte_keep_fqdn_hostnames", "1"]
     return [*words, "-x", agent.SECRET_VARIABLE, *["--allow-run-as-root"] * (os.geteuid() == 0)]
 
 
@@ -68,6 +72,10 @@ class _Launch:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(patience_s)
         if self.process.returncode is None:
+            # mpirun's ssh is in a group of its own.
+            for child in psutil.Process(self.process.pid).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
             os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
         self.listener.close()
@@ -89,8 +97,13 @@ class Hosts:
             if name not in self._unreachable and (name not in self._hosts or self._hosts[name].lost)
         ]
         deadline = time.monotonic() + min(timeout_s or _LAUNCH_TIMEOUT_S, _LAUNCH_TIMEOUT_S)
-        for launch in [own for name in names if (own := self._launch(layout.launcher, name))]:
-            self._await(launch, deadline)
+        pending = [own for name in names if (own := self._launch(layout.launcher, name))]
+        while pending:  # All at once, since an agent that has arrived waits only briefly.
+            arriving = select.poll()
+            for launch in pending:
+                arriving.register(launch.listener, select.POLLIN)
+            arriving.poll(100)
+            pending = [launch for launch in pending if self._is_pending(launch, deadline)]
         for rank, name in enumerate(layout.hosts):
             if cause := self._unreachable.get(name):
                 raise Failure(
@@ -118,18 +131,22 @@ class Hosts:
             return None
         return self._launches[-1]
 
-    def _await(self, launch: _Launch, deadline: float) -> None:
-        while not self._admit(launch.listener, launch.name):
-            if (ended := launch.process.poll() is not None) or time.monotonic() > deadline:
-                silence = "its launcher failed" if ended else "it did not answer in time"
-                self._unreachable[launch.name] = launch.first_words() or silence
-                self._launches.remove(launch)
-                launch.close(0)
-                return
+    def _is_pending(self, launch: _Launch, deadline: float) -> bool:
+        if self._admit(launch.listener, launch.name):
+            return False
+        if not (ended := launch.process.poll() is not None) and time.monotonic() < deadline:
+            return True
+        silence = "its launcher failed" if ended else "it did not answer in time"
+        self._unreachable[launch.name] = launch.first_words() or silence
+        self._launches.remove(launch)
+        launch.close(0)
+        return False
 
     def _admit(self, listener: socket.socket, name: str | None) -> bool:
-        if not (control := link.accept(listener, self._secret, 0.1)):
+        if not (control := link.accept(listener, self._secret, 0.005)):
             return False
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # Each far rank takes two.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         try:
             task, told = control.receive()
         except OSError:

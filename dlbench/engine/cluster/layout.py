@@ -19,6 +19,11 @@ class Layout:
         return len(self.hosts)
 
     @property
+    def may_be_elsewhere(self) -> bool:
+        """If so, this machine's GPUs and cores say nothing of what the ranks have."""
+        return self.launcher in ("mpirun", "srun")
+
+    @property
     def most_on_a_host(self) -> int:
         return max(Counter(self.hosts).values())
 

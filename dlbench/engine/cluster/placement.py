@@ -31,11 +31,12 @@ def _addresses(hosts: Sequence[Host]) -> list[str]:
 
 
 def place_ranks(hosts: Sequence[Host], layout: Layout, setup: Setup) -> list[Place]:
-    # A launcher may have given each task processors of its own.
+    # A launcher may have given each task processors and GPUs of its own.
     shares = [(host.facts.boot, frozenset(host.facts.cpus)) for host in hosts]
     places, sharing = [], Counter(shares)
     for rank, (host, address) in enumerate(zip(hosts, _addresses(hosts), strict=True)):
-        cpus, start = host.facts.cpus, shares[:rank].count(shares[rank]) * setup.threads
+        cpus = hosts[shares.index(shares[rank])].facts.cpus  # Each lists them in its own order.
+        start = shares[:rank].count(shares[rank]) * setup.threads
         wanted, own, crowding = sharing[shares[rank]] * setup.threads, setup, None
         if wanted > len(cpus):
             crowding = (
@@ -43,7 +44,8 @@ def place_ranks(hosts: Sequence[Host], layout: Layout, setup: Setup) -> list[Pla
                 f"on {host.facts.name}, so the times include that contention"
             )
         if setup.gpu is not None:
-            before = sum(other.facts.boot == host.facts.boot for other in hosts[:rank])
+            seen = [(other.facts.boot, other.facts.gpus) for other in hosts]
+            before = seen[:rank].count(seen[rank])
             if layout.gpus and before >= len(layout.gpus):
                 raise Failure("unavailable", f"--gpus has none left for rank {rank} on {host.name}")
             gpu = layout.gpus[before] if layout.gpus else setup.gpu + before
