@@ -87,7 +87,7 @@ def test_the_far_hosts_gpus_and_variables_count(dlbench, hosts):
     """The coordinator has no GPU, and holds no rank."""
     (dlbench.folder / "hosts").write_text(f"{FAR} slots=2")
     dlbench.variables["NCCL_MARK"] = "passed on"
-    telling = torch_with(dlbench, "sys.exit(os.environ['NCCL_MARK'])")
+    telling = torch_with(dlbench, "print(os.environ['NCCL_MARK'], flush=True); os._exit(1)")
     [row] = dlbench.rows_of(*SUM, "--size=4", "--gpus=98,99", "--framework", telling, status=1)
     assert f" on {FAR}" in row["reason"]
     assert "passed on" in row["reason"]

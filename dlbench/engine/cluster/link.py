@@ -9,6 +9,7 @@ from typing import Any
 
 PATIENCE_S = 10
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 10, socket.TCP_KEEPINTVL: 5, socket.TCP_KEEPCNT: 4}
+_KEEPALIVE[socket.TCP_USER_TIMEOUT] = 30_000  # No probe is sent while data waits for its receipt.
 
 
 class Link:
