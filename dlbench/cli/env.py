@@ -12,7 +12,8 @@ from dlbench.errors import InputError
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.settings import Setup
 from dlbench.system import environments, interpreters
-from dlbench.system.environments import Environment, InstallError
+from dlbench.system.environments import Environment
+from dlbench.system.installers import InstallError
 
 _ACTIONS = {
     "create": "install a framework in an environment of its own",

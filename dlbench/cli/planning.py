@@ -9,6 +9,7 @@ from dlbench.engine import contestants
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.plan import PlannedGroup
 from dlbench.errors import InputError
+from dlbench.frameworks import plugins
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.settings import Setup
 from dlbench.system.cuda import gpu_uuid
@@ -30,8 +31,11 @@ class Planning:
             return contestants.resolve(requests, self.lenient)
         found, missing = contestants.discover()
         self.notes += [
-            f"{name} is not installed; {contestants.how_to_get(name)}" for name in missing
+            f"{name} is not installed; {contestants.how_to_get(name)}"
+            for name in missing
+            if find_framework(name).usual
         ]
+        self.notes += [f"warning: {fault}" for fault in plugins.installed().faults.values()]
         if options.device and "cpu" not in options.device:
             able = [item for item in found if find_framework(item.framework).gpu]
             if not (able or self.lenient):

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dlbench.errors import InputError
+from dlbench.frameworks import plugins
 from dlbench.frameworks.catalogue import find_framework, framework_names
 from dlbench.specs.options import suggestion
 from dlbench.system import environments, interpreters
 
-_ALIASES = {"pytorch": "torch", "tf": "tensorflow"}
+_ALIASES = {"pytorch": "torch", "tf": "tensorflow", "paddlepaddle": "paddle"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Contestant(Request):
 def known_framework(text: str) -> str:
     name = _ALIASES.get(text.lower(), text.lower())
     if name not in framework_names():
+        if fault := plugins.installed().faults.get(name):
+            raise InputError(fault)
         raise InputError(f"{text!r} is not a framework; {suggestion(name, framework_names())}")
     return name
 
@@ -52,6 +55,8 @@ def parse_requests(
         try:
             parsed.append((label, known_framework(name), where.strip() or None))
         except InputError:
+            if name in plugins.installed().faults:
+                raise
             known = suggestion(name, [*defined, *framework_names()])
             raise InputError(f"--framework: {name!r} is not a framework; {known}") from None
     if not parsed:

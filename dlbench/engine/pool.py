@@ -248,6 +248,8 @@ class WorkerPool:
         process, deadline = self._starting[seat]
         if reply := process.advance():
             self._workers[seat] = Worker(process, reply[0])
+            for message in reply[0].warnings:
+                self._warn(f"{seat.contestant.label}: {message}")
             self._resident_bytes[seat.contestant.framework] = reply[0].resident_bytes
             del self._starting[seat]
             del self._failures_in_a_row[seat.contestant, seat.setup]

@@ -43,7 +43,7 @@ class RankTeam(WorkerTeam):
             cpus=sorted(cpus),
             exchange=world.exchange,
             ranks=world.facts(),
-            warnings=pool.worker(seat).warnings,
+            warnings=[*self.runtime.warnings, *pool.worker(seat).warnings],
         )
 
     def _slowest_call(self, replies: Sequence[Reply]) -> protocol.Called:

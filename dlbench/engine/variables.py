@@ -1,8 +1,11 @@
 """The environment in which a worker starts."""
 
+import json
 from collections.abc import Mapping
+from pathlib import Path
 
 from dlbench.engine.contestants import Contestant
+from dlbench.frameworks import plugins
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.settings import Setup
 
@@ -26,6 +29,13 @@ def worker_variables(
         **find_framework(contestant.framework).variables(setup),
         **dict(contestant.variables),
     }
+    if folder := plugins.installed().folders.get(contestant.framework):
+        variables[plugins.VARIABLE] = json.dumps([contestant.framework, folder])
+    if links := find_framework(contestant.framework).recipe.links:
+        libraries = Path(contestant.python).parent.parent / "lib"
+        if all((libraries / name).exists() for name in links):
+            others = filter(None, [variables.get("LD_LIBRARY_PATH")])
+            variables["LD_LIBRARY_PATH"] = ":".join([str(libraries), *others])
     if setup.tf32:
         del variables["NVIDIA_TF32_OVERRIDE"]
     return variables

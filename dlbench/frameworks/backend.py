@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Arrays = Dict[str, np.ndarray]
 Tensor = Any  # The framework's own type.
+NO_BLAS = "it has no BLAS library, so its matrix products are far slower than they need be"
 
 
 class Route(NamedTuple):
@@ -59,6 +60,7 @@ class Settings(NamedTuple):
     threads: Optional[int]
     vendor_kernels: Optional[bool]
     libraries: str = ""
+    warnings: Sequence[str] = ()
 
 
 class Backend(abc.ABC):

@@ -3,8 +3,19 @@
 import importlib
 import os
 import pkgutil
-from typing import TYPE_CHECKING, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import (
+    TYPE_CHECKING,
+    Callable,
+    Dict,
+    List,
+    Mapping,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Tuple,
+)
 
+from dlbench.frameworks import plugins
 from dlbench.specs.settings import Setup
 
 if TYPE_CHECKING:
@@ -18,7 +29,11 @@ class Recipe(NamedTuple):
 
     version: str
     pythons: Sequence[PythonVersion]  # Those that it runs on, best first.
-    requirements: Callable[[str, PythonVersion], List[str]]
+    requirements: Callable[[str, PythonVersion], List[str]]  # For pip, given both versions.
+    programs: Mapping[str, str] = {}  # That it needs on the PATH, and how to get each.
+    conda: Sequence[str] = ()  # With any, micromamba makes the environment.
+    conda_build: str = ""  # Installed last, without what it asks for. `{}` is the version.
+    links: Mapping[str, str] = {}  # Further names for libraries, which workers then search.
 
 
 class Framework(NamedTuple):
@@ -28,17 +43,20 @@ class Framework(NamedTuple):
     variables: Callable[[Setup], Dict[str, str]] = lambda setup: {}
     position: int = 100  # In the default list of contestants.
     gpu: bool = True
+    usual: bool = False  # If so, a run that lacks it says how to get it.
     forks: bool = False  # Whether it works, on all its threads, when forked after its import.
     distributes: bool = False  # Whether its folder has a `collective.py`.
     helpers: Optional[Callable[[List["Membership"]], List["Helper"]]] = None
 
 
 def find_framework(name: str) -> Framework:
+    plugins.installed()
     framework: Framework = importlib.import_module("dlbench.frameworks." + name).FRAMEWORK
     return framework
 
 
 def framework_names() -> List[str]:
     folders = pkgutil.iter_modules([os.path.dirname(__file__)])
-    names = [folder.name for folder in folders if folder.ispkg]
+    names = [folder.name for folder in folders if folder.ispkg and folder.name[0] != "_"]
+    names += plugins.installed().folders
     return sorted(names, key=lambda name: (find_framework(name).position, name))

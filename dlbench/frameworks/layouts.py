@@ -1,6 +1,6 @@
 """Rearrangements between a spec's tensors and a framework's, for `Route.pack` and `unpack`."""
 
-from typing import Callable, Dict
+from typing import Callable, Dict, Tuple
 
 import numpy as np
 
@@ -50,3 +50,13 @@ def split_rnn_gradients(spec: Rnn) -> Callable[[Arrays], Arrays]:
         return {**arrays, **{"d" + name: part.reshape(shape) for name, part, shape in named}}
 
     return split
+
+
+def transposed(orders: Dict[str, Shape]) -> Tuple[Callable[[Arrays], Arrays], ...]:
+    """`pack` and `unpack` for tensors that a framework keeps with their axes in another order."""
+
+    def by(order: Shape) -> Rearrange:
+        return lambda array: np.ascontiguousarray(array.transpose(order))
+
+    back = {name: by(tuple(np.argsort(order))) for name, order in orders.items()}
+    return rearrange({name: by(order) for name, order in orders.items()}), rearrange(back)

@@ -8,6 +8,8 @@ import os
 import re
 from typing import List, NamedTuple, Optional
 
+from dlbench.frameworks.backend import NO_BLAS, Settings
+
 _OPENBLAS = [
     prefix + "openblas_{}" + suffix for prefix in ("", "scipy_") for suffix in ("", "64_", "_64")
 ]
@@ -57,3 +59,15 @@ def loaded_pools() -> List[ThreadPool]:
                 kernels = core.decode() if isinstance(core, bytes) else None
                 pools.append(ThreadPool(library, path, threads, kernels))
     return pools
+
+
+def loaded_blas() -> Optional[ThreadPool]:
+    return next((pool for pool in loaded_pools() if pool.library != "OpenMP"), None)
+
+
+def blas_settings(version: str) -> Settings:
+    """Of a framework whose threads are those of its BLAS."""
+    blas = loaded_blas()
+    if blas is None:
+        return Settings(version, None, None, "no known BLAS", [NO_BLAS])
+    return Settings(version, blas.threads, None, str(blas))

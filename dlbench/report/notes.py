@@ -57,6 +57,11 @@ def write_notes(rows: list[Row]) -> list[str]:
         tuple(row.entry.labels.items()) for row in rows if row.entry.labels
     ):
         notes.append("The config's labels: " + ", ".join(f"{key} {text}" for key, text in labels))
+    notes += dict.fromkeys(
+        f"Warning for {row.entry.label}: {warning}."
+        for row in rows
+        for warning in (row.runtime.warnings if row.runtime else ())
+    )
     if any(row.forked for row in rows):
         notes.append("--start fork: the intervals omit what differs from one import to the next.")
     if any(row.verdict == "unclear" for row in rows):
@@ -97,7 +102,6 @@ def _rank_notes(rows: list[Row]) -> list[str]:
                 f"{name}: {rank.hostname}, {rank.machine.cpu}, {rank.machine.processors} processors"
                 for name, rank in hosts.items()
             ]
-        notes += [f"Warning: {warning}." for warning in runtime.warnings]
     return list(dict.fromkeys(notes))
 
 

@@ -69,7 +69,6 @@ def _rank_columns(row: Row) -> FlatRow:
         **own,
         "exchange": runtime.exchange if runtime else None,
         "rank_hosts": " ".join(rank.host for rank in runtime.ranks) if runtime else None,
-        "warnings": ("; ".join(runtime.warnings) or None) if runtime else None,
     }
 
 
@@ -162,6 +161,7 @@ def flatten(row: Row) -> FlatRow:
         "payload_bytes": row.work.payload_bytes,
         **_transfer_columns(row),
         **_rank_columns(row),
+        "warnings": ("; ".join(runtime.warnings) or None) if runtime else None,
         "parameters": runtime.parameters if runtime else None,
         "samples_per_s": row.samples_per_s,
         **_training_columns(row),

@@ -1,11 +1,9 @@
-"""Isolated environments, one for each framework and version, made with uv."""
+"""Isolated environments, one for each framework and version."""
 
 import contextlib
 import fcntl
 import os
-import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,15 +11,8 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from dlbench.errors import InputError
-from dlbench.frameworks.catalogue import Recipe, find_framework
-from dlbench.system import interpreters
-
-_TRANSFER_REQUIREMENTS = ["grpcio", "protobuf"]
-
-
-class InstallError(Exception):
-    """An environment could not be made, and nothing of it is left."""
+from dlbench.frameworks.catalogue import find_framework
+from dlbench.system.installers import Installer, InstallError, base_interpreter, require_programs
 
 
 @dataclass(frozen=True)
@@ -62,7 +53,7 @@ def installed(framework: str | None = None) -> list[Environment]:
     found = []
     for folder in home().glob("[!.]*-*"):
         name, version = folder.name.split("-", 1)
-        if framework in (None, name) and is_version(version) and (folder / "pyvenv.cfg").exists():
+        if framework in (None, name) and is_version(version) and _is_whole(folder):
             found.append(Environment(name, version, folder))
     found.sort(key=lambda environment: Version(environment.version), reverse=True)
     return sorted(found, key=lambda environment: environment.framework)
@@ -79,79 +70,58 @@ def find(framework: str, version: str | None) -> Environment | None:
 def create(
     framework: str, version: str, python: str | None, check: Callable[[Environment], None]
 ) -> Environment:
-    """Builds under a hidden name, and renames only after `check` has seen it compute."""
+    """Built in place, since conda's files name their folder. It counts once `check` has passed."""
     recipe = find_framework(framework).recipe
-    base = _base_interpreter(recipe, python)
-    final = Environment(framework, version, home() / f"{framework}-{version}")
-    with _scratch(final) as partial:
-        _uv("venv", "--quiet", "--relocatable", "--python", base, str(partial.folder))
-        requirements = recipe.requirements(version, interpreters.inspect(partial.python)[0])
-        requirements += _TRANSFER_REQUIREMENTS
-        # Without bytecode, every worker would compile the framework again as it starts.
-        _uv("pip", "install", "--compile-bytecode", "--python", partial.python, *requirements)
-        check(partial)
-        partial.folder.rename(final.folder)
-    return final
+    base = base_interpreter(recipe, python)
+    require_programs(recipe)
+    environment = Environment(framework, version, home() / f"{framework}-{version}")
+    folder = environment.folder
+    with _scratch(folder) as scratch:
+        if _is_whole(folder):  # Another process has just made it.
+            return environment
+        shutil.rmtree(folder, ignore_errors=True)
+        _unfinished(folder).touch()
+        try:
+            Installer(folder, scratch).install(recipe, version, base)
+            check(environment)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            _unfinished(folder).unlink()
+            raise
+        _unfinished(folder).unlink()
+    return environment
 
 
 def remove(environment: Environment) -> None:
-    with _scratch(environment) as doomed:
-        environment.folder.rename(doomed.folder)
+    with _scratch(environment.folder) as scratch:
+        environment.folder.rename(scratch / "removed")
+
+
+def _unfinished(folder: Path) -> Path:
+    """While this file exists the folder is no environment, even if its maker was killed."""
+    return folder.with_name(f".{folder.name}.unfinished")
+
+
+def _is_whole(folder: Path) -> bool:
+    made = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+    return made and not _unfinished(folder).exists()
 
 
 @contextlib.contextmanager
-def _scratch(environment: Environment) -> Iterator[Environment]:
-    """A hidden folder beside the environment's, emptied before and after, under a lock."""
-    folder = home() / f".{environment.folder.name}"
+def _scratch(beside: Path) -> Iterator[Path]:
+    """A hidden folder, emptied before and removed after, under a lock."""
+    folder = home() / f".{beside.name}"
     try:
         home().mkdir(parents=True, exist_ok=True)
         with (home() / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
             try:
-                yield Environment(environment.framework, environment.version, folder)
+                yield folder
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         raise InstallError(
             f"{error.filename or home()}: {error.strerror}; DLBENCH_ENVS can name another folder"
         ) from None
-
-
-def _base_interpreter(recipe: Recipe, asked: str | None) -> str:
-    """A path or, where none is installed, a version for uv to download."""
-    if asked is None:
-        versions = list(recipe.pythons)
-    elif dotted := re.fullmatch(r"(\d)\.(\d+)", asked):
-        versions = [(int(dotted[1]), int(dotted[2]))]
-    else:
-        path = interpreters.locate(asked)
-        interpreters.inspect(path)
-        return path
-    for version in versions:
-        if found := interpreters.find_installed(version):
-            return found
-    return "{}.{}".format(*versions[0])
-
-
-def _uv(*arguments: str) -> None:
-    try:
-        import uv
-
-        program = uv.find_uv_bin()
-    except (ImportError, FileNotFoundError):
-        raise InputError("uv is missing: run `pip install uv`") from None
-    # From `home`, so that the settings of whatever project the user is in do not apply.
-    result = subprocess.run(
-        [program, *arguments], cwd=home(), stdin=subprocess.DEVNULL, stdout=sys.stderr
-    )
-    if result.returncode == 0:
-        return
-    if arguments[0] == "venv":
-        raise InstallError(
-            f"no usable Python {arguments[-2]}: install one and name it with --python"
-        )
-    raise InstallError(
-        "uv could not install it (see above); check the version, or name another Python "
-        "with --python"
-    )

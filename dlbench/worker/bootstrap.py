@@ -19,9 +19,11 @@ def _load_package_by_location() -> None:
 
 if __name__ == "__main__":
     _load_package_by_location()
+    from dlbench.frameworks.plugins import mount_in_worker
     from dlbench.worker.forking import serve_forks
     from dlbench.worker.server import serve
 
+    mount_in_worker()
     if len(sys.argv) > 2:
         serve_forks(int(sys.argv[1]), sys.argv[2])
     serve(int(sys.argv[1]))

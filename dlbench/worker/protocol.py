@@ -7,7 +7,7 @@ for each tensor. Nothing is pickled.
 import io
 import json
 import struct
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -32,6 +32,7 @@ class Ready(NamedTuple):
     threads: Optional[int]
     vendor_kernels: Optional[bool]
     libraries: str
+    warnings: Sequence[str]
     python: str
     cpus: List[int]
     timer: str

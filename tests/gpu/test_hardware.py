@@ -9,6 +9,8 @@ import subprocess
 import pytest
 
 import dlbench as package
+from dlbench.conformance.bench import Bench
+from dlbench.conformance.cases import TYPICAL
 from dlbench.engine import contestants
 from dlbench.engine.pool import WorkerPool
 from dlbench.errors import InputError
@@ -19,8 +21,6 @@ from dlbench.macro.models import MODELS
 from dlbench.specs.kernel import kernel_names
 from dlbench.specs.settings import Job, Setup
 from dlbench.system.cuda import gpu_uuid
-from tests.frameworks.bench import Bench
-from tests.frameworks.support import TYPICAL
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 ON_GPU = ["--device=cuda:0", "--framework=torch", "--replicates=2"]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from dlbench import native
+from dlbench.conformance.cases import NETWORKS
 from dlbench.frameworks.model import Task
 from dlbench.frameworks.numpy.model import Learner
 from dlbench.macro.cases import choose_model
@@ -13,7 +14,6 @@ from dlbench.specs.settings import Setup
 from dlbench.specs.weights import Draw, draw_weights
 from dlbench.worker import protocol
 from dlbench.worker.model_operation import ModelOperation
-from tests.frameworks.support import NETWORKS
 from tests.running import contestant
 
 pytestmark = pytest.mark.xdist_group("exercise")

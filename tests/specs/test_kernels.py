@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dlbench.conformance.strategies import SPECS
 from dlbench.reference.inputs import draw
 from dlbench.specs.kernel import all_inputs, from_json, kernel_names, output_shapes
 from dlbench.specs.tensors import Values, select
-from tests.specs.strategies import SPECS
 
 pytestmark = pytest.mark.parametrize("name", kernel_names())
 

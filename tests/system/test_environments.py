@@ -1,6 +1,10 @@
+import os
+import signal
+
 import pytest
 
 from dlbench.system import environments
+from tests.running import wait_until
 
 
 @pytest.fixture
@@ -37,3 +41,27 @@ def test_a_bare_name_means_the_newest_version(monkeypatch, tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "pyvenv.cfg").touch()
     assert environments.find("mxnet", None).version == "1.10.0"
+
+
+@pytest.mark.parametrize(("name", "program"), [("caffe", "micromamba"), ("theano", "g++")])
+def test_a_missing_prerequisite_is_named_before_anything_is_made(dlbench, home, name, program):
+    dlbench.variables["PATH"] = str(dlbench.folder)
+    assert f"it needs {program}" in dlbench.run("env", "create", name, status=1).stderr
+    assert not home.exists()
+
+
+@pytest.mark.parametrize("blow", [signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_install_is_no_environment(dlbench, home, blow):
+    stuck = dlbench.folder / "micromamba"
+    stuck.write_text('#!/bin/sh\nmkdir -p "$4/conda-meta"\nwhile kill -0 $PPID; do sleep 0.1; done')
+    stuck.chmod(0o755)
+    dlbench.variables["PATH"] = f"{dlbench.folder}:{os.environ['PATH']}"
+    process = dlbench.start("env", "create", "caffe")
+    wait_until((home / "caffe-1.0/conda-meta").exists)
+    process.send_signal(blow)
+    process.communicate()
+    assert dlbench.run("env", "list").stdout == ""
+    if blow == signal.SIGKILL:  # The next attempt clears what is left.
+        stuck.write_text("#!/bin/sh\nexit 1")
+        dlbench.run("env", "create", "caffe", status=1)
+    assert [path.name for path in home.iterdir()] == [".lock"]

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 import uv
 
+from dlbench.conformance.cases import TYPICAL
 from dlbench.specs.kernel import kernel_names
 from dlbench.system import interpreters
-from tests.frameworks.support import TYPICAL
 from tests.running import missing
 
 pytestmark = pytest.mark.xdist_group("python36")

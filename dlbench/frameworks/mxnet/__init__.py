@@ -55,6 +55,7 @@ FRAMEWORK = Framework(
     resident_bytes=250 << 20,
     variables=_variables,
     position=3,
+    usual=True,
     distributes=True,
     helpers=_helpers,
 )

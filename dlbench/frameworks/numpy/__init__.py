@@ -9,6 +9,7 @@ FRAMEWORK = Framework(
     ),
     resident_bytes=60 << 20,
     position=0,
+    usual=True,
     gpu=False,
     forks=True,
 )

@@ -7,7 +7,7 @@ import numpy as np
 
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Settings
-from dlbench.frameworks.threadpools import loaded_pools
+from dlbench.frameworks.threadpools import blas_settings
 from dlbench.specs.settings import Job, Setup
 from dlbench.specs.tensors import volume
 
@@ -31,10 +31,7 @@ class NumpyBackend(Backend):
             raise Unsupported("NumPy has no vendor kernels to turn off")
 
     def settings(self) -> Settings:
-        blas = [pool for pool in loaded_pools() if pool.library != "OpenMP"]
-        if not blas:
-            return Settings(np.__version__, None, None, "no known BLAS")
-        return Settings(np.__version__, blas[0].threads, None, str(blas[0]))
+        return blas_settings(np.__version__)
 
     def place(self, array: np.ndarray, dtype: str) -> np.ndarray:
         if array.ndim == 2 and not array.flags.c_contiguous and array.flags.f_contiguous:

@@ -27,6 +27,7 @@ FRAMEWORK = Framework(
     resident_bytes=600 << 20,
     variables=_variables,
     position=2,
+    usual=True,
     forks=True,
     distributes=True,
 )

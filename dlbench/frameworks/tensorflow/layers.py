@@ -1,10 +1,11 @@
 """Every layer on tf.nn's operators, in NHWC. Keras's BatchNorm and optimiser are not fused."""
 
-from typing import Dict, List, Sequence, Tuple
+from typing import Dict, List, Tuple
 
 import tensorflow as tf
 
 from dlbench.frameworks.backend import Tensor
+from dlbench.frameworks.passes import LayerPass
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP
 from dlbench.specs.network import Layer
 
@@ -17,17 +18,12 @@ def stored_order(layer: Layer, rank: int) -> Tuple[int, ...]:
     return (2, 3, 1, 0) if rank == 4 else tuple(range(rank))
 
 
-class Pass:
+class Pass(LayerPass):
     """One forward pass, computed in `dtype`. In training it assigns the running statistics."""
 
     def __init__(self, tensors: Dict[str, Tensor], dtype: str, training: bool, cudnn: bool) -> None:
-        self._tensors, self._dtype, self._training = tensors, dtype, training
-        self._cudnn = cudnn
-
-    def through(self, layers: Sequence[Layer], x: Tensor) -> Tensor:
-        for layer in layers:
-            x = getattr(self, "_" + layer.kind)(layer, x)
-        return x
+        super().__init__(tensors, training)
+        self._dtype, self._cudnn = dtype, cudnn
 
     def _weight(self, layer: Layer, role: str) -> Tensor:
         return tf.cast(tf.convert_to_tensor(self._tensors[layer.key(role)]), self._dtype)
@@ -98,7 +94,7 @@ class Pass:
         (steps, hidden), batch = layer.gives, x.shape[0] // layer.gives[0]
         zeros = tf.zeros((batch, hidden), self._dtype)
         for depth in range(layer.size):
-            own = [self._weight(layer, f"{role}{depth}") for role in ("w_ih", "w_hh", "bias")]
+            own = list(self._lstm_weights(layer, depth))
             run = self._fused if self._cudnn else self._looped
             x = tf.reshape(run(x, own, steps, zeros), (-1, hidden))
         return x
@@ -122,9 +118,6 @@ class Pass:
         # One product projects the inputs of all the steps.
         inputs = tf.nn.bias_add(tf.matmul(x, own[0]), own[2])
         return tf.scan(cell, tf.reshape(inputs, (steps, zeros.shape[0], -1)), [zeros, zeros])[0]
-
-    def _residual(self, layer: Layer, x: Tensor) -> Tensor:
-        return self.through(layer.body, x) + self.through(layer.shortcut, x)
 
 
 def _pad(layer: Layer, x: Tensor, value: float) -> Tensor:

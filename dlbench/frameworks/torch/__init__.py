@@ -9,6 +9,7 @@ FRAMEWORK = Framework(
     ),
     resident_bytes=300 << 20,
     position=1,
+    usual=True,
     forks=True,
     distributes=True,
 )

@@ -1,5 +1,7 @@
 """Small random cases of each kernel."""
 
+from typing import Any
+
 from hypothesis import strategies as st
 
 from dlbench.specs.kernels.batchnorm import BatchNorm
@@ -10,12 +12,12 @@ from dlbench.specs.kernels.rnn import Rnn
 sizes, few = st.integers(1, 9), st.integers(1, 3)
 
 
-def one_of(*values):
+def one_of(*values: str) -> st.SearchStrategy[str]:
     return st.sampled_from(values)
 
 
 @st.composite
-def convolutions(draw):
+def convolutions(draw: st.DrawFn) -> Conv:
     groups, taps, dilation = draw(few), draw(st.tuples(few, few)), draw(st.tuples(few, few))
     pad = draw(st.tuples(*[st.integers(0, 3)] * 2))
     least = [max(1, (t - 1) * d + 1 - 2 * p) for t, d, p in zip(taps, dilation, pad, strict=True)]
@@ -25,14 +27,14 @@ def convolutions(draw):
 
 
 @st.composite
-def normalisations(draw):
+def normalisations(draw: st.DrawFn) -> BatchNorm:
     shape = tuple(draw(st.lists(st.integers(1, 6), min_size=2, max_size=5)))
     axis = draw(st.integers(-len(shape), len(shape) - 1))
     spec = BatchNorm(shape, axis, draw(one_of("train", "infer")))
     return spec if spec.folded[0] * spec.folded[2] > 1 else spec._replace(mode="infer")
 
 
-SPECS = {
+SPECS: dict[str, st.SearchStrategy[Any]] = {
     "gemm": st.builds(
         Gemm,
         st.tuples(sizes, sizes, sizes),

@@ -1,4 +1,6 @@
-"""What each framework truly lacks on the CPU. Any other `unsupported` fails the tests."""
+"""The fixed cases."""
+
+from typing import Any
 
 from dlbench import layers
 from dlbench.specs.kernels.batchnorm import BatchNorm
@@ -7,7 +9,7 @@ from dlbench.specs.kernels.gemm import Gemm
 from dlbench.specs.kernels.rnn import Rnn
 
 # Between them, these take every route.
-TYPICAL = {
+TYPICAL: dict[str, list[Any]] = {
     "gemm": [Gemm((70, 33, 300), "a"), Gemm((33, 300, 70), "b"), Gemm((300, 33, 70))],
     "conv": [
         Conv((4, 16, 20, 18), (32, 3, 3), pad=(1, 1)),
@@ -55,21 +57,3 @@ NETWORKS = {
         clip_norm=0.5,
     )._network,
 }
-
-
-def lacks_model(framework, network, task, setup):
-    recurrent = any(layer.kind == "lstm" for layer in network.layers)
-    return lacks(framework, "rnn" if recurrent else "gemm", None, task, setup)
-
-
-def lacks(framework, kernel, spec, job, setup):
-    if framework == "numpy":
-        return (
-            job.dtype == "bfloat16"
-            or job.execution in ("graph", "compiled")
-            or not setup.vendor_kernels
-        )
-    if framework == "mxnet":
-        dtypes = {"batchnorm": ["float64", "float16"], "rnn": []}.get(kernel, ["float64"])
-        return job.dtype not in ["float32", *dtypes] or job.execution == "compiled"
-    return False

@@ -1,0 +1,1 @@
+"""The tests that every framework passes: `pytest --pyargs dlbench.conformance -k NAME`."""

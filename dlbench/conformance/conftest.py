@@ -1,0 +1,6 @@
+import pytest
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in ("slow", "others", "xdist_group", "timeout"):
+        config.addinivalue_line("markers", marker)

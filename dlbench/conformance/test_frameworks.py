@@ -1,0 +1,186 @@
+"""One suite for every framework, on real workers. A new framework adds nothing here."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from dlbench.conformance.bench import TIMEOUT_S, Bench
+from dlbench.conformance.cases import NETWORKS, TYPICAL
+from dlbench.conformance.strategies import SPECS
+from dlbench.data.dataset import fit
+from dlbench.engine.model_team import Course, ModelWorkload
+from dlbench.engine.pool import WorkerPool
+from dlbench.frameworks.catalogue import find_framework, framework_names
+from dlbench.frameworks.model import Task
+from dlbench.macro.cases import choose_model
+from dlbench.specs.kernel import kernel_names
+from dlbench.specs.settings import Job, Setup
+from dlbench.system.limits import most_threads
+
+CPUS = sorted(os.sched_getaffinity(0))
+kernels = pytest.mark.parametrize("kernel", kernel_names())
+passes = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
+networks = pytest.mark.parametrize("network", NETWORKS)
+modes = pytest.mark.parametrize("training", [True, False], ids=["train", "infer"])
+PARAMETERS = {
+    "fcn5": 14_205_962,
+    "alexnet": 85_098,
+    "resnet": 853_018,
+    "lstm": 6_180_624,
+    "fcn5-synthetic": 117_997_696,
+    "fcn8": 130_586_752,
+    "alexnet-imagenet": 62_378_344,
+    "resnet50": 25_557_032,
+    "lstm64": 6_180_624,
+}
+
+
+pytestmark = pytest.mark.timeout(1800)
+# Each case costs these seconds of compiling, so they get fewer random ones.
+RANDOM_CASES = {"jax": 12, "theano": 4, "pytensor": 3}
+
+
+def _marked(name: str) -> Any:
+    others = [] if find_framework(name).usual else [pytest.mark.others]
+    return pytest.param(name, marks=[pytest.mark.xdist_group(name), *others])
+
+
+@pytest.fixture(scope="module", params=list(map(_marked, framework_names())))
+def bench(request: pytest.FixtureRequest) -> Iterator[Bench]:
+    with contextlib.closing(WorkerPool(CPUS)) as pool:
+        yield Bench(request.param, pool)
+
+
+@kernels
+def test_random_cases_match_the_reference(bench: Bench, kernel: str) -> None:
+    # Shrinking would restart a worker at each step.
+    seeded = settings(derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+
+    @settings(seeded, max_examples=RANDOM_CASES.get(bench.name, 40))
+    @given(SPECS[kernel], st.booleans())
+    def check(spec: Any, backward: bool) -> None:
+        runtime = bench.verify(kernel, spec, Job(backward=backward))
+        assert runtime is None or runtime.route
+
+    check()
+
+
+@kernels
+@passes
+def test_typical_cases_match_the_reference(bench: Bench, kernel: str, backward: bool) -> None:
+    for spec in TYPICAL[kernel]:
+        runtime = bench.verify(kernel, spec, Job(backward=backward))
+        assert runtime is None or runtime.dtype == "float32"
+
+
+@kernels
+@passes
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16", "float16"])
+def test_each_dtype_is_right_or_unsupported(
+    bench: Bench, kernel: str, backward: bool, dtype: str
+) -> None:
+    for spec in TYPICAL[kernel][: 1 if bench.name in RANDOM_CASES else None]:
+        runtime = bench.verify(kernel, spec, Job(dtype, backward))
+        assert runtime is None or runtime.dtype == dtype
+
+
+@kernels
+@passes
+@pytest.mark.parametrize("execution", ["eager", "graph", "compiled"])
+def test_the_execution_mode_is_read_back(
+    bench: Bench, kernel: str, backward: bool, execution: str
+) -> None:
+    runtime = bench.verify(
+        kernel, TYPICAL[kernel][kernel == "gemm"], Job("float32", backward, execution)
+    )
+    assert runtime is None or runtime.execution == execution
+
+
+@kernels
+@passes
+def test_vendor_kernels_turn_off(bench: Bench, kernel: str, backward: bool) -> None:
+    for spec in TYPICAL[kernel]:
+        runtime = bench.verify(kernel, spec, Job(backward=backward), Setup(vendor_kernels=False))
+        assert runtime is None or runtime.vendor_kernels is False
+
+
+def test_threads_and_affinity_are_read_back(bench: Bench) -> None:
+    runtime = bench.verify("gemm", TYPICAL["gemm"][2], Job())
+    assert runtime is not None
+    says = runtime.threads is not None or not (bench.name == "jax" or bench.is_plugin)
+    assert (runtime.threads if says else 1, runtime.cpus, runtime.device) == (1, CPUS[:1], "cpu")
+    if says and most_threads() >= 2:
+        runtime = bench.verify("gemm", TYPICAL["gemm"][2], Job(), Setup(threads=2))
+        assert runtime is not None
+        assert runtime.threads == 2
+
+
+@networks
+@modes
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+def test_every_layer_matches_the_reference(
+    bench: Bench, network: str, training: bool, dtype: str
+) -> None:
+    runtime = bench.verify_model(NETWORKS[network], Task(9, training, dtype))
+    assert runtime is None or runtime.dtype == dtype
+
+
+@pytest.mark.parametrize("execution", ["eager", "graph", "compiled"])
+@pytest.mark.parametrize(("network", "training"), [("vectors", True), ("tokens", False)])
+@pytest.mark.slow
+def test_a_models_execution_mode_is_read_back(
+    bench: Bench, network: str, training: bool, execution: str
+) -> None:
+    runtime = bench.verify_model(NETWORKS[network], Task(6, training, execution=execution))
+    assert runtime is None or runtime.execution == execution
+
+
+@networks
+def test_models_run_without_vendor_kernels(bench: Bench, network: str) -> None:
+    runtime = bench.verify_model(NETWORKS[network], Task(6), Setup(vendor_kernels=False))
+    assert runtime is None or runtime.vendor_kernels is False
+
+
+@pytest.mark.parametrize("model", PARAMETERS)
+@pytest.mark.slow
+def test_each_built_model_has_the_stated_parameters(bench: Bench, model: str) -> None:
+    network = choose_model(model).network
+    if model in list(PARAMETERS)[:4]:
+        runtime = bench.verify_model(network, Task(5))
+    elif not find_framework(bench.name).usual:
+        pytest.skip("the main models have the same layers")
+    else:  # One forward pass: a step's reference would take gigabytes.
+        with bench.team(ModelWorkload(network, Task(2, False, execution="eager"), Setup())) as team:
+            team.verify(0, TIMEOUT_S)
+            runtime = team.runtime
+    assert runtime is None or runtime.parameters == PARAMETERS[model]
+
+
+@networks
+def test_training_takes_the_same_batches_to_the_same_losses_as_numpy(
+    bench: Bench, network: str
+) -> None:
+    own = NETWORKS[network]
+    if bench.verify_model(own, Task(5)) is None:
+        return
+    data = fit("npz", "", own, own.draw_samples(23, [0]), own.draw_samples(11, [1]))
+    workload = ModelWorkload(own, Task(5), Setup(), course=Course(data, 1, 23))
+
+    def train(where: Bench) -> np.ndarray:
+        with where.team(workload) as team:
+            team.verify(0, TIMEOUT_S)
+            team.enrol(data, TIMEOUT_S)
+            tested = [
+                [*team.train(3, TIMEOUT_S).losses, team.test(TIMEOUT_S).loss] for _ in range(2)
+            ]
+            return np.concatenate(tested)
+
+    with contextlib.closing(WorkerPool(CPUS)) as pool:
+        # The test loss differs by whether a running variance is unbiased.
+        assert train(bench) == pytest.approx(train(Bench("numpy", pool)), rel=2e-2)

@@ -1,0 +1,1 @@
+"""What Theano and its successor PyTensor share. Each subclasses it with its own library."""

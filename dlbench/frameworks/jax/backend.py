@@ -1,0 +1,98 @@
+"""JAX: `compiled` by jax.jit, or op by op. It waits for a result, so each call does that."""
+
+from typing import Any, Callable, List, Optional, Tuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dlbench.errors import Unavailable, Unsupported
+from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Settings, Tensor
+from dlbench.specs.settings import Job, Setup
+
+
+class JaxBackend(Backend):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if not setup.vendor_kernels:
+            raise Unsupported("XLA has no switch for its vendor kernels")
+        jax.config.update("jax_enable_x64", True)  # Every tensor here names its type.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        self._device = jax.devices("cpu")[0] if setup.gpu is None else self._find_gpu(setup.gpu)
+        jax.config.update("jax_default_device", self._device)
+
+    def _find_gpu(self, ordinal: int) -> Any:
+        gpus = [device for device in jax.devices() if device.platform == "gpu"]
+        if ordinal >= len(gpus):
+            raise Unavailable(
+                f"JAX {jax.__version__} cannot use {self.setup.device}; "
+                "its GPU build is jax[cuda12]"
+            )
+        if self.setup.tf32 and float(gpus[ordinal].compute_capability) < 8:
+            raise Unsupported("TF32 needs a GPU of compute capability 8.0 or later")
+        precision = "tensorfloat32" if self.setup.tf32 else "float32"
+        jax.config.update("jax_default_matmul_precision", precision)
+        return gpus[ordinal]
+
+    def settings(self) -> Settings:
+        return Settings(jax.__version__, None, None, "XLA")
+
+    def place(self, array: np.ndarray, dtype: str) -> Tensor:
+        return jax.device_put(array.astype(jnp.dtype(dtype), "C"), self._device).block_until_ready()
+
+    def refill(self, tensor: Tensor, array: np.ndarray) -> Tensor:
+        return self.place(array, tensor.dtype.name)
+
+    def fetch(self, tensor: Tensor) -> np.ndarray:
+        return np.array(tensor, np.float32 if tensor.dtype == jnp.bfloat16 else None)
+
+    def expose(self, tensor: Tensor) -> np.ndarray:
+        return np.asarray(tensor)
+
+    def placement(self, tensor: Tensor) -> Tuple[str, str]:
+        [device] = tensor.devices()
+        return "cpu" if device.platform == "cpu" else f"cuda:{device.id}", tensor.dtype.name
+
+    def build(self, route: Route, job: Job, execution: str, arguments: Arguments) -> Call:
+        tensors, learned = arguments.tensors, arguments.learned
+
+        def forward(*given: Tensor) -> List[Tensor]:
+            return list(jax.tree.leaves(route.forward(*given)))
+
+        def both(*given: Tensor) -> List[Tensor]:
+            def of_learned(*own: Tensor) -> Tuple[Tensor, List[Tensor]]:
+                chosen = dict(zip(learned, own))
+                y, *state = forward(*[chosen.get(n, item) for n, item in enumerate(given[:-1])])
+                return y, state
+
+            y, pull_back, state = jax.vjp(of_learned, *[given[n] for n in learned], has_aux=True)
+            return [y, *state, *pull_back(given[-1])]
+
+        function = in_mode(execution, both if job.backward else forward)
+        return Call(
+            lambda: function(*tensors),
+            lambda results: arguments.name_outputs(results, route.returns),
+            lambda: execution,
+        )
+
+    def classify(self, error: Exception) -> Optional[str]:
+        return "out-of-memory" if "RESOURCE_EXHAUSTED" in str(error) else None
+
+
+def in_mode(execution: str, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`function` returns a sequence that starts with a tensor. The new one waits for it all."""
+    if execution == "graph":
+        raise Unsupported("JAX has no graph mode apart from compiled")
+    if execution == "eager":
+        return lambda *given: jax.block_until_ready(function(*given))
+    compiled = jax.jit(function, **options)
+
+    def call(*given: Tensor) -> Any:
+        results = compiled(*given)
+        results[0].block_until_ready()  # One executable's results are ready together.
+        return results
+
+    return call
+
+
+BACKEND = JaxBackend

@@ -1,0 +1,80 @@
+"""Every layer on jax.lax, in NHWC."""
+
+from typing import Dict, Mapping
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from dlbench.frameworks.backend import Tensor
+from dlbench.frameworks.jax.kernels import normalise, recur
+from dlbench.frameworks.passes import LayerPass
+from dlbench.specs.network import STATE, Layer
+
+
+class Pass(LayerPass):
+    def __init__(self, tensors: Mapping[str, Tensor], training: bool, dtype: str) -> None:
+        super().__init__(tensors, training)
+        self._dtype = dtype
+        self.statistics: Dict[str, Tensor] = {}  # As they are after the pass.
+
+    def _weight(self, layer: Layer, role: str) -> Tensor:
+        return self._tensors[layer.key(role)].astype(self._dtype)
+
+    def _biased(self, layer: Layer, y: Tensor) -> Tensor:
+        # In the bias's own type, or its gradient would be summed in bfloat16.
+        return (y + self._tensors[layer.key("bias")]).astype(y.dtype) if layer.bias else y
+
+    def _dense(self, layer: Layer, x: Tensor) -> Tensor:
+        return self._biased(layer, x @ self._weight(layer, "weight"))
+
+    def _conv(self, layer: Layer, x: Tensor) -> Tensor:
+        window = ([layer.stride] * 2, [(layer.pad, layer.pad)] * 2, None, None)
+        w = self._weight(layer, "weight")
+        return self._biased(
+            layer, lax.conv_general_dilated(x, w, *window, ("NHWC", "HWIO", "NHWC"))
+        )
+
+    def _pool(self, layer: Layer, x: Tensor, start: float, combine: object) -> Tensor:
+        size, stride = ((1, side, side, 1) for side in (layer.size, layer.stride))
+        pad = [(side, side) for side in (0, layer.pad, layer.pad, 0)]
+        return lax.reduce_window(x, start, combine, size, stride, pad)
+
+    def _max_pool(self, layer: Layer, x: Tensor) -> Tensor:
+        return self._pool(layer, x, -jnp.inf, lax.max)
+
+    def _average_pool(self, layer: Layer, x: Tensor) -> Tensor:
+        return self._pool(layer, x, 0.0, lax.add) / layer.size**2
+
+    def _global_pool(self, layer: Layer, x: Tensor) -> Tensor:
+        return x.mean((1, 2))
+
+    def _flatten(self, layer: Layer, x: Tensor) -> Tensor:
+        return x.transpose(0, 3, 1, 2).reshape(len(x), -1)
+
+    def _pad_channels(self, layer: Layer, x: Tensor) -> Tensor:
+        return jnp.pad(x, [(0, 0)] * 3 + [(0, layer.gives[0] - layer.takes[0])])
+
+    def _batchnorm(self, layer: Layer, x: Tensor) -> Tensor:
+        own = [self._tensors[layer.key(role)] for role in layer.tensors()]
+        y, *running = normalise(x, own, -1, self._training)
+        self.statistics.update(zip(map(layer.key, STATE), running))
+        return y
+
+    def _relu(self, layer: Layer, x: Tensor) -> Tensor:
+        return jax.nn.relu(x)
+
+    def _sigmoid(self, layer: Layer, x: Tensor) -> Tensor:
+        return jax.nn.sigmoid(x)
+
+    def _tanh(self, layer: Layer, x: Tensor) -> Tensor:
+        return jnp.tanh(x)
+
+    def _embedding(self, layer: Layer, x: Tensor) -> Tensor:
+        return self._tensors[layer.key("weight")][x].astype(self._dtype)
+
+    def _lstm(self, layer: Layer, x: Tensor) -> Tensor:
+        x = x.reshape(layer.takes[0], -1, layer.takes[-1])
+        for depth in range(layer.size):
+            x = recur("lstm", x, *self._lstm_weights(layer, depth))
+        return x.reshape(-1, layer.gives[-1])

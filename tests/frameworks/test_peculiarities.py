@@ -1,0 +1,39 @@
+"""What only one framework does."""
+
+import contextlib
+
+import pytest
+
+from dlbench.conformance.bench import Bench
+from dlbench.conformance.cases import TYPICAL
+from dlbench.engine.model_team import ModelWorkload
+from dlbench.engine.pool import WorkerPool
+from dlbench.frameworks.model import Task
+from dlbench.macro.cases import choose_model
+from dlbench.specs.settings import Job, Setup
+
+
+@pytest.fixture
+def pool():
+    with contextlib.closing(WorkerPool([])) as made:
+        yield made
+
+
+def test_tensorflow_compiles_a_single_images_convolution_by_default(pool):
+    single = TYPICAL["conv"][0]._replace(input=(1, 16, 8, 8))
+    assert Bench("tensorflow", pool).verify("conv", single, Job()).execution == "compiled"
+
+
+@pytest.mark.slow
+def test_a_relu_that_rounding_flips_deep_in_a_resnet_is_no_wrong_result(pool):
+    workload = ModelWorkload(choose_model("resnet").network, Task(128), Setup())
+    with Bench("mxnet", pool).team(workload) as team:
+        assert team.verify(1, 200).error < 2e-3
+
+
+@pytest.mark.others
+def test_theano_without_a_blas_gets_a_warning(dlbench):
+    dlbench.variables["THEANO_FLAGS"] = "blas.ldflags="
+    [row] = dlbench.rows("gemm", "--shape=8x8x8", "--framework=theano", "--replicates=1")
+    assert "no BLAS" in row["warnings"]
+    assert "no BLAS" in dlbench.stderr
