@@ -11,6 +11,7 @@ from pathlib import Path
 from dlbench.errors import InputError
 from dlbench.frameworks.catalogue import Recipe
 from dlbench.system import interpreters
+from dlbench.worker.process import tie_to_parent
 
 _TRANSFER_REQUIREMENTS = ["grpcio", "protobuf"]
 _MICROMAMBA = {"micromamba": "see https://mamba.readthedocs.io"}
@@ -126,4 +127,5 @@ class Installer:
             env={**self._variables, **more},
             stdin=subprocess.DEVNULL,
             stdout=stdout or sys.stderr,
+            preexec_fn=tie_to_parent,
         )

@@ -53,7 +53,7 @@ def test_a_missing_prerequisite_is_named_before_anything_is_made(dlbench, home, 
 @pytest.mark.parametrize("blow", [signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_install_is_no_environment(dlbench, home, blow):
     stuck = dlbench.folder / "micromamba"
-    stuck.write_text('#!/bin/sh\nmkdir -p "$4/conda-meta"\nwhile kill -0 $PPID; do sleep 0.1; done')
+    stuck.write_text('#!/bin/sh\nmkdir -p "$4/conda-meta"\nexec sleep 600')
     stuck.chmod(0o755)
     dlbench.variables["PATH"] = f"{dlbench.folder}:{os.environ['PATH']}"
     process = dlbench.start("env", "create", "caffe")
