@@ -32,6 +32,7 @@ def test_a_relu_that_rounding_flips_deep_in_a_resnet_is_no_wrong_result(pool):
 
 
 @pytest.mark.others
+@pytest.mark.xdist_group("theano")  # Its compiler takes a lock.
 def test_theano_without_a_blas_gets_a_warning(dlbench):
     dlbench.variables["THEANO_FLAGS"] = "blas.ldflags="
     [row] = dlbench.rows("gemm", "--shape=8x8x8", "--framework=theano", "--replicates=1")
