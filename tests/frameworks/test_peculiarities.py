@@ -38,3 +38,9 @@ def test_theano_without_a_blas_gets_a_warning(dlbench):
     [row] = dlbench.rows("gemm", "--shape=8x8x8", "--framework=theano", "--replicates=1")
     assert "no BLAS" in row["warnings"]
     assert "no BLAS" in dlbench.stderr
+
+
+@pytest.mark.others
+def test_cntk_keeps_the_arrays_that_it_borrows(pool):
+    """NumPy leaves a freed array intact only while it is small."""
+    assert Bench("cntk", pool).verify_model(choose_model("lstm").network, Task(16))

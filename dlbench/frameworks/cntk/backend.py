@@ -28,7 +28,7 @@ def require_support(dtype: str, execution: str) -> None:
 
 
 def as_value(array: np.ndarray) -> Any:
-    """In the array's own memory."""
+    """In the array's own memory, which the caller must keep alive."""
     return cntk.Value(cntk.NDArrayView.from_dense(array, cntk.cpu(), borrow=True))
 
 

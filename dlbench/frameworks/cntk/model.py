@@ -138,8 +138,10 @@ class CntkModel(Model):
             cntk.cntk_py.Trainer.train_minibatch(self._trainer, given, False, results, cntk.cpu())
         else:
             state, results = self._both.forward(given, [losses, logits], {losses}, as_numpy=False)
-            ones = as_value(np.ones(results[losses].shape, self.task.dtype))
-            self._clip(self._both.backward(state, {losses: ones}, set(self._logits.parameters)))
+            ones = np.ones(results[losses].shape, self.task.dtype)
+            self._clip(
+                self._both.backward(state, {losses: as_value(ones)}, set(self._logits.parameters))
+            )
         loss = Held(lambda: values_of(results[losses]).sum() / np.dtype(self.task.dtype).type(size))
         return loss, self._rows(results[logits])
 
