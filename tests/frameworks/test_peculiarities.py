@@ -11,6 +11,7 @@ from dlbench.engine.pool import WorkerPool
 from dlbench.frameworks.model import Task
 from dlbench.macro.cases import choose_model
 from dlbench.specs.settings import Job, Setup
+from tests.running import contestant
 
 
 @pytest.fixture
@@ -44,3 +45,10 @@ def test_theano_without_a_blas_gets_a_warning(dlbench):
 def test_cntk_keeps_the_arrays_that_it_borrows(pool):
     """NumPy leaves a freed array intact only while it is small."""
     assert Bench("cntk", pool).verify_model(choose_model("lstm").network, Task(16))
+
+
+def test_mxnet_avoids_an_openblas_that_does_not_know_the_processor(dlbench):
+    dlbench.variables["OPENBLAS_CORETYPE"] = "Prescott"
+    words = ["--shape=30x40x50", "--transpose=none,a", "--pass=backward", "--replicates=1"]
+    rows = dlbench.rows("gemm", *words, f"--framework=mxnet@{contestant('mxnet').python}")
+    assert [row["route"].split()[0] for row in rows] == ["FullyConnected"] * 2

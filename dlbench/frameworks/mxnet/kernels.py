@@ -11,6 +11,7 @@ import numpy as np
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays, Route, Tensor
 from dlbench.frameworks.layouts import flat_rnn_weights, rearrange, split_rnn_gradients
+from dlbench.frameworks.threadpools import loaded_pools
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP, PER_CHANNEL, BatchNorm
 from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
@@ -25,13 +26,17 @@ def gemm(spec: Gemm, job: Job, setup: Setup) -> Route:
     # `dot` goes to OpenBLAS and FullyConnected to oneDNN, which is up to five times faster on
     # narrow shapes. It wants b transposed, which pays while b is small beside the product.
     onednn = setup.gpu is None and setup.vendor_kernels and job.dtype == "float32"
-    if onednn and not spec.transpose_a and (spec.transpose_b or (m >= 256 and n * k <= 2**16)):
+    pays = not spec.transpose_a and (spec.transpose_b or (m >= 256 and n * k <= 2**16))
+    # On a processor newer than itself, its OpenBLAS falls back to SSE3, and any copy pays.
+    if onednn and (pays or any(pool.kernels == "Prescott" for pool in loaded_pools())):
 
         def dense(ops: Any, a: Tensor, b: Tensor) -> Tensor:
             weight = b if spec.transpose_b else ops.transpose(b)
-            return ops.FullyConnected(a, weight, no_bias=True, num_hidden=n)
+            rows = ops.transpose(a) if spec.transpose_a else a
+            return ops.FullyConnected(rows, weight, no_bias=True, num_hidden=n)
 
-        copy = "" if spec.transpose_b else " after a transposing copy of b"
+        copied = " and ".join(["a"] * spec.transpose_a + ["b"] * (not spec.transpose_b))
+        copy = f" after a transposing copy of {copied}" if copied else ""
         return Route("FullyConnected" + copy, dense, execution="graph")
 
     def forward(ops: Any, a: Tensor, b: Tensor) -> Tensor:
