@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Optiona
 
 import numpy as np
 
+from dlbench.errors import Unsupported
 from dlbench.specs.settings import Job, Setup
 
 if TYPE_CHECKING:
@@ -114,3 +115,11 @@ class Backend(abc.ABC):
 
     def release(self) -> None:  # noqa: B027
         """Returns cached device memory, once a case's tensors are gone."""
+
+
+def require_plain_cpu(name: str, setup: Setup) -> None:
+    """For a framework that runs here on the CPU alone, and has no switch for vendor kernels."""
+    if setup.gpu is not None:
+        raise Unsupported(f"dlbench runs {name} on the CPU only")
+    if not setup.vendor_kernels:
+        raise Unsupported(f"{name} has no vendor kernels that can be turned off")

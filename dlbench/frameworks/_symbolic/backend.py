@@ -8,7 +8,7 @@ from typing import Any, Callable, List, Sequence, Tuple
 import numpy as np
 
 from dlbench.errors import Unsupported
-from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Tensor
+from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Tensor, require_plain_cpu
 from dlbench.specs.settings import Job, Setup
 
 Updates = List[Tuple[Tensor, Tensor]]
@@ -27,10 +27,7 @@ class SymbolicBackend(Backend, abc.ABC):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        if setup.gpu is not None:
-            raise Unsupported(f"dlbench runs {self.name} on the CPU only")
-        if not setup.vendor_kernels:
-            raise Unsupported(f"{self.name} has no vendor kernels to turn off")
+        require_plain_cpu(self.name, setup)
 
     def place(self, array: np.ndarray, dtype: str) -> Tensor:
         if dtype in ("float16", "bfloat16"):

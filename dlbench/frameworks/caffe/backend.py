@@ -6,7 +6,15 @@ import caffe
 import numpy as np
 
 from dlbench.errors import Unsupported
-from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Settings, Tensor
+from dlbench.frameworks.backend import (
+    Arguments,
+    Backend,
+    Call,
+    Route,
+    Settings,
+    Tensor,
+    require_plain_cpu,
+)
 from dlbench.frameworks.caffe.plan import Plan, Slot
 from dlbench.frameworks.threadpools import blas_settings
 from dlbench.specs.settings import Job, Setup
@@ -22,10 +30,7 @@ def require_support(dtype: str, execution: str) -> None:
 class CaffeBackend(Backend):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        if setup.gpu is not None:
-            raise Unsupported("dlbench runs Caffe on the CPU only")
-        if not setup.vendor_kernels:
-            raise Unsupported("Caffe has no vendor kernels to turn off")
+        require_plain_cpu("Caffe", setup)
         caffe.set_mode_cpu()
 
     def settings(self) -> Settings:

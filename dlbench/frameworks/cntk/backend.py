@@ -6,7 +6,15 @@ import cntk
 import numpy as np
 
 from dlbench.errors import Unsupported
-from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Settings, Tensor
+from dlbench.frameworks.backend import (
+    Arguments,
+    Backend,
+    Call,
+    Route,
+    Settings,
+    Tensor,
+    require_plain_cpu,
+)
 from dlbench.frameworks.threadpools import loaded_pools
 from dlbench.specs.settings import Job, Setup
 
@@ -39,10 +47,7 @@ def values_of(value: Any) -> np.ndarray:
 class CntkBackend(Backend):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        if setup.gpu is not None:
-            raise Unsupported("dlbench runs CNTK on the CPU only")
-        if not setup.vendor_kernels:
-            raise Unsupported("CNTK has no switch for MKL")
+        require_plain_cpu("CNTK", setup)
         cntk.try_set_default_device(cntk.cpu())
         cntk.cntk_py.set_max_num_cputhreads(setup.threads)
 

@@ -87,6 +87,7 @@ class CntkModel(Model):
         labels = cntk.one_hot(self._y, network.classes)
         self._losses = cntk.cross_entropy_with_softmax(self._logits, labels)
         self._both = cntk.combine([self._losses, self._logits])
+        self._learned = set(self._logits.parameters)  # Each asking walks the whole graph.
         # Its learners clip each tensor by itself.
         update = "Trainer" if network.clip_norm is None else "its learner, clipped by NumPy"
         self.route = "CNTK's operators" + f", {update}" * task.training
@@ -139,9 +140,7 @@ class CntkModel(Model):
         else:
             state, results = self._both.forward(given, [losses, logits], {losses}, as_numpy=False)
             ones = np.ones(results[losses].shape, self.task.dtype)
-            self._clip(
-                self._both.backward(state, {losses: as_value(ones)}, set(self._logits.parameters))
-            )
+            self._clip(self._both.backward(state, {losses: as_value(ones)}, self._learned))
         loss = Held(lambda: values_of(results[losses]).sum() / np.dtype(self.task.dtype).type(size))
         return loss, self._rows(results[logits])
 

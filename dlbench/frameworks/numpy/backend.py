@@ -6,7 +6,7 @@ from typing import Tuple
 import numpy as np
 
 from dlbench.errors import Unsupported
-from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Settings
+from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Settings, require_plain_cpu
 from dlbench.frameworks.threadpools import blas_settings
 from dlbench.specs.settings import Job, Setup
 from dlbench.specs.tensors import volume
@@ -25,10 +25,7 @@ def aligned(shape: Tuple[int, ...], dtype: "np.typing.DTypeLike") -> np.ndarray:
 class NumpyBackend(Backend):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        if setup.gpu is not None:
-            raise Unsupported("NumPy runs on the CPU only")
-        if not setup.vendor_kernels:
-            raise Unsupported("NumPy has no vendor kernels to turn off")
+        require_plain_cpu("NumPy", setup)
 
     def settings(self) -> Settings:
         return blas_settings(np.__version__)
