@@ -3,10 +3,17 @@
 from typing import Any
 
 from dlbench import layers
+from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.add import Add
 from dlbench.specs.kernels.batchnorm import BatchNorm
+from dlbench.specs.kernels.bias import Bias
 from dlbench.specs.kernels.conv import Conv
+from dlbench.specs.kernels.embedding import Embedding
 from dlbench.specs.kernels.gemm import Gemm
+from dlbench.specs.kernels.loss import Loss
+from dlbench.specs.kernels.pool import Pool
 from dlbench.specs.kernels.rnn import Rnn
+from dlbench.specs.kernels.sgd import Sgd
 
 # Between them, these take every route.
 TYPICAL: dict[str, list[Any]] = {
@@ -24,6 +31,17 @@ TYPICAL: dict[str, list[Any]] = {
         BatchNorm((8, 16, 20, 18), 1, "infer"),
     ],
     "rnn": [Rnn("lstm", 32, 4, 4), Rnn("gru", 32, 4, 12), Rnn("vanilla", 32, 4, 12)],
+    "activation": [Activation((6, 16, 9, 9), name) for name in ("relu", "sigmoid", "tanh")],
+    "add": [Add((6, 16, 9, 9))],
+    "bias": [Bias((6, 16, 9, 9)), Bias((70, 33), -1)],
+    "embedding": [Embedding(90, 50, 16)],
+    "loss": [Loss((70, 33))],
+    "pool": [
+        Pool((4, 16, 13, 12), "max", 3, 2, 1, "nhwc"),
+        Pool((4, 16, 13, 12), "average", 3, 2),
+        Pool((4, 16, 8, 8), "global"),
+    ],
+    "sgd": [Sgd("9000+3x16"), Sgd("2x9000+7", "off", "on")],
 }
 
 # Between them, these have every layer.

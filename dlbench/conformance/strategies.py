@@ -4,12 +4,20 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.add import Add
 from dlbench.specs.kernels.batchnorm import BatchNorm
+from dlbench.specs.kernels.bias import Bias
 from dlbench.specs.kernels.conv import Conv
+from dlbench.specs.kernels.embedding import Embedding
 from dlbench.specs.kernels.gemm import Gemm
+from dlbench.specs.kernels.loss import Loss
+from dlbench.specs.kernels.pool import Pool
 from dlbench.specs.kernels.rnn import Rnn
+from dlbench.specs.kernels.sgd import Sgd, spell_tensors
 
 sizes, few = st.integers(1, 9), st.integers(1, 3)
+shapes = st.lists(st.integers(1, 6), min_size=2, max_size=5).map(tuple)
 
 
 def one_of(*values: str) -> st.SearchStrategy[str]:
@@ -28,10 +36,18 @@ def convolutions(draw: st.DrawFn) -> Conv:
 
 @st.composite
 def normalisations(draw: st.DrawFn) -> BatchNorm:
-    shape = tuple(draw(st.lists(st.integers(1, 6), min_size=2, max_size=5)))
+    shape = draw(shapes)
     axis = draw(st.integers(-len(shape), len(shape) - 1))
     spec = BatchNorm(shape, axis, draw(one_of("train", "infer")))
     return spec if spec.folded[0] * spec.folded[2] > 1 else spec._replace(mode="infer")
+
+
+@st.composite
+def pools(draw: st.DrawFn) -> Pool:
+    function, window = draw(one_of("max", "average", "global")), draw(few)
+    pad = draw(st.integers(0, window // 2)) * (function == "max")
+    image = (draw(few), draw(sizes), *(window + draw(sizes) - 1 for _ in "hw"))
+    return Pool(image, function, window, draw(few), pad, draw(one_of("nchw", "nhwc")))
 
 
 SPECS: dict[str, st.SearchStrategy[Any]] = {
@@ -43,5 +59,18 @@ SPECS: dict[str, st.SearchStrategy[Any]] = {
     ),
     "conv": convolutions(),
     "batchnorm": normalisations(),
-    "rnn": st.builds(Rnn, one_of("lstm", "gru", "vanilla"), sizes, few, st.integers(1, 5)),
+    "rnn": st.builds(
+        Rnn, one_of("lstm", "gru", "vanilla"), sizes, few, st.integers(1, 5), st.just(0)
+    ),
+    "activation": st.builds(Activation, shapes, one_of("relu", "sigmoid", "tanh")),
+    "add": st.builds(Add, shapes),
+    "bias": st.builds(Bias, shapes, st.sampled_from([1, -1])),
+    "embedding": st.builds(Embedding, sizes, sizes, sizes),
+    "loss": st.builds(Loss, st.tuples(sizes, st.integers(2, 9))),
+    "pool": pools(),
+    "sgd": st.builds(
+        Sgd,
+        st.lists(st.tuples(few, sizes), min_size=1, max_size=3).map(spell_tensors),
+        *[one_of("on", "off")] * 2,
+    ),
 }

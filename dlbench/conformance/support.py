@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from dlbench.frameworks.catalogue import find_framework
 from dlbench.frameworks.model import Task
-from dlbench.specs.network import Network, walk
+from dlbench.specs.kernel import find_kernel
+from dlbench.specs.network import Network
 from dlbench.specs.settings import Job, Setup
 
+MAIN_KERNELS = ("gemm", "conv", "batchnorm", "rnn")
 _WIDE = ("float32", "float64")
 _DTYPES = {
     "numpy": (*_WIDE, "float16"),
@@ -32,7 +35,9 @@ _SWITCHES_VENDOR_KERNELS = ("torch", "tensorflow", "mxnet", "paddle")
 def _lacks_setting(framework: str, kernel: str, job: Job | Task, setup: Setup) -> bool:
     dtypes = _DTYPES.get(framework, (job.dtype,))
     if framework == "mxnet":
-        dtypes = {"batchnorm": (*_WIDE, "float16"), "rnn": ("float32",)}.get(kernel, dtypes)
+        dtypes = {"rnn": ("float32",), "gemm": _WIDE, "conv": _WIDE}.get(
+            kernel, (*_WIDE, "float16")
+        )
     return (
         job.dtype not in dtypes
         or job.execution not in (None, *_MODES.get(framework, (job.execution,)))
@@ -40,9 +45,20 @@ def _lacks_setting(framework: str, kernel: str, job: Job | Task, setup: Setup) -
     )
 
 
+def _is_no_case(name: str, job: Job) -> bool:
+    kernel = find_kernel(name)
+    return job.pass_name not in kernel.passes or (kernel.wide_only and job.dtype not in _WIDE)
+
+
 def lacks(framework: str, kernel: str, spec: Any, job: Job, setup: Setup) -> bool:
-    if _lacks_setting(framework, kernel, job, setup):
+    if _lacks_setting(framework, kernel, job, setup) or _is_no_case(kernel, job):
         return True
+    if (job.weights_only or kernel not in MAIN_KERNELS) and not find_framework(framework).habits:
+        return True
+    if kernel == "sgd" and framework == "mxnet" and job.dtype == "float64" and spec.clip_norm:
+        return True
+    if kernel == "sgd":
+        return framework != "tensorflow" and job.execution not in (None, "eager")
     if framework == "caffe":
         return bool(
             spec.transpose_a if kernel == "gemm" else kernel == "conv" and spec.layout == "nhwc"
@@ -55,9 +71,8 @@ def lacks(framework: str, kernel: str, spec: Any, job: Job, setup: Setup) -> boo
 
 
 def lacks_model(framework: str, network: Network, task: Task, setup: Setup) -> bool:
-    kinds = {layer.kind for layer in walk(network.layers)}
-    if framework == "pytensor" and kinds & {"conv", "batchnorm", "max_pool", "average_pool"}:
+    if framework == "pytensor" and network.has("conv", "batchnorm", "max_pool", "average_pool"):
         return True
-    if framework == "paddle" and task.dtype == "float64" and "batchnorm" in kinds:
+    if framework == "paddle" and task.dtype == "float64" and network.has("batchnorm"):
         return True
-    return _lacks_setting(framework, "rnn" if "lstm" in kinds else "gemm", task, setup)
+    return _lacks_setting(framework, "rnn" if network.has("lstm") else "gemm", task, setup)

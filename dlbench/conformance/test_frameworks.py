@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from dlbench.conformance.bench import TIMEOUT_S, Bench
 from dlbench.conformance.cases import NETWORKS, TYPICAL
 from dlbench.conformance.strategies import SPECS
+from dlbench.conformance.support import MAIN_KERNELS
 from dlbench.data.dataset import fit
 from dlbench.engine.model_team import Course, ModelWorkload
 from dlbench.engine.pool import WorkerPool
@@ -24,7 +25,10 @@ from dlbench.specs.settings import Job, Setup
 from dlbench.system.limits import most_threads
 
 CPUS = sorted(os.sched_getaffinity(0))
-kernels = pytest.mark.parametrize("kernel", kernel_names())
+kernels = pytest.mark.parametrize(
+    "kernel",
+    [pytest.param(k, marks=[] if k in MAIN_KERNELS else pytest.mark.slow) for k in kernel_names()],
+)
 passes = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 networks = pytest.mark.parametrize("network", NETWORKS)
 modes = pytest.mark.parametrize("training", [True, False], ids=["train", "infer"])
@@ -77,6 +81,20 @@ def test_typical_cases_match_the_reference(bench: Bench, kernel: str, backward: 
     for spec in TYPICAL[kernel]:
         runtime = bench.verify(kernel, spec, Job(backward=backward))
         assert runtime is None or runtime.dtype == "float32"
+
+
+@kernels
+def test_the_weights_pass_is_right_or_unsupported(bench: Bench, kernel: str) -> None:
+    for spec in TYPICAL[kernel]:
+        runtime = bench.verify(kernel, spec, Job(backward=True, weights_only=True))
+        assert runtime is None or runtime.route
+
+
+@passes
+def test_an_rnns_input_may_be_of_another_width(bench: Bench, backward: bool) -> None:
+    if bench.is_plugin:
+        pytest.skip("a plug-in need not know of --features")
+    assert bench.verify("rnn", TYPICAL["rnn"][0]._replace(features=20), Job(backward=backward))
 
 
 @kernels

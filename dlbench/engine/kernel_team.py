@@ -11,7 +11,7 @@ from dlbench.engine.team import Failure, Seat, Verified
 from dlbench.engine.worker_team import WorkerTeam, one_seat
 from dlbench.reference.trial import Output, Trial, kernel_trial
 from dlbench.results.records import Roofline, Work
-from dlbench.specs.kernel import elements_touched, find_kernel
+from dlbench.specs.kernel import elements_touched, find_kernel, omitted
 from dlbench.specs.settings import ITEM_BYTES, Job, Setup
 from dlbench.worker import protocol
 
@@ -28,13 +28,14 @@ class KernelWorkload:
     vendor_kernels_named: bool = False  # By default, a build without them still runs.
 
     def work(self) -> Work:
-        moved = elements_touched(self.spec, self.job.backward) * ITEM_BYTES[self.job.dtype]
-        flops = self.spec.flops(self.job.backward)
+        moved = elements_touched(self.spec, self.job) * ITEM_BYTES[self.job.dtype]
+        flops, rate = self.spec.flops(self.job.backward), find_kernel(self.name).rate
+        if self.job.weights_only:  # The input's gradient is taken as half of what gradients add.
+            flops = (flops + self.spec.flops(False)) // 2
         # An absurd shape is refused later, by its size; its counts must still fit the file.
-        if max(flops, moved) >= 2**63:
+        if max(flops, moved) >= 2**63 or rate == "none":
             return Work()
-        by_bytes = find_kernel(self.name).rate == "bytes"
-        return Work(flops=flops, moved_bytes=moved, rate="bytes" if by_bytes else "flops")
+        return Work(flops=flops, moved_bytes=moved, rate="bytes" if rate == "bytes" else "flops")
 
     def roofline(self, cpus: Sequence[int], again: bool = False) -> Roofline | None:
         size, shortcut = self.work().moved_bytes or 0, find_kernel(self.name).shortcut
@@ -44,16 +45,21 @@ class KernelWorkload:
         # The tensors, and the host copies through which they are loaded and read.
         item = ITEM_BYTES[self.job.dtype]
         per_element = max(item, 4) + (item if self.setup.gpu is None else 0)
-        return elements_touched(self.spec, self.job.backward) * per_element
+        return elements_touched(self.spec, self.job) * per_element
 
     def reference_bytes(self) -> int:
         return find_kernel(self.name).reference_bytes(self.spec, self.job.backward)
 
     def gpu_bytes(self) -> int:
-        return elements_touched(self.spec, self.job.backward) * ITEM_BYTES[self.job.dtype]
+        return elements_touched(self.spec, self.job) * ITEM_BYTES[self.job.dtype]
 
     def seats(self, contestant: Contestant, replicate: int) -> list[Seat]:
-        if self.job.cold_cache and self.setup.gpu is None:
+        kernel, job = find_kernel(self.name), self.job
+        if job.pass_name not in kernel.passes:
+            raise Failure("unsupported", f"{self.name} has no {job.pass_name} pass")
+        if kernel.wide_only and ITEM_BYTES[job.dtype] < 4:
+            raise Failure("unsupported", f"{self.name} stays in float32 under mixed precision")
+        if job.cold_cache and self.setup.gpu is None:
             raise Failure("unsupported", "the cold cache is a GPU's L2")
         return one_seat(contestant, self.setup, replicate)
 
@@ -79,9 +85,10 @@ class KernelTeam(WorkerTeam):
         self._trial(trial)
 
     def _trial(self, trial: int) -> Trial:
-        job = self._workload.job
+        spec, job = self._workload.spec, self._workload.job
         try:
-            return kernel_trial(self._workload.spec, job.dtype, job.backward, self._seed, trial)
+            whole = kernel_trial(spec, job.dtype, job.backward, self._seed, trial)
+            return whole.without(omitted(spec, job))
         except MemoryError:
             raise Failure("out-of-memory", "its float64 reference does not fit in memory") from None
 

@@ -15,7 +15,6 @@ from dlbench.engine.rank_team import RankTeam, world_seat
 from dlbench.engine.team import Failure, Seat
 from dlbench.reference.exercise import Exercise
 from dlbench.results.records import Work
-from dlbench.specs.network import walk
 from dlbench.specs.settings import ITEM_BYTES
 from dlbench.worker import protocol
 
@@ -53,8 +52,7 @@ class ParallelTeam(RankTeam, ModelTeam):
         RankTeam.__init__(self, pool, seat, seed)
         self._workload, self._ranks = workload, workload.layout.ranks
         # BatchNorm sees only its own rank's samples, so such ranks are not one larger batch.
-        normalises = any(layer.kind == "batchnorm" for layer in walk(workload.network.layers))
-        self._shares = 1 if normalises else self._ranks
+        self._shares = 1 if workload.network.has("batchnorm") else self._ranks
 
     def _perform(self, exercise: Exercise, timeout_s: float) -> Reply:
         picks, count = exercise.picks, len(exercise.x)

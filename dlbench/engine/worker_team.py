@@ -91,6 +91,7 @@ class WorkerTeam:
             self.runtime,
             route=called.route,
             execution=called.execution,
+            usual_execution=called.usual_execution,
             device=called.device,
             dtype="tf32" if setup.tf32 and called.dtype == "float32" else called.dtype,
             parameters=called.parameters,

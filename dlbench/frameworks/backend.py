@@ -31,6 +31,7 @@ class Route(NamedTuple):
     returns: Sequence[str] = ()  # State that `forward` returns after y, instead of updating it.
     training: bool = False  # For frameworks that take this from the call, not from the operator.
     adjacent: Sequence[str] = ()  # Arguments that should lie end to end in one buffer.
+    updated: Sequence[str] = ()  # Arguments that `forward` may overwrite. They reach `unpack`.
 
 
 class Arguments(NamedTuple):
@@ -70,6 +71,7 @@ class Backend(abc.ABC):
     # Returns when all queued work is done. None if calls are synchronous.
     wait: Optional[Callable[[], object]] = None
     collective: Optional["Collective"] = None  # Once this process has joined other ranks.
+    skips_gradients = False  # Whether `build` computes only those of `Arguments.learned`.
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

@@ -20,6 +20,8 @@ from dlbench.specs.settings import Setup
 
 if TYPE_CHECKING:
     from dlbench.frameworks.collective import Helper, Membership
+    from dlbench.frameworks.model import Task
+    from dlbench.specs.network import Network
 
 PythonVersion = Tuple[int, int]
 
@@ -36,6 +38,14 @@ class Recipe(NamedTuple):
     links: Mapping[str, str] = {}  # Further names for libraries, which workers then search.
 
 
+class Habits(NamedTuple):
+    """How a framework runs a model, which its kernels must follow to explain the step."""
+
+    layout: str
+    execution: Callable[["Network", "Task", Setup], str]  # Unless the task names one.
+    eager_update: bool = True  # The optimiser runs outside any graph.
+
+
 class Framework(NamedTuple):
     module: str
     recipe: Recipe
@@ -47,6 +57,7 @@ class Framework(NamedTuple):
     forks: bool = False  # Whether it works, on all its threads, when forked after its import.
     distributes: bool = False  # Whether its folder has a `collective.py`.
     helpers: Optional[Callable[[List["Membership"]], List["Helper"]]] = None
+    habits: Optional[Habits] = None  # With them, it has every kernel that a model needs.
 
 
 def find_framework(name: str) -> Framework:

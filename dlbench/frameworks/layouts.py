@@ -1,15 +1,17 @@
 """Rearrangements between a spec's tensors and a framework's, for `Route.pack` and `unpack`."""
 
-from typing import Callable, Dict, Tuple
+from typing import Callable, Dict, List, Sequence, Tuple, TypeVar
 
 import numpy as np
 
 from dlbench.frameworks.backend import Arrays
 from dlbench.specs.kernels.gemm import Gemm
 from dlbench.specs.kernels.rnn import WEIGHTS, Rnn
+from dlbench.specs.kernels.sgd import Sgd
 from dlbench.specs.options import Shape
 from dlbench.specs.tensors import volume
 
+T = TypeVar("T")
 Rearrange = Callable[[np.ndarray], np.ndarray]
 
 
@@ -60,3 +62,29 @@ def transposed(orders: Dict[str, Shape]) -> Tuple[Callable[[Arrays], Arrays], ..
 
     back = {name: by(tuple(np.argsort(order))) for name, order in orders.items()}
     return rearrange({name: by(order) for name, order in orders.items()}), rearrange(back)
+
+
+class SeparateTensors:
+    """An update's vectors as the tensors of a model: its weights, gradients, and any velocities."""
+
+    def __init__(self, spec: Sgd) -> None:
+        self._ends = np.cumsum(spec.sizes)
+        self._names = {key: [f"{key}{n}" for n in range(len(self._ends))] for key in spec.inputs()}
+        self.names = [name for own in self._names.values() for name in own]
+
+    def pack(self, arrays: Arrays) -> Arrays:
+        parts = [part for key in self._names for part in np.split(arrays[key], self._ends[:-1])]
+        return dict(zip(self.names, parts))
+
+    def unpack(self, arrays: Arrays) -> Arrays:
+        kept = {"y" if key == "w" else key: own for key, own in self._names.items() if key != "g"}
+        return {key: np.concatenate([arrays[name] for name in own]) for key, own in kept.items()}
+
+    def roles(self, tensors: Sequence[T]) -> List[List[T]]:
+        count = len(self._ends)
+        return [list(tensors[count * role : count * (role + 1)]) for role in range(3)]
+
+
+def scalar_y() -> Tuple[Callable[[Arrays], Arrays], ...]:
+    """`pack` and `unpack` for a framework whose sum has no axes."""
+    return rearrange({"y": np.squeeze}), rearrange({"y": np.atleast_1d})

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 KERNEL_SETTINGS = [
     Option(
         "pass",
-        "forward|backward",
-        choice("forward", "backward"),
+        "forward|backward|weights",
+        choice("forward", "backward", "weights"),
         "forward",
-        "backward is forward plus all gradients",
+        "backward is forward plus all gradients; weights leaves out the input's",
     ),
     *SETTINGS,
     Option(
@@ -31,8 +31,13 @@ KERNEL_SETTINGS = [
 def kernel_cases(name: str, specs: Sequence["Spec"], sweeps: Sweeps) -> list[Case]:
     cases, named = [], bool(sweeps.get("vendor_kernels"))
     for settings in combinations(KERNEL_SETTINGS, with_threads(sweeps), len(specs)):
-        backward, cold_cache = settings["pass"] == "backward", settings["cache"] == "cold"
-        job = Job(settings["dtype"], backward, settings.get("execution"), cold_cache)
+        job = Job(
+            settings["dtype"],
+            backward=settings["pass"] != "forward",
+            execution=settings.get("execution"),
+            cold_cache=settings["cache"] == "cold",
+            weights_only=settings["pass"] == "weights",
+        )
         setup = setup_of(settings)
         cases += [
             Case(

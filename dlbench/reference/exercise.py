@@ -105,7 +105,7 @@ def model_exercise(
                 break
             draw = draw._replace(boost=draw.boost * min(2.5 / excess, 16))
             outcome = run(0.0)
-    has_kinks = any(layer.kind in ("relu", "max_pool") for layer in walk(network.layers))
+    has_kinks = network.has("relu", "max_pool")
     contrary = run(_limits(network, task).doubt) if task.training and has_kinks else outcome
     checks = _checks(network, task, steps, outcome, contrary)
     return Exercise(draw, lr, steps, x, y, picks, checks)

@@ -27,6 +27,9 @@ def draw(inputs: dict[str, Input], dtype: str, random: np.random.Generator) -> d
     values = {}
     for index, (name, tensor) in enumerate(inputs.items()):
         length = min(volume(tensor.shape), _POOL_LENGTHS[index % len(_POOL_LENGTHS)])
-        pool = random.normal(tensor.mean, tensor.spread, length)
-        values[name] = Values(round_to(pool, dtype), tensor.shape)
+        if tensor.below:
+            pool = random.integers(tensor.below, size=length)
+        else:
+            pool = round_to(random.normal(tensor.mean, tensor.spread, length), dtype)
+        values[name] = Values(pool, tensor.shape)
     return values

@@ -1,7 +1,7 @@
 """One set of inputs with its right answer, and the judgement of a framework's outputs."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,6 +40,10 @@ class Trial:
     values: dict[str, Values]
     expected: dict[str, Expected]
     shapes: dict[str, Shape]
+
+    def without(self, output: str | None) -> "Trial":
+        kept = {name: item for name, item in self.expected.items() if name != output}
+        return replace(self, expected=kept)
 
     def judge(self, outputs: dict[str, Output]) -> Judgement:
         worst = 0.0

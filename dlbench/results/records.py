@@ -82,6 +82,7 @@ class Runtime(Record, frozen=True, kw_only=True):
     floor_ns: float
     route: str | None = None
     execution: str | None = None
+    usual_execution: str | None = None  # A kernel's, when the case names none.
     device: str | None = None
     dtype: str | None = None
     parameters: int | None = None  # Counted in the model that the framework built.

@@ -94,7 +94,7 @@ class Row:
     def roofline_share(self) -> float | None:
         """The least time that arithmetic or memory would allow, over the time taken."""
         limit, work = self.roofline, self.work
-        if not (self.timing and limit and limit.flop_per_s):
+        if not (self.timing and limit and limit.flop_per_s and (work.flops or work.moved_bytes)):
             return None
         least_s = max(
             (work.flops or 0) / limit.flop_per_s, (work.moved_bytes or 0) / limit.bytes_per_s

@@ -1,7 +1,8 @@
 """What every kernel's spec provides, and what follows from that.
 
 A kernel is one module in `dlbench.specs.kernels`, which defines `KERNEL`. Its forward output is
-named `y`. The backward pass takes `dy` too, and returns `d<name>` for each input that is not state.
+named `y`. The backward pass takes `dy` too, and returns `d<name>` for each learned input.
+The `weights` pass leaves out the first input's gradient, as a model's first layer does.
 """
 
 import importlib
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Optiona
 import numpy as np
 
 import dlbench.specs.kernels
-from dlbench.specs.options import Option, Shape, Value
+from dlbench.specs.options import Option, Shape, Value, dimensions
+from dlbench.specs.settings import Job
 from dlbench.specs.tensors import Expected, Input, Values, volume
 
 # pick(size, most) chooses up to `most` indices along an axis, or None for all of them.
@@ -60,12 +62,24 @@ class Kernel(NamedTuple):
     options: Sequence[Option]
     columns: Sequence[Columns] = ()
     numpy_by_default: bool = False
-    rate: str = "flops"  # What its table shows a second: `flops` or `bytes`.
+    rate: str = "flops"  # What its table shows a second: `flops`, `bytes` or `none`.
     # A parameter whose values are always interleaved, and the value that each is set against.
     anchor: Optional[Tuple[str, Value]] = None
     shortcut: float = 1  # How many times fewer operations than counted an algorithm may need.
     # The memory that `expect` needs, given the spec and `backward`, where it can be large.
     reference_bytes: Callable[[Any, bool], int] = lambda spec, backward: 0
+    passes: Sequence[str] = ("forward", "backward")
+    wide_only: bool = False  # Mixed precision keeps it in float32, so it has no 16-bit form.
+
+
+def shape_option(default: str) -> Option:
+    parse = dimensions("AxB to AxBxCxDxE", 2, 3, 4, 5)
+    return Option("shape", "AxBx...", parse, default, "2 to 5 dimensions", essential=True)
+
+
+def pick_rows(shape: Shape, pick: Pick) -> Optional[np.ndarray]:
+    """Enough of the first axis to check."""
+    return pick(shape[0], max(2, 2**16 // volume(shape[1:])))
 
 
 def kernel_names() -> List[str]:
@@ -96,12 +110,18 @@ def output_shapes(spec: "Spec", backward: bool) -> Dict[str, Shape]:
     for name, tensor in spec.inputs().items():
         if tensor.state:
             shapes[name] = tensor.shape
-        elif backward:
+        elif backward and tensor.learned:
             shapes["d" + name] = tensor.shape
     return shapes
 
 
-def elements_touched(spec: "Spec", backward: bool) -> int:
+def omitted(spec: "Spec", job: Job) -> Optional[str]:
+    """The gradient that the job leaves out."""
+    return "d" + next(iter(spec.inputs())) if job.weights_only else None
+
+
+def elements_touched(spec: "Spec", job: Job) -> int:
     """Each input and output counted once: the least that any implementation has to move."""
-    shapes = [tensor.shape for tensor in all_inputs(spec, backward).values()]
-    return sum(volume(shape) for shape in shapes + list(output_shapes(spec, backward).values()))
+    shapes = [tensor.shape for tensor in all_inputs(spec, job.backward).values()]
+    outputs, left_out = output_shapes(spec, job.backward), omitted(spec, job)
+    return sum(map(volume, shapes + [outputs[name] for name in outputs if name != left_out]))

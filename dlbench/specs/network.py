@@ -94,6 +94,9 @@ class Network(NamedTuple):
     def classes(self) -> int:
         return self.layers[-1].gives[-1]
 
+    def has(self, *kinds: str) -> bool:
+        return any(layer.kind in kinds for layer in walk(self.layers))
+
     def tensors(self) -> Dict[str, Shape]:
         layers = walk(self.layers)
         return {item.key(role): shape for item in layers for role, shape in item.tensors().items()}

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from typing import Any, Callable, List, NamedTuple, Sequence, Tuple, Union
+from typing import Any, Callable, Dict, List, NamedTuple, Sequence, Tuple, Union
 
 Shape = Tuple[int, ...]
 Value = Union[str, int, float]
@@ -84,3 +84,8 @@ def pair(least: int = 1) -> Callable[[str], Shape]:
 def spell(shape: Sequence[int]) -> str:
     """The inverse of `dimensions`."""
     return "x".join(str(size) for size in shape)
+
+
+def spelled(fields: Dict[str, Any]) -> Dict[str, Value]:
+    """A spec's fields as users write them."""
+    return {key: spell(item) if isinstance(item, tuple) else item for key, item in fields.items()}

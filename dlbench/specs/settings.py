@@ -51,6 +51,11 @@ class Job(NamedTuple):
     backward: bool = False
     execution: Optional[str] = None  # None leaves the choice to the framework's route.
     cold_cache: bool = False
+    weights_only: bool = False  # The backward pass leaves out the first input's gradient.
+
+    @property
+    def pass_name(self) -> str:
+        return "weights" if self.weights_only else "backward" if self.backward else "forward"
 
     @property
     def storage(self) -> str:

@@ -32,6 +32,11 @@ class Input(NamedTuple):
     spread: float = 1.0
     # State is not differentiated. The call may update it, and then it is an output too.
     state: bool = False
+    below: int = 0  # With it, the values are whole numbers from 0 to below this, drawn evenly.
+
+    @property
+    def learned(self) -> bool:
+        return not (self.state or self.below)
 
 
 class Values(NamedTuple):

@@ -7,9 +7,9 @@ import numpy as np
 
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arguments, Arrays, Backend, Call, Route, Tensor
-from dlbench.specs.kernel import all_inputs, from_json
+from dlbench.specs.kernel import all_inputs, from_json, omitted
 from dlbench.specs.settings import ITEM_BYTES, Job
-from dlbench.specs.tensors import Values, select
+from dlbench.specs.tensors import Input, Values, select
 from dlbench.worker import protocol
 from dlbench.worker.operation import Operation, Reply
 
@@ -26,7 +26,9 @@ class KernelOperation(Operation):
         kernels = importlib.import_module(f"dlbench.frameworks.{framework}.kernels")
         if not hasattr(kernels, name):
             raise Unsupported(f"dlbench has no {name} kernel for {framework}")
-        self.job = job
+        if job.weights_only and not backend.skips_gradients:
+            raise Unsupported(f"dlbench has no weights pass for {framework}")
+        self.job, self._omitted = job, omitted(spec, job)
         self.route: Route = getattr(kernels, name)(spec, job, backend.setup)
         self.execution = job.execution or self.route.execution
         self._inputs = all_inputs(spec, job.backward)
@@ -55,6 +57,7 @@ class KernelOperation(Operation):
             shapes={name: list(array.shape) for name, array in arrays.items()},
             finite={name: bool(np.isfinite(array).all()) for name, array in arrays.items()},
             peak_resident_bytes=self.peak_resident_bytes,
+            usual_execution=self.route.execution,
         )
         return called, {name: _selected(name, array, tensors) for name, array in arrays.items()}
 
@@ -68,13 +71,13 @@ class KernelOperation(Operation):
             tensors[:] = map(self.backend.refill, tensors, [arrays[name] for name in names])
             return
         for name in sorted(arrays, key=lambda name: name == "dy"):
-            if self.job.backward and not self._is_state(name):
+            tensor = self._inputs.get(name, Input(()))  # A route may add arguments of its own.
+            if self.job.backward and tensor.learned and "d" + name != self._omitted:
                 learned.append(len(names))
             wide = name in self.route.wide and ITEM_BYTES[self.job.dtype] < 4
+            dtype = "int64" if tensor.below else "float32" if wide else self.job.storage
             names.append(name)
-            tensors.append(
-                self.backend.place(arrays[name], "float32" if wide else self.job.storage)
-            )
+            tensors.append(self.backend.place(arrays[name], dtype))
 
     def _built(self) -> Call:
         if self._call is None:
@@ -91,13 +94,10 @@ class KernelOperation(Operation):
         device = self.device_of(outputs.values())
         dtype = self.backend.placement(outputs["y"])[1]
         for name, tensor in zip(self._arguments.names, self._arguments.tensors):
-            if name in wanted:
+            if name in wanted or name in self.route.updated:
                 outputs.setdefault(name, tensor)
         arrays = {name: self.backend.fetch(tensor) for name, tensor in outputs.items()}
         return self.route.unpack(arrays), device, dtype
-
-    def _is_state(self, name: str) -> bool:
-        return name in self._inputs and self._inputs[name].state
 
 
 def _selected(name: str, array: np.ndarray, tensors: protocol.Tensors) -> np.ndarray:

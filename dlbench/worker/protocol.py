@@ -11,7 +11,7 @@ from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-VERSION = 3
+VERSION = 4
 LENGTH = struct.Struct("<Q")
 
 Tensors = Dict[str, np.ndarray]
@@ -73,6 +73,7 @@ class Called(NamedTuple):
     connect_ns: Optional[int] = None  # A transfer's.
     fault: Optional[str] = None  # A transfer's, which its receiver checks; or a script's.
     error: Optional[float] = None  # A script's, if it says what to expect.
+    usual_execution: Optional[str] = None  # A kernel's, when the case names none.
 
 
 class Build(NamedTuple):

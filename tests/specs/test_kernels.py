@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from dlbench.conformance.strategies import SPECS
 from dlbench.reference.inputs import draw
-from dlbench.specs.kernel import all_inputs, from_json, kernel_names, output_shapes
+from dlbench.specs.kernel import all_inputs, find_kernel, from_json, kernel_names, output_shapes
 from dlbench.specs.tensors import Values, select
 
 pytestmark = pytest.mark.parametrize("name", kernel_names())
@@ -28,9 +28,11 @@ def inputs(spec):
 def test_gradients_match_finite_differences(name, data):
     spec = data.draw(SPECS[name])
     values = inputs(spec)
-    expected = spec.expect(values, True, whole)
-    assert {key: item.values.shape for key, item in expected.items()} == output_shapes(spec, True)
-    for key in (key for key, tensor in spec.inputs().items() if not tensor.state):
+    backward = "backward" in find_kernel(name).passes
+    expected = spec.expect(values, backward, whole)
+    shapes = {key: item.values.shape for key, item in expected.items()}
+    assert shapes == output_shapes(spec, backward)
+    for key in (key for key, tensor in spec.inputs().items() if backward and tensor.learned):
         pool, shape = values[key]
         step = np.random.default_rng(1).normal(size=pool.size) * 1e-6
         ends = [

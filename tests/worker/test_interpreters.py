@@ -7,7 +7,7 @@ import pytest
 import uv
 
 from dlbench.conformance.cases import TYPICAL
-from dlbench.specs.kernel import kernel_names
+from dlbench.conformance.support import MAIN_KERNELS
 from dlbench.system import interpreters
 from tests.running import missing
 
@@ -26,7 +26,7 @@ def python36(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("kernel", kernel_names())
+@pytest.mark.parametrize("kernel", MAIN_KERNELS)
 def test_python_3_6_runs_on_the_same_native_loop(dlbench, python36, kernel):
     case = [
         f"--{key.replace('_', '-')}={value}"

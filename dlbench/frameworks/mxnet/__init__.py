@@ -1,7 +1,7 @@
 import os
 from typing import Dict, List
 
-from dlbench.frameworks.catalogue import Framework, PythonVersion, Recipe
+from dlbench.frameworks.catalogue import Framework, Habits, PythonVersion, Recipe
 from dlbench.frameworks.collective import Helper, Membership
 from dlbench.specs.settings import Setup
 
@@ -58,4 +58,5 @@ FRAMEWORK = Framework(
     usual=True,
     distributes=True,
     helpers=_helpers,
+    habits=Habits("nchw", lambda network, task, setup: "graph"),
 )

@@ -18,6 +18,8 @@ from dlbench.specs.settings import Job, Setup  # noqa: E402
 
 
 class MxnetBackend(Backend):
+    skips_gradients = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._features = mx.runtime.Features()

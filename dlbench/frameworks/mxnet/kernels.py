@@ -3,19 +3,31 @@
 A bound graph is the default: it plans its memory once, and has the least Python in each call.
 """
 
-from typing import Any, List
+from typing import Any, List, Sequence
 
 import mxnet as mx
 import numpy as np
 
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays, Route, Tensor
-from dlbench.frameworks.layouts import flat_rnn_weights, rearrange, split_rnn_gradients
+from dlbench.frameworks.layouts import (
+    SeparateTensors,
+    flat_rnn_weights,
+    rearrange,
+    split_rnn_gradients,
+)
 from dlbench.frameworks.threadpools import loaded_pools
+from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.add import Add
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP, PER_CHANNEL, BatchNorm
+from dlbench.specs.kernels.bias import Bias
 from dlbench.specs.kernels.conv import Conv
+from dlbench.specs.kernels.embedding import Embedding
 from dlbench.specs.kernels.gemm import Gemm
+from dlbench.specs.kernels.loss import Loss
+from dlbench.specs.kernels.pool import Pool
 from dlbench.specs.kernels.rnn import Rnn
+from dlbench.specs.kernels.sgd import LR, MOMENTUM, Sgd
 from dlbench.specs.settings import Job, Setup
 
 
@@ -130,3 +142,90 @@ def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
         return ops.RNN(*tensors, state_size=spec.hidden, num_layers=1, mode=spec.operator)
 
     return Route("RNN (fused)", forward, pack, split_rnn_gradients(spec), execution="graph")
+
+
+def activation(spec: Activation, job: Job, setup: Setup) -> Route:
+    def forward(ops: Any, x: Tensor) -> Tensor:
+        return ops.Activation(x, act_type=spec.function)
+
+    return Route("Activation", forward, execution="graph")
+
+
+def add(spec: Add, job: Job, setup: Setup) -> Route:
+    return Route("elemwise_add", lambda ops, a, b: ops.elemwise_add(a, b), execution="graph")
+
+
+def bias(spec: Bias, job: Job, setup: Setup) -> Route:
+    pack = rearrange({"b": lambda array: array.reshape(spec.spread_shape)})
+    unpack = rearrange({"b": np.ravel})
+    return Route("broadcast_add", lambda ops, x, b: ops.broadcast_add(x, b), pack, unpack, "graph")
+
+
+def pool(spec: Pool, job: Job, setup: Setup) -> Route:
+    sizes = {"kernel": spec.window, "stride": spec.stride, "pad": spec.pad}
+    window = {name: (size, size) for name, size in sizes.items()}
+    options = {
+        **({"global_pool": True} if spec.function == "global" else window),
+        "pool_type": "max" if spec.function == "max" else "avg",
+        "layout": spec.layout.upper(),
+        "cudnn_off": not setup.vendor_kernels,
+    }
+    return Route("Pooling", lambda ops, x: ops.Pooling(x, **options), execution="graph")
+
+
+def cross_entropy(ops: Any, logits: Tensor, labels: Tensor, divisor: int = 1) -> Tensor:
+    return ops.sum(ops.pick(ops.log_softmax(logits), labels)) / -divisor
+
+
+def loss(spec: Loss, job: Job, setup: Setup) -> Route:
+    return Route("log_softmax and pick", cross_entropy, execution="graph")
+
+
+def embedding(spec: Embedding, job: Job, setup: Setup) -> Route:
+    def forward(ops: Any, x: Tensor, w: Tensor) -> Tensor:
+        return ops.Embedding(x, w, spec.vocabulary, spec.features, job.storage)
+
+    return Route("Embedding", forward, execution="graph")
+
+
+def norm_of(gradients: Sequence[Tensor]) -> float:
+    vectors = [gradient.reshape(-1) for gradient in gradients]
+    return float(mx.nd.add_n(*[mx.nd.dot(part, part) for part in vectors]).asscalar() ** 0.5)
+
+
+def descend(
+    weights: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    velocities: Sequence[Tensor],
+    momentum: float,
+    **settings: float,
+) -> None:
+    """A tensor at a time. On the CPU, the operators for several are half as fast."""
+    for weight, gradient, velocity in zip(weights, gradients, velocities):
+        mx.nd.sgd_mom_update(weight, gradient, velocity, out=weight, momentum=momentum, **settings)
+    for weight, gradient in zip([] if velocities else weights, gradients):
+        mx.nd.sgd_update(weight, gradient, out=weight, **settings)
+
+
+def sgd(spec: Sgd, job: Job, setup: Setup) -> Route:
+    if job.execution == "graph":
+        raise Unsupported("MXNet's optimiser runs outside its graph")
+    if job.dtype == "float64" and spec.clip_norm:
+        raise Unsupported("MXNet holds the clipping factor as a float32")
+    apart, limit = SeparateTensors(spec), spec.clip_norm
+
+    def forward(ops: Any, *tensors: Tensor) -> Tensor:
+        weights, gradients, velocities = apart.roles(tensors)
+        scale = limit / max(norm_of(gradients), limit) if limit else 1.0
+        descend(weights, gradients, velocities, MOMENTUM, lr=LR, rescale_grad=scale)
+        return weights[0]
+
+    # Its velocity is the weights' change itself.
+    scaled, unscaled = rearrange({"v": lambda v: v * -LR}), rearrange({"v": lambda v: v / -LR})
+    return Route(
+        "sgd_mom_update" if spec.has_momentum else "sgd_update",
+        forward,
+        lambda arrays: apart.pack(scaled(arrays)),
+        lambda arrays: unscaled(apart.unpack(arrays)),
+        updated=apart.names,
+    )

@@ -4,6 +4,7 @@ from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
 from dlbench.frameworks.backend import Tensor
 from dlbench.frameworks.model import Task
+from dlbench.frameworks.mxnet.kernels import cross_entropy
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP
 from dlbench.specs.network import Layer
 from dlbench.specs.options import Shape
@@ -21,8 +22,7 @@ class Pass:
         return x
 
     def loss(self, logits: Tensor, y: Tensor) -> Tensor:
-        ops = self._ops
-        return ops.sum(ops.pick(ops.log_softmax(logits), y)) / -self._task.batch_size
+        return cross_entropy(self._ops, logits, y, self._task.batch_size)
 
     def _layer(self, layer: Layer, x: Tensor) -> Tensor:
         if layer.kind == "lstm":

@@ -8,6 +8,7 @@ import numpy as np
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays, Backend, Tensor
 from dlbench.frameworks.model import Model, Task
+from dlbench.frameworks.mxnet.kernels import descend, norm_of
 from dlbench.frameworks.mxnet.layers import Pass, flat_layout
 from dlbench.specs.network import Network, is_state, walk
 from dlbench.specs.options import Shape
@@ -17,7 +18,7 @@ from dlbench.specs.tensors import volume
 class MxnetModel(Model):
     def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
         super().__init__(backend, network, task, weights)
-        recurrent = any(layer.kind == "lstm" for layer in walk(network.layers))
+        recurrent = network.has("lstm")
         self._refuse(recurrent)
         self._execution = task.execution or "graph"
         self._layouts = {
@@ -120,15 +121,10 @@ class MxnetModel(Model):
         if self.backend.setup.gpu is not None:
             self._updater(list(range(len(self._learned))), self._gradients, self._learned)
             return
-        # The optimiser would call the operators for several tensors, which are half as fast here.
+        if optimiser.momentum and not self._velocities:
+            self._velocities = list(map(mx.nd.zeros_like, self._learned))
         settings = {"lr": optimiser.lr, "rescale_grad": optimiser.rescale_grad}
-        if not optimiser.momentum:
-            for weight, gradient in zip(self._learned, self._gradients):
-                mx.nd.sgd_update(weight, gradient, out=weight, **settings)
-            return
-        self._velocities = self._velocities or list(map(mx.nd.zeros_like, self._learned))
-        for own in zip(self._learned, self._gradients, self._velocities):
-            mx.nd.sgd_mom_update(*own, out=own[0], momentum=optimiser.momentum, **settings)
+        descend(self._learned, self._gradients, self._velocities, optimiser.momentum, **settings)
 
     def read(self, key: str) -> np.ndarray:
         for own, flat, place, shape in self._places():
@@ -161,8 +157,7 @@ class MxnetModel(Model):
             self._exchange()
             scale /= self._ranks
         if self.network.clip_norm is not None:
-            vectors = [gradient.reshape(-1) for gradient in self._gradients]
-            norm = mx.nd.add_n(*[mx.nd.dot(part, part) for part in vectors]).asscalar() ** 0.5
+            norm = norm_of(self._gradients)
             scale *= self.network.clip_norm / max(scale * norm, self.network.clip_norm)
         self._optimiser.rescale_grad = scale
         self._update()

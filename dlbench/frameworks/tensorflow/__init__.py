@@ -1,7 +1,9 @@
 import platform
 from typing import Dict, List
 
-from dlbench.frameworks.catalogue import Framework, PythonVersion, Recipe
+from dlbench.frameworks.catalogue import Framework, Habits, PythonVersion, Recipe
+from dlbench.frameworks.model import Task
+from dlbench.specs.network import Network
 from dlbench.specs.settings import Setup
 
 
@@ -21,6 +23,12 @@ def _variables(setup: Setup) -> Dict[str, str]:
     }
 
 
+def model_execution(network: Network, task: Task, setup: Setup) -> str:
+    # As for the kernels: on the CPU, these two are far slower without XLA.
+    needs_xla = network.has("lstm") or (network.has("conv") and task.batch_size == 1)
+    return "compiled" if needs_xla and setup.gpu is None else "graph"
+
+
 FRAMEWORK = Framework(
     module="tensorflow",
     recipe=Recipe("2.22.0", [(3, 11), (3, 12), (3, 13), (3, 10)], _requirements),
@@ -30,4 +38,5 @@ FRAMEWORK = Framework(
     usual=True,
     forks=True,
     distributes=True,
+    habits=Habits("nhwc", model_execution, eager_update=False),
 )

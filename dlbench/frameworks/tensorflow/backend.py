@@ -1,5 +1,6 @@
 """TensorFlow: eager ops, tf.function as `graph`, XLA as `compiled`."""
 
+import functools
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from dlbench.specs.settings import Job, Setup
 
 
 class TensorflowBackend(Backend):
+    skips_gradients = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         # TensorFlow ignores OMP_NUM_THREADS. The worker's affinity holds both pools to `threads`.
@@ -57,7 +60,11 @@ class TensorflowBackend(Backend):
             return tf.identity(tf.cast(tf.constant(array), dtype))
 
     def refill(self, tensor: Tensor, array: np.ndarray) -> Tensor:
-        return self.place(array, tensor.dtype.name)
+        values = self.place(array, tensor.dtype.name)
+        if not isinstance(tensor, tf.Variable):
+            return values
+        tensor.assign(values, read_value=False)
+        return tensor
 
     def fetch(self, tensor: Tensor) -> np.ndarray:
         wide = tf.cast(tensor, tf.float32) if tensor.dtype == tf.bfloat16 else tensor
@@ -83,6 +90,9 @@ class TensorflowBackend(Backend):
     def build(self, route: Route, job: Job, execution: str, arguments: Arguments) -> Call:
         tensors = arguments.tensors
         step = _with_gradients(route.forward, arguments.learned) if job.backward else route.forward
+        if route.updated:  # A model's step captures its variables too.
+            tensors[:] = map(tf.Variable, tensors)
+            step, tensors = functools.partial(step, *tensors), []
 
         def outputs(result: Any) -> Dict[str, Tensor]:
             return arguments.name_outputs(tf.nest.flatten(result), route.returns)
@@ -121,7 +131,8 @@ def _with_gradients(forward: Callable[..., Tensor], learned: List[int]) -> Calla
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
             results = tf.nest.flatten(forward(*tensors[:-1]))
-        return [*results, *tape.gradient(results[0], sources, tensors[-1])]
+        gradients = tape.gradient(results[0], sources, tensors[-1])
+        return [*results, *map(tf.convert_to_tensor, gradients)]  # An embedding's comes as slices.
 
     return both
 

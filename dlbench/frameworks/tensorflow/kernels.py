@@ -4,17 +4,31 @@ A single op is fastest called eagerly, since entering a graph costs about 0.2 ms
 the argument checks of their Python wrappers.
 """
 
-from typing import Any, List
+from typing import Any, Callable, List
 
 import numpy as np
 import tensorflow as tf
 
 from dlbench.frameworks.backend import Arrays, Route, Tensor
-from dlbench.frameworks.layouts import flat_rnn_weights, rearrange, reshaped, split_rnn_gradients
+from dlbench.frameworks.layouts import (
+    SeparateTensors,
+    flat_rnn_weights,
+    rearrange,
+    reshaped,
+    scalar_y,
+    split_rnn_gradients,
+)
+from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.add import Add
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP, PER_CHANNEL, BatchNorm
+from dlbench.specs.kernels.bias import Bias
 from dlbench.specs.kernels.conv import Conv
+from dlbench.specs.kernels.embedding import Embedding
 from dlbench.specs.kernels.gemm import Gemm
+from dlbench.specs.kernels.loss import Loss
+from dlbench.specs.kernels.pool import Pool
 from dlbench.specs.kernels.rnn import WEIGHTS, Rnn
+from dlbench.specs.kernels.sgd import LR, MOMENTUM, Sgd
 from dlbench.specs.settings import Job, Setup
 
 
@@ -187,7 +201,7 @@ def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
             return [tf.sigmoid(o) * tf.tanh(cell), cell]
 
         # One product projects the inputs of all the steps.
-        inputs = tf.reshape(x, (-1, hidden)) @ w_ih + (b_ih if gru else b_ih + b_hh)
+        inputs = tf.reshape(x, (steps * batch, -1)) @ w_ih + (b_ih if gru else b_ih + b_hh)
         start = [zeros] * (2 if spec.cell == "lstm" else 1)
         return tf.scan(step, tf.reshape(inputs, (steps, batch, -1)), start)[0]
 
@@ -209,3 +223,76 @@ def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
         return {"x": arrays["x"], "w": w, "b": arrays["b_ih"] + arrays["b_hh"]}
 
     return Route("tf.raw_ops.BlockLSTMV2", block, stacked)
+
+
+def _single(name: str, forward: Callable[..., Tensor], job: Job) -> Route:
+    return Route(name, forward, execution="graph" if job.backward else "eager")
+
+
+def activation(spec: Activation, job: Job, setup: Setup) -> Route:
+    return _single(f"tf.nn.{spec.function}", getattr(tf.nn, spec.function), job)
+
+
+def add(spec: Add, job: Job, setup: Setup) -> Route:
+    return _single("tf.raw_ops.AddV2", lambda a, b: tf.raw_ops.AddV2(x=a, y=b), job)
+
+
+def bias(spec: Bias, job: Job, setup: Setup) -> Route:
+    layout = "NHWC" if len(spec.spread_shape) == 1 else "NCHW"
+
+    def forward(x: Tensor, b: Tensor) -> Tensor:
+        return tf.raw_ops.BiasAdd(value=x, bias=b, data_format=layout)
+
+    return _single("tf.raw_ops.BiasAdd", forward, job)
+
+
+def pool(spec: Pool, job: Job, setup: Setup) -> Route:
+    if spec.function == "global":
+        axes = (2, 3) if spec.layout == "nchw" else (1, 2)
+        return _single("tf.reduce_mean", lambda x: tf.reduce_mean(x, axes, keepdims=True), job)
+    transposed = setup.gpu is None and spec.layout == "nchw"
+    layout = "NHWC" if transposed else spec.layout.upper()
+    sides = [[spec.pad * (axis in "HW")] * 2 for axis in layout]
+    name = "max_pool2d" if spec.function == "max" else "avg_pool2d"
+    operator = getattr(tf.nn, name)
+
+    def forward(x: Tensor) -> Tensor:
+        x = tf.transpose(x, (0, 2, 3, 1)) if transposed else x
+        x = tf.pad(x, sides, constant_values=x.dtype.min) if spec.pad else x
+        y = operator(x, spec.window, spec.stride, "VALID", layout)
+        return tf.transpose(y, (0, 3, 1, 2)) if transposed else y
+
+    copies = " after a padding copy" * bool(spec.pad) + " between transposing copies" * transposed
+    # Only a graph reaches oneDNN's pooling.
+    return Route(f"tf.nn.{name}{copies}", forward, execution="graph")
+
+
+def loss(spec: Loss, job: Job, setup: Setup) -> Route:
+    def forward(x: Tensor, labels: Tensor) -> Tensor:
+        return tf.reduce_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, x))
+
+    pack, unpack = scalar_y()
+    return Route("sparse_softmax_cross_entropy_with_logits", forward, pack, unpack, "graph")
+
+
+def embedding(spec: Embedding, job: Job, setup: Setup) -> Route:
+    return _single("tf.gather", lambda x, w: tf.gather(w, x), job)
+
+
+def sgd(spec: Sgd, job: Job, setup: Setup) -> Route:
+    apart, limit = SeparateTensors(spec), spec.clip_norm
+
+    def forward(*variables: Tensor) -> Tensor:
+        weights, gradients, velocities = apart.roles(variables)
+        lr, momentum = (tf.constant(value, job.storage) for value in (LR, MOMENTUM))
+        gradients = tf.clip_by_global_norm(gradients, limit)[0] if limit else gradients
+        for w, g, v in zip(weights, gradients, velocities):
+            tf.raw_ops.ResourceApplyMomentum(
+                var=w.handle, accum=v.handle, lr=lr, grad=g, momentum=momentum
+            )
+        for w, g in zip([] if velocities else weights, gradients):
+            tf.raw_ops.ResourceApplyGradientDescent(var=w.handle, alpha=lr, delta=g)
+        return weights[0].sparse_read(0)  # Reading all of it could cost a copy.
+
+    name = "ResourceApply" + ("Momentum" if spec.has_momentum else "GradientDescent")
+    return Route(name, forward, apart.pack, apart.unpack, "graph", updated=apart.names)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from dlbench.frameworks.backend import Arrays, Backend, Tensor
 from dlbench.frameworks.model import Model, Task
+from dlbench.frameworks.tensorflow import model_execution
 from dlbench.frameworks.tensorflow.backend import mode_of
 from dlbench.frameworks.tensorflow.layers import Pass, stored_order
 from dlbench.specs.network import Network, is_state, walk
@@ -17,7 +18,7 @@ _MOST_CONSTANTS = 1 << 25  # The graph's optimiser keeps about ten copies of eac
 class TensorflowModel(Model):
     def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
         super().__init__(backend, network, task, weights)
-        setup, kinds = backend.setup, {layer.kind for layer in walk(network.layers)}
+        setup = backend.setup
         self._orders = {
             layer.key(role): stored_order(layer, len(shape))
             for layer in walk(network.layers)
@@ -27,10 +28,7 @@ class TensorflowModel(Model):
         if task.training:
             self._tensors = {key: tf.Variable(value) for key, value in self._tensors.items()}
         self._learned = [tensor for key, tensor in self._tensors.items() if not is_state(key)]
-        # As for the kernels: on the CPU, these two are far slower without XLA.
-        needs_xla = "lstm" in kinds or ("conv" in kinds and task.batch_size == 1)
-        usual = "compiled" if needs_xla and setup.gpu is None else "graph"
-        self._execution = task.execution or usual
+        self._execution = task.execution or model_execution(network, task, setup)
         self._cudnn = setup.gpu is not None and self._execution != "compiled"
         small = network.parameters() <= _MOST_CONSTANTS
         self._folds = small and not task.training and self._execution != "eager"
@@ -40,7 +38,7 @@ class TensorflowModel(Model):
         facts = {
             "tf.nn": True,
             "NHWC": len(network.input) == 3,
-            "CudnnRNN" if self._cudnn else "tf.scan over the cell": "lstm" in kinds,
+            "CudnnRNN" if self._cudnn else "tf.scan over the cell": network.has("lstm"),
             "fused SGD": task.training,
             "constant weights": self._folds,
         }

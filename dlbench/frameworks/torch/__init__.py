@@ -1,4 +1,13 @@
-from dlbench.frameworks.catalogue import Framework, Recipe
+from dlbench.frameworks.catalogue import Framework, Habits, Recipe
+from dlbench.frameworks.model import Task
+from dlbench.specs.network import Network
+from dlbench.specs.settings import Setup
+
+
+def model_execution(network: Network, task: Task, setup: Setup) -> str:
+    # Freezing folds each BatchNorm into the layer before it.
+    return "graph" if network.has("batchnorm") and not task.training else "eager"
+
 
 FRAMEWORK = Framework(
     module="torch",
@@ -12,4 +21,5 @@ FRAMEWORK = Framework(
     usual=True,
     forks=True,
     distributes=True,
+    habits=Habits("nhwc", model_execution),
 )

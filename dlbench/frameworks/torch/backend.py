@@ -15,6 +15,8 @@ Forward = Callable[..., Tensor]
 
 
 class TorchBackend(Backend):
+    skips_gradients = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         torch.set_num_threads(setup.threads)

@@ -1,18 +1,26 @@
 """PyTorch's routes. Autograd supplies the backward pass."""
 
+from typing import Callable, List
+
 import numpy as np
 import torch
+from torch.nn import functional
+from torch.optim.sgd import sgd as descend
 
+from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Route, Tensor
-from dlbench.frameworks.layouts import (
-    gemm_views,
-    rearrange,
-    reshaped,
-)
+from dlbench.frameworks.layouts import SeparateTensors, gemm_views, rearrange, reshaped, scalar_y
+from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.add import Add
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP, PER_CHANNEL, BatchNorm
+from dlbench.specs.kernels.bias import Bias
 from dlbench.specs.kernels.conv import Conv
+from dlbench.specs.kernels.embedding import Embedding
 from dlbench.specs.kernels.gemm import Gemm
+from dlbench.specs.kernels.loss import Loss
+from dlbench.specs.kernels.pool import Pool
 from dlbench.specs.kernels.rnn import WEIGHTS, Rnn
+from dlbench.specs.kernels.sgd import LR, MOMENTUM, Sgd
 from dlbench.specs.settings import Job, Setup
 
 
@@ -30,15 +38,23 @@ def conv(spec: Conv, job: Job, setup: Setup) -> Route:
         # Free when the kernel kept the format; otherwise part of what the case asks for.
         return torch.conv2d(x, w, *options).contiguous(memory_format=torch.channels_last)
 
+    return _channels_last("torch.conv2d", forward)
+
+
+def _channels_last(name: str, forward: Callable[..., Tensor]) -> Route:
+    """PyTorch sees an NHWC tensor as NCHW with other strides."""
+
     def as_nchw(array: np.ndarray) -> np.ndarray:
         return array.transpose(0, 3, 1, 2)
 
+    def as_nhwc(array: np.ndarray) -> np.ndarray:
+        return array.transpose(0, 2, 3, 1)
+
     def filters(array: np.ndarray) -> np.ndarray:
-        return as_nchw(np.ascontiguousarray(array.transpose(spec.order)))
+        return as_nchw(np.ascontiguousarray(as_nhwc(array)))
 
     pack = rearrange({"x": as_nchw, "y": as_nchw, "w": filters})
-    unpack = rearrange(dict.fromkeys("xy", lambda array: array.transpose(spec.order)))
-    return Route("torch.conv2d, channels last", forward, pack, unpack)
+    return Route(name + ", channels last", forward, pack, rearrange(dict.fromkeys("xy", as_nhwc)))
 
 
 def batchnorm(spec: BatchNorm, job: Job, setup: Setup) -> Route:
@@ -78,3 +94,64 @@ def rnn(spec: Rnn, job: Job, setup: Setup) -> Route:
 
     # cuDNN would otherwise copy the weights into one buffer on every call.
     return Route(f"torch.{spec.operator}", forward, adjacent=WEIGHTS)
+
+
+def activation(spec: Activation, job: Job, setup: Setup) -> Route:
+    return Route(f"torch.{spec.function}", getattr(torch, spec.function))
+
+
+def add(spec: Add, job: Job, setup: Setup) -> Route:
+    return Route("torch.add", torch.add, takes_out=True)
+
+
+def bias(spec: Bias, job: Job, setup: Setup) -> Route:
+    pack = rearrange({"b": lambda array: array.reshape(spec.spread_shape)})
+    return Route("torch.add", torch.add, pack, rearrange({"b": np.ravel}), takes_out=True)
+
+
+def pool(spec: Pool, job: Job, setup: Setup) -> Route:
+    window = (spec.window, spec.stride, spec.pad)
+    name, options = {
+        "max": ("max_pool2d", window),
+        "average": ("avg_pool2d", window),
+        "global": ("adaptive_avg_pool2d", (1,)),
+    }[spec.function]
+    operator = getattr(functional, name)
+    return (Route if spec.layout == "nchw" else _channels_last)(
+        name, lambda x: operator(x, *options)
+    )
+
+
+def loss(spec: Loss, job: Job, setup: Setup) -> Route:
+    def forward(x: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(x, labels, reduction="sum")
+
+    pack, unpack = scalar_y()
+    return Route("cross_entropy", forward, pack, unpack)
+
+
+def embedding(spec: Embedding, job: Job, setup: Setup) -> Route:
+    return Route("torch.embedding", lambda x, w: torch.embedding(w, x))
+
+
+def clip(gradients: List[Tensor], limit: float) -> None:
+    # clip_grad_norm_ does the same, but adds 1e-6 to the norm, which float64's check sees.
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    torch._foreach_mul_(gradients, (limit / norm).clamp_(max=1))
+
+
+def sgd(spec: Sgd, job: Job, setup: Setup) -> Route:
+    if job.execution not in (None, "eager"):
+        raise Unsupported("PyTorch's fused optimiser runs eagerly")
+    apart, limit = SeparateTensors(spec), spec.clip_norm
+    options = {"lr": LR, "momentum": MOMENTUM * spec.has_momentum, "fused": True}
+    options.update(weight_decay=0, dampening=0, nesterov=False, maximize=False)
+
+    def forward(*tensors: Tensor) -> Tensor:
+        weights, gradients, velocities = apart.roles(tensors)
+        if limit:
+            clip(gradients, limit)
+        descend(weights, gradients, velocities, **options)
+        return weights[0]
+
+    return Route("fused SGD", forward, apart.pack, apart.unpack, updated=apart.names)

@@ -11,7 +11,9 @@ from torch.nn import functional
 
 from dlbench.frameworks.backend import Arrays, Backend, Tensor
 from dlbench.frameworks.model import Model, Task
+from dlbench.frameworks.torch import model_execution
 from dlbench.frameworks.torch.backend import compile_whole
+from dlbench.frameworks.torch.kernels import clip
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP
 from dlbench.specs.network import Layer, Network, walk
 
@@ -68,7 +70,7 @@ class TorchModel(Model):
         }
         self._learned = [tensor for tensor in self._net.parameters() if tensor.requires_grad]
         self._load(weights)
-        self._execution = task.execution or self._usual_execution()
+        self._execution = task.execution or model_execution(network, task, backend.setup)
         self._forward: Optional[Callable[[Tensor], Tensor]] = None
         self._mode: Callable[[], str] = lambda: self._execution
         self._precision: Callable[[], Any] = contextlib.nullcontext
@@ -87,11 +89,6 @@ class TorchModel(Model):
             "frozen weights": not task.training and self._execution == "graph",
         }
         self.route = ", ".join(fact for fact, holds in facts.items() if holds)
-
-    def _usual_execution(self) -> str:
-        # Freezing folds each BatchNorm into the layer before it.
-        normalises = any(layer.kind == "batchnorm" for layer in walk(self.network.layers))
-        return "graph" if normalises and not self.task.training else "eager"
 
     def _chain(self, layers: Sequence[Layer]) -> Any:
         for before, layer in zip([None, *layers], layers):
@@ -178,15 +175,9 @@ class TorchModel(Model):
             loss = functional.cross_entropy(logits, y, reduction="sum") / self.task.batch_size
         loss.backward()
         if self.network.clip_norm is not None:
-            self._clip(self.network.clip_norm)
+            clip([tensor.grad for tensor in self._learned], self.network.clip_norm)
         self._optimiser.step()
         return loss, logits
-
-    def _clip(self, limit: float) -> None:
-        # clip_grad_norm_ does the same, but adds 1e-6 to the norm, which float64's check sees.
-        gradients = [tensor.grad for tensor in self._learned]
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        torch._foreach_mul_(gradients, (limit / norm).clamp_(max=1))
 
     def predict(self, x: Tensor) -> Tensor:
         with torch.no_grad(), self._precision():

@@ -4,8 +4,8 @@ from typing import Dict, NamedTuple
 
 import numpy as np
 
-from dlbench.specs.kernel import Kernel, Pick
-from dlbench.specs.options import Option, Shape, Value, choice, dimensions, integer, spell
+from dlbench.specs.kernel import Kernel, Pick, shape_option
+from dlbench.specs.options import Option, Shape, Value, choice, integer, spelled
 from dlbench.specs.tensors import Expected, Input, Values, volume
 
 EPSILON = 1e-5
@@ -39,7 +39,7 @@ class BatchNorm(NamedTuple):
             raise ValueError("training needs more than one value in each channel")
 
     def parameters(self) -> Dict[str, Value]:
-        return {"shape": spell(self.shape), "axis": self.axis, "mode": self.mode}
+        return spelled(self._asdict())
 
     def inputs(self) -> Dict[str, Input]:
         channels = (self.shape[self.axis],)
@@ -105,14 +105,7 @@ KERNEL = Kernel(
     summary="batch normalisation across axes",
     spec=BatchNorm,
     options=[
-        Option(
-            "shape",
-            "AxBx...",
-            dimensions("AxB to AxBxCxDxE", 2, 3, 4, 5),
-            "32x64x56x56",
-            "2 to 5 dimensions",
-            essential=True,
-        ),
+        shape_option("32x64x56x56"),
         Option("axis", "N", integer(least=-5), "1,2,-1", "the channels' axis; -1 is the last"),
         Option(
             "mode",
@@ -125,5 +118,6 @@ KERNEL = Kernel(
     # Several float64 copies of three whole channels.
     reference_bytes=lambda spec, _: 80 * volume(spec.folded[::2]) * min(3, spec.folded[1]),
     rate="bytes",
+    passes=("forward", "backward", "weights"),
     anchor=("axis", 1),
 )

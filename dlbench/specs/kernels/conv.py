@@ -9,9 +9,20 @@ from typing import Dict, Iterator, NamedTuple, Optional, Tuple
 import numpy as np
 
 from dlbench.specs.kernel import Columns, Kernel, Pick
-from dlbench.specs.options import Option, Shape, Value, choice, dimensions, integer, pair, spell
+from dlbench.specs.options import (
+    Option,
+    Shape,
+    Value,
+    choice,
+    dimensions,
+    integer,
+    pair,
+    spell,
+    spelled,
+)
 from dlbench.specs.tensors import Expected, Input, Selection, Values, volume
 
+LAYOUT = Option("layout", "nchw|nhwc", choice("nchw", "nhwc"), "nchw", "how x and y are stored")
 _WHOLE_BELOW_FLOPS = 2**26
 _GRADIENT_SLACK = 3  # Kernels add up partial gradients in the tensor's own type.
 
@@ -64,10 +75,7 @@ class Conv(NamedTuple):
             raise ValueError(f"the filter spans {spell(self.span)}, more than the padded input")
 
     def parameters(self) -> Dict[str, Value]:
-        return {
-            name: spell(value) if isinstance(value, tuple) else value
-            for name, value in self._asdict().items()
-        }
+        return spelled(self._asdict())
 
     def inputs(self) -> Dict[str, Input]:
         shape = tuple(self.input[axis] for axis in self.order)
@@ -188,7 +196,7 @@ KERNEL = Kernel(
         Option("pad", "N|HxW", pair(least=0), "0", "zeros added on each side"),
         Option("dilation", "N|HxW", pair(), "1", "the step between a filter's taps"),
         Option("groups", "N", integer(), "1", "independent groups of channels"),
-        Option("layout", "nchw|nhwc", choice("nchw", "nhwc"), "nchw", "how x and y are stored"),
+        LAYOUT,
     ],
     columns=[
         Columns("input", ("batch", "channels", "height", "width")),
@@ -197,5 +205,6 @@ KERNEL = Kernel(
         Columns("stride", ("stride_h", "stride_w")),
         Columns("dilation", ("dilation_h", "dilation_w")),
     ],
+    passes=("forward", "backward", "weights"),
     shortcut=8,  # Winograd and FFT convolution need fewer multiplications than are counted.
 )

@@ -10,7 +10,7 @@ import numpy as np
 
 from dlbench.specs.cells import flag
 from dlbench.specs.kernel import Columns, Kernel, Pick
-from dlbench.specs.options import Option, Shape, Value, choice, dimensions, spell
+from dlbench.specs.options import Option, Shape, Value, choice, dimensions, spelled
 from dlbench.specs.tensors import Expected, Input, Values
 
 
@@ -37,7 +37,7 @@ class Gemm(NamedTuple):
         """Any three sizes make a product."""
 
     def parameters(self) -> Dict[str, Value]:
-        return {"shape": spell(self.shape), "transpose": self.transpose, "order": self.order}
+        return spelled(self._asdict())
 
     def inputs(self) -> Dict[str, Input]:
         m, n, k = self.sizes
@@ -116,4 +116,5 @@ KERNEL = Kernel(
         Columns("transpose", ("transpose_a", "transpose_b"), _transposes),
     ],
     numpy_by_default=True,
+    passes=("forward", "backward", "weights"),
 )

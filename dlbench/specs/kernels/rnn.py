@@ -1,6 +1,6 @@
 """One recurrent layer over a whole sequence, from a zero state, with cuDNN's equations.
 
-`x` and `y` are steps x batch x hidden. The gates are stacked as i, f, g, o for an LSTM and r, z, n
+`x` and `y` are steps x batch x width. The gates are stacked as i, f, g, o for an LSTM and r, z, n
 for a GRU, whose reset gate applies after the recurrent product. The vanilla cell uses tanh.
 """
 
@@ -23,6 +23,7 @@ class Rnn(NamedTuple):
     hidden: int
     batch_size: int
     steps: int
+    features: int = 0  # The input's width, where it is not the state's.
 
     @property
     def gates(self) -> int:
@@ -37,21 +38,22 @@ class Rnn(NamedTuple):
         """Any sizes make a layer."""
 
     def parameters(self) -> Dict[str, Value]:
-        return dict(self._asdict())
+        return {key: value for key, value in self._asdict().items() if value}
 
     def inputs(self) -> Dict[str, Input]:
-        rows = self.gates * self.hidden
+        rows, widths = self.gates * self.hidden, (self.features or self.hidden, self.hidden)
         # Small enough that the recurrence forgets, so errors do not grow along the sequence.
-        matrix = Input((rows, self.hidden), spread=0.5 / (self.hidden + 8) ** 0.5)
-        bias = Input((rows,), spread=0.2)
-        return dict(zip(("x", *WEIGHTS), (Input(self.output_shape()), matrix, matrix, bias, bias)))
+        matrices = [Input((rows, width), spread=0.5 / (width + 8) ** 0.5) for width in widths]
+        x, bias = Input((self.steps, self.batch_size, widths[0])), Input((rows,), spread=0.2)
+        return dict(zip(("x", *WEIGHTS), (x, *matrices, bias, bias)))
 
     def output_shape(self) -> Shape:
         return self.steps, self.batch_size, self.hidden
 
     def flops(self, backward: bool) -> int:
         """The two matrix products of each step; the gates' arithmetic is not counted."""
-        products = 4 * self.steps * self.batch_size * self.gates * self.hidden**2
+        widths = (self.features or self.hidden) + self.hidden
+        products = 2 * self.steps * self.batch_size * self.gates * self.hidden * widths
         return products * (3 if backward else 1)
 
     def expect(self, values: Dict[str, Values], backward: bool, pick: Pick) -> Dict[str, Expected]:
@@ -82,7 +84,7 @@ class Rnn(NamedTuple):
         self, x: np.ndarray, w_ih: np.ndarray, w_hh: np.ndarray, b_ih: np.ndarray, b_hh: np.ndarray
     ) -> Tuple[np.ndarray, List[Tuple[np.ndarray, ...]]]:
         """The states from the zero one on, and what each step's gradient needs."""
-        states, kept = np.zeros((len(x) + 1, *x.shape[1:])), []
+        states, kept = np.zeros((len(x) + 1, x.shape[1], self.hidden)), []
         cell = states[0]
         for step, projected in enumerate(np.tensordot(x, w_ih.T, 1) + b_ih):
             a = np.split(projected, self.gates, 1)
@@ -142,11 +144,10 @@ KERNEL = Kernel(
     spec=Rnn,
     options=[
         Option("cell", "lstm|gru|vanilla", choice(*_GATES), "lstm,gru,vanilla", "the kind of cell"),
-        Option(
-            "hidden", "N", integer(), "256", "the state's size, and the input's", essential=True
-        ),
+        Option("hidden", "N", integer(), "256", "the state's size", essential=True),
         Option("batch_size", "N", integer(), "16", "sequences in a batch", essential=True),
         Option("steps", "N", integer(), "25", "the sequences' length", essential=True),
+        Option("features", "N", integer(), "", "the input's size (default: the state's)"),
     ],
     reference_bytes=lambda spec, backward: (
         32 * spec.gates * spec.hidden**2 + 200 * backward * volume(spec.output_shape())

@@ -1,0 +1,104 @@
+"""One step of SGD on all of a model's tensors: v = momentum * v + g, then w -= lr * v.
+
+The spec has the tensors end to end in one vector, and each framework gets them one by one.
+"""
+
+from typing import Dict, List, NamedTuple, Sequence
+
+import numpy as np
+
+from dlbench.specs.kernel import Kernel, Pick
+from dlbench.specs.options import Option, Shape, Value, choice, dimensions
+from dlbench.specs.tensors import Expected, Input, Values
+
+LR, MOMENTUM = 0.125, 0.875  # Every type holds them exactly.
+_MOST_TENSORS = 10_000
+
+
+def _counted(text: str) -> List[Shape]:
+    """Each term's count and size."""
+    return [(1, *dimensions("SIZE or COUNTxSIZE", 1, 2)(term))[-2:] for term in text.split("+")]
+
+
+def spell_tensors(counted: Sequence[Shape]) -> str:
+    return "+".join(f"{count}x{size}" if count > 1 else str(size) for count, size in counted)
+
+
+class Sgd(NamedTuple):
+    tensors: str
+    momentum: str = "on"
+    clip: str = "off"
+
+    @property
+    def sizes(self) -> List[int]:
+        return [size for count, size in _counted(self.tensors) for _ in range(count)]
+
+    @property
+    def has_momentum(self) -> bool:
+        return self.momentum == "on"
+
+    @property
+    def clip_norm(self) -> float:
+        """About half of the gradients' norm, or 0 for none."""
+        return float(sum(self.sizes) ** 0.5 / 2) if self.clip == "on" else 0.0
+
+    def check(self) -> None:
+        if sum(count for count, _ in _counted(self.tensors)) > _MOST_TENSORS:
+            raise ValueError(f"that is more than {_MOST_TENSORS:,} tensors")
+
+    def parameters(self) -> Dict[str, Value]:
+        return dict(self._asdict())
+
+    def inputs(self) -> Dict[str, Input]:
+        vector = Input(self.output_shape())
+        return {
+            "w": vector,
+            "g": vector,
+            **({"v": vector._replace(state=True)} if self.has_momentum else {}),
+        }
+
+    def output_shape(self) -> Shape:
+        return (sum(self.sizes),)
+
+    def flops(self, backward: bool) -> int:
+        return sum(self.sizes) * (2 + 2 * self.has_momentum + 3 * bool(self.clip_norm))
+
+    def expect(self, values: Dict[str, Values], backward: bool, pick: Pick) -> Dict[str, Expected]:
+        ends = np.cumsum(self.sizes)
+        chosen = pick(int(ends[-1]), 2**12)
+        chosen = None if chosen is None else np.union1d(chosen, ends - 1)  # No tensor is left out.
+        change, terms = values["g"].take(chosen), 2
+        if self.clip_norm:
+            squares, terms = np.square(values["g"].pool, dtype=np.float64), int(ends[-1])
+            whole, rest = divmod(terms, len(squares))
+            norm = (whole * squares.sum() + squares[:rest].sum()) ** 0.5
+            change *= self.clip_norm / max(norm, self.clip_norm)
+        expected = {}
+        if self.has_momentum:
+            change += MOMENTUM * values["v"].take(chosen)
+            expected["v"] = Expected(change, (chosen,), terms, 1.0)
+        return {
+            "y": Expected(values["w"].take(chosen) - LR * change, (chosen,), terms, LR),
+            **expected,
+        }
+
+
+KERNEL = Kernel(
+    summary="the optimiser's update",
+    spec=Sgd,
+    options=[
+        Option(
+            "tensors",
+            "SIZE+COUNTxSIZE+...",
+            lambda text: spell_tensors(_counted(text)),
+            "4x1048576+4x1024",
+            "the sizes of the tensors that one call updates",
+            essential=True,
+        ),
+        Option("momentum", "on|off", choice("on", "off"), "on", "with a velocity for each weight"),
+        Option("clip", "on|off", choice("on", "off"), "off", "by the norm of all the gradients"),
+    ],
+    rate="bytes",
+    passes=("forward",),
+    wide_only=True,
+)
