@@ -93,7 +93,7 @@ def _copy(result: object) -> object:
 
 def _entry(name: str) -> Entry:
     names = {"label": name, "name": name, "benchmark": "", "case": "", "framework": ""}
-    return Entry(**names, parameters={}, where=None, baseline=0, anchor=None, labels={})
+    return Entry(**names, parameters={}, where=None, baseline=0, anchor=None, labels={}, layers=[])
 
 
 def _table(rows: list[Row]) -> Table:

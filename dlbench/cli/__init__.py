@@ -14,11 +14,12 @@ from dlbench.errors import InputError
 _COMMANDS = {
     "micro": ("dlbench.micro.command", "compare frameworks on one kernel"),
     "macro": ("dlbench.macro.command", "compare frameworks on a whole model"),
+    "explain": ("dlbench.explain.command", "find the kernels behind a model's time"),
     "comm": ("dlbench.comm.command", "measure what moving a tensor costs"),
     "run": ("dlbench.suites.command", "run a suite, or a config of the original dlbench"),
     "check-tool": ("dlbench.suites.check_tool", "check a tool script against its protocol"),
     "compare": ("dlbench.cli.compare", "compare two result files, or gate on a regression"),
-    "report": ("dlbench.cli.report", "print the rows of result files"),
+    "report": ("dlbench.cli.report", "print result files, or make a page of them"),
     "doctor": ("dlbench.cli.doctor", "check each framework, and this machine"),
     "env": ("dlbench.cli.env", "create, list or remove a framework's own environment"),
 }

@@ -49,7 +49,9 @@ class Estimator:
             steps = course.epochs * max(1, course.epoch_size // (work.samples or 1))
             sampling_s = replicates * steps * call_s
         else:
-            sampling_s = max(1.1 * budget_s, replicates * pilot.LEAST_ROUNDS * call_s)
+            sampling_s = max(
+                1.1 * budget_s * row.budget_share, replicates * pilot.LEAST_ROUNDS * call_s
+            )
         checks_s = replicates * (4 * call_s + workload.footprint_bytes() / _BYTES_PER_S)
         imports_s = self._imports_s(row, replicates) if self._with_imports else 0.0
         return sampling_s + checks_s + imports_s

@@ -145,7 +145,8 @@ class GroupRun:
         times_s, budget_s = [row.pilot_s or 0.0 for row in rows], self._limits.budget_s
         if max(times_s) > budget_s and self._limits.replicates is None:
             self._replicates = pilot.LEAST_REPLICATES
-        schedule = pilot.schedule(times_s, budget_s / self._replicates)
+        parts = [row.planned.budget_share for row in rows]
+        schedule = pilot.schedule(times_s, budget_s / self._replicates, parts)
         self._rounds = schedule.rounds
         for row, share in zip(rows, schedule.shares, strict=True):
             # A transfer's tails are reported, so each is a sample of its own.
@@ -155,7 +156,8 @@ class GroupRun:
         if max(times_s) * calls > max(1.5 * budget_s, 1.0):
             # Each replicate also makes two verified calls.
             total_s = sum(
-                max(budget_s, time_s * (calls + 2 * self._replicates)) for time_s in times_s
+                max(budget_s * part, time_s * (calls + 2 * self._replicates))
+                for time_s, part in zip(times_s, parts, strict=True)
             )
             self._observer.note(
                 f"{self._planned.id}: a call takes up to {max(times_s):.3g} s, too long for the "

@@ -1,5 +1,6 @@
 """How long to warm up, and how to divide a budget into replicates, rounds and blocks. Pure."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -64,7 +65,9 @@ class Schedule:
     shares: list[Share]
 
 
-def schedule(call_times_s: Sequence[float], replicate_budget_s: float) -> Schedule:
+def schedule(
+    call_times_s: Sequence[float], replicate_budget_s: float, budget_shares: Sequence[float] = ()
+) -> Schedule:
     """The rounds of one replicate, given how long a call takes in each row."""
     slowest_calls = replicate_budget_s / max(call_times_s)
     if slowest_calls >= _CALLS_IN_A_TURN * _ENOUGH_ROUNDS:
@@ -72,8 +75,9 @@ def schedule(call_times_s: Sequence[float], replicate_budget_s: float) -> Schedu
     rounds = min(slowest_calls, max(replicate_budget_s / _TURN_S, _ENOUGH_ROUNDS), _MOST_ROUNDS)
     rounds = max(LEAST_ROUNDS, math.floor(rounds))
     shares = []
-    for call_s in call_times_s:
-        calls_in_turn = max(1, round(replicate_budget_s / rounds / call_s))
+    for call_s, part in itertools.zip_longest(call_times_s, budget_shares, fillvalue=1.0):
+        whole = max(1, round(replicate_budget_s / rounds / call_s))
+        calls_in_turn = max(round(whole * part), min(whole, _CALLS_IN_A_TURN))
         calls = max(1, calls_in_turn // _BLOCKS_IN_A_TURN)
         shares.append(Share(calls, round(calls_in_turn / calls)))
     return Schedule(rounds, shares)

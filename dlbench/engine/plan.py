@@ -24,6 +24,7 @@ class PlannedRow:
     entry: Entry
     workload: Workload
     contestant: Contestant
+    budget_share: float = 1.0
 
 
 @dataclass(frozen=True, slots=True)

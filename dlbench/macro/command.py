@@ -46,16 +46,23 @@ def _epoch_size(text: str) -> int:
     return -1 if text == "-1" else integer()(text)
 
 
-def run(words: Sequence[str]) -> int:
+def read_model(command: str, about: str, words: Sequence[str]) -> tuple[str, Sequence[str]]:
+    """The model's name or file, and the words after it."""
     if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
         words = [_DEFAULT_MODEL, *words]
     name = words[0]
     if not name.lower().endswith(".py"):
         summaries = {key: listed.summary for key, listed in MODELS.items()}
-        about = f"Compare frameworks on a whole model (default: {_DEFAULT_MODEL})."
         own = "MODEL may also be a Python file that defines one with dlbench.layers."
-        name = Parser("dlbench macro", about, own).choose("model", summaries, words)
-    return run_benchmark(benchmark(name), ["macro", name], words[1:])
+        name = Parser(f"dlbench {command}", f"{about} (default: {_DEFAULT_MODEL}).", own).choose(
+            "model", summaries, words
+        )
+    return name, words[1:]
+
+
+def run(words: Sequence[str]) -> int:
+    name, rest = read_model("macro", "Compare frameworks on a whole model", words)
+    return run_benchmark(benchmark(name), ["macro", name], rest)
 
 
 def benchmark(name: str) -> Benchmark:

@@ -25,6 +25,13 @@ KERNEL_SETTINGS = [
     Option(
         "cache", "warm|cold", choice("warm", "cold"), "warm", "cold empties a GPU's L2 each call"
     ),
+    Option(
+        "context",
+        "alone|model",
+        choice("alone", "model"),
+        "",
+        "model runs it as inside a step, without copies at either end (default: alone)",
+    ),
 ]
 
 
@@ -37,8 +44,9 @@ def kernel_cases(name: str, specs: Sequence["Spec"], sweeps: Sweeps) -> list[Cas
             execution=settings.get("execution"),
             cold_cache=settings["cache"] == "cold",
             weights_only=settings["pass"] == "weights",
+            in_model=settings.get("context") == "model",
         )
-        setup = setup_of(settings)
+        setup = setup_of(settings)._replace(overlap=job.in_model)
         cases += [
             Case(
                 name,

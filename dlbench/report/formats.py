@@ -5,9 +5,12 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 
-from dlbench.report.layout import describe_machine, lay_out
+from dlbench.report.breakdown import breakdown_table
+from dlbench.report.explanation import explain
+from dlbench.report.layout import Table, describe_machine, lay_out
 from dlbench.report.markdown import escape, render_markdown
 from dlbench.report.terminal import render_table, wrap
+from dlbench.results.breakdown import breakdowns
 from dlbench.results.columns import Cell, FlatRow, flatten
 from dlbench.results.records import Header
 from dlbench.results.rows import Row
@@ -23,14 +26,26 @@ def render(runs: Sequence[Run], form: str, colour: bool = False) -> Iterator[str
     elif form == "csv":
         yield from csv_lines(list(map(flatten, rows)))
     else:
-        tables = [(header, table) for header, own in runs for table in lay_out(own)]
-        for position, (header, table) in enumerate(tables):
-            if position and not tables[position - 1][1].leads:
-                yield ""
-            yield from render_markdown(table) if form == "markdown" else render_table(table, colour)
-            machine = f"Machine: {describe_machine(header)}"
-            if not table.leads:
-                yield from [f"- {escape(machine)}"] if form == "markdown" else wrap(machine)
+        blocks = [block for run in runs for block in _blocks(run, form == "markdown", colour)]
+        for position, block in enumerate(blocks):
+            yield from [""] * bool(position and blocks[position - 1][-1]) + block
+
+
+def _blocks(run: Run, markdown: bool, colour: bool) -> Iterator[list[str]]:
+    def lines(table: Table) -> list[str]:
+        return render_markdown(table) if markdown else render_table(table, colour)
+
+    header, rows = run
+    machine = f"Machine: {describe_machine(header)}"
+    footer = [f"- {escape(machine)}"] if markdown else wrap(machine)
+    for table in lay_out(rows):
+        yield lines(table) + ([] if table.leads else footer)
+    for steps in breakdowns(rows):
+        yield lines(breakdown_table(steps))
+        for finding in explain(steps):
+            yield [escape(finding.text)] if markdown else wrap(finding.text, rest="")
+            if finding.commands:  # Never wrapped, so that they can be pasted.
+                yield [f"    {command}" for command in finding.commands]
 
 
 def json_lines(rows: Iterable[FlatRow]) -> Iterator[str]:

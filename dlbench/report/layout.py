@@ -32,6 +32,7 @@ class Table:
     sections: list[Section]
     notes: list[str]
     leads: bool = False  # It comes before another of the same rows, whose notes serve both.
+    name_width: int = 26  # On a terminal, a longer name gets a line of its own.
 
 
 def printable(text: str) -> str:
@@ -49,7 +50,8 @@ def describe_machine(header: Header) -> str:
 def lay_out(rows: Sequence[Row]) -> list[Table]:
     by_benchmark: dict[str, list[Row]] = {}
     for row in rows:
-        by_benchmark.setdefault(row.entry.benchmark, []).append(row)
+        if not row.entry.layers:  # A step's kernels have a table of their own.
+            by_benchmark.setdefault(row.entry.benchmark, []).append(row)
     tables = []
     for benchmark, own in by_benchmark.items():
         if taught := [

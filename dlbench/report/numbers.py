@@ -27,9 +27,13 @@ def supported_digits(estimate: Estimate) -> int:
     return 2 if relative is None or relative >= 0.1 else 3 if relative >= 0.002 else 4
 
 
+def unit_for(time_s: float) -> tuple[float, str]:
+    """The largest that leaves at least 1: its length in seconds, and its name."""
+    return next((unit for unit in _UNITS if time_s >= unit[0]), _UNITS[-1])
+
+
 def duration(time_s: float, digits: int = 2) -> str:
-    rounded = float(f"{time_s:.{max(digits, 3) - 1}e}")
-    scale, unit = next((unit for unit in _UNITS if rounded >= unit[0]), _UNITS[-1])
+    scale, unit = unit_for(float(f"{time_s:.{max(digits, 3) - 1}e}"))
     return f"{significant(time_s / scale, digits)} {unit}"
 
 

@@ -68,7 +68,7 @@ def _render_panel(table: Table, widths: dict[str, int], colour: bool) -> list[st
         if room(1) < least:
             widths.pop(name, None)
     gap = 2 if room(2) >= least else 1
-    name_width = max(2, min(longest, room(gap), WIDTH // 3))
+    name_width = max(2, min(longest, room(gap), table.name_width))
     fits = room(gap) >= name_width  # Only absurdly wide intervals do not.
 
     def join(name: str, cells: list[str]) -> str:

@@ -72,6 +72,24 @@ def _rank_columns(row: Row) -> FlatRow:
     }
 
 
+def _explained_columns(row: Row) -> FlatRow:
+    part, ends = row.in_step, ("", "_low", "_high")
+    if layers := row.entry.layers:
+        return {
+            "layers": " ".join(layers),
+            "calls": 0 if row.entry.is_empty_call else len(layers),
+            "in_step_s": part.amount.value if part else None,
+            **_bounds(part.share if part else None, *(f"step_share{end}" for end in ends)),
+        }
+    if not (part and row.timing):
+        return {}
+    return {
+        "kernels_s": part.amount.value,
+        "unaccounted_s": row.timing.time_s.value - part.amount.value,
+        **_bounds(part.share, *(f"kernels_share{end}" for end in ends)),
+    }
+
+
 def _series(values: Sequence[float | None]) -> str | None:
     return " ".join(f"{value:.5g}" for value in values if value is not None) or None
 
@@ -161,6 +179,7 @@ def flatten(row: Row) -> FlatRow:
         "payload_bytes": row.work.payload_bytes,
         **_transfer_columns(row),
         **_rank_columns(row),
+        **_explained_columns(row),
         "warnings": ("; ".join(runtime.warnings) or None) if runtime else None,
         "parameters": runtime.parameters if runtime else None,
         "samples_per_s": row.samples_per_s,
@@ -179,7 +198,7 @@ def flatten(row: Row) -> FlatRow:
 
 def _column_names() -> frozenset[str]:
     names = dict.fromkeys(("benchmark", "case", "label", "framework", "name"), "")
-    entry = Entry(**names, parameters={}, where=None, baseline=0, anchor=None, labels={})
+    entry = Entry(**names, parameters={}, where=None, baseline=0, anchor=None, labels={}, layers=[])
     failed = Measured(entry=entry, work=Work(), status="crash")
     group = Group(id="", budget_s=0, margin=0, elapsed_s=0, rows=[failed])
     return frozenset(flatten(summarise(group)[0]))

@@ -8,6 +8,8 @@ from dlbench.specs.options import Value
 from dlbench.system.machine import Machine
 
 FORMAT = 1
+# In place of a layer's name: an empty call, which times the way into a graph and out of it.
+ENTRY = "(entry)"
 
 Status = Literal[
     "ok", "unsupported", "unavailable", "wrong-result", "out-of-memory", "timeout", "crash"
@@ -143,6 +145,12 @@ class Entry(Record, frozen=True, kw_only=True):
     anchor: Index | None = None  # That of a second one: the same contestant on axis 1, say.
     variables: str = ""  # Those that a suite gave its contestant.
     labels: dict[str, str] = {}  # As a config file has them: its flag, and names that a user typed.
+    # For a kernel of the step that has the same `name`: the layer behind each of its calls.
+    layers: list[str] = []
+
+    @property
+    def is_empty_call(self) -> bool:
+        return self.layers == [ENTRY]
 
 
 class ReportedEpoch(Record, frozen=True, kw_only=True):

@@ -15,6 +15,7 @@ from dlbench.results.records import (
     Status,
     Work,
 )
+from dlbench.results.step_parts import InStep, share_steps
 from dlbench.results.training import Training, summarise_training
 from dlbench.specs.options import Value
 from dlbench.stats.drift import steady_medians
@@ -81,6 +82,7 @@ class Row:
     settling: Settling | None
     forked: bool
     reported: Reported | None
+    in_step: InStep | None  # Of an explained step: a kernel's calls, or all of its kernels.
 
     @property
     def route(self) -> str | None:
@@ -136,7 +138,7 @@ class Row:
 
 def summarise(group: Group) -> list[Row]:
     medians = _replicate_medians(group)
-    rows = []
+    rows, shares = [], share_steps([row.entry for row in group.rows], medians)
     for position, measured in enumerate(group.rows):
         baseline = _baseline(group, measured.entry.baseline)
         ratio, logs = None, []
@@ -168,6 +170,7 @@ def summarise(group: Group) -> list[Row]:
                 log_ratios=logs,
                 forked=group.forked,
                 reported=measured.reported,
+                in_step=shares.get(position),
                 settling=_settling(logs, group) if word == "unclear" and not training else None,
             )
         )

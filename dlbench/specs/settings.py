@@ -9,6 +9,7 @@ EXECUTIONS = ("eager", "graph", "compiled")
 IMPLIED = {
     "vendor_kernels": "on",
     "cache": "warm",
+    "context": "alone",
     "data": "synthetic",
     "concurrency": 1,
     "chunk_size": "1MiB",
@@ -52,6 +53,7 @@ class Job(NamedTuple):
     execution: Optional[str] = None  # None leaves the choice to the framework's route.
     cold_cache: bool = False
     weights_only: bool = False  # The backward pass leaves out the first input's gradient.
+    in_model: bool = False  # Images come and go in the layout that they have between two layers.
 
     @property
     def pass_name(self) -> str:

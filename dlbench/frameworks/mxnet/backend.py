@@ -16,6 +16,8 @@ from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Settings
 from dlbench.frameworks.threadpools import loaded_pools  # noqa: E402
 from dlbench.specs.settings import Job, Setup  # noqa: E402
 
+_LEAST_BLOCKED_CHANNELS = 8
+
 
 class MxnetBackend(Backend):
     skips_gradients = True
@@ -79,6 +81,10 @@ class MxnetBackend(Backend):
     def build(self, route: Route, job: Job, execution: str, arguments: Arguments) -> Call:
         if execution == "compiled":
             raise Unsupported("MXNet has no compiler; its graph mode is --execution graph")
+        if job.in_model and job.dtype == "float32" and self.setup.gpu is None:
+            for index, (name, tensor) in enumerate(zip(arguments.names, arguments.tensors)):
+                if name != "w" and tensor.ndim == 4 and tensor.shape[1] >= _LEAST_BLOCKED_CHANNELS:
+                    arguments.tensors[index] = _as_convolved(tensor)
         if execution == "graph":
             return self._bind(route, job, arguments)
         return _imperative(route, job, arguments)
@@ -123,6 +129,13 @@ class MxnetBackend(Backend):
     def release(self) -> None:
         if self.setup.gpu is not None:
             self._context.empty_cache()
+
+
+def _as_convolved(images: Tensor) -> Tensor:
+    """The same values, in the blocked layout in which oneDNN's convolutions leave them."""
+    channels = images.shape[1]
+    identity = mx.nd.array(np.eye(channels)[:, :, None, None])  # oneDNN takes no reshaped view.
+    return mx.nd.Convolution(images, identity, kernel=(1, 1), num_filter=channels, no_bias=True)
 
 
 def _imperative(route: Route, job: Job, arguments: Arguments) -> Call:

@@ -88,7 +88,7 @@ def conv(spec: Conv, job: Job, setup: Setup) -> Route:
     if setup.gpu is not None or not setup.vendor_kernels or job.dtype != "float32":
         return route
     # oneDNN leaves its outputs in a blocked layout until something reads them, off the clock.
-    if job.backward:
+    if job.backward or job.in_model:
         return route._replace(name="Convolution with outputs left in oneDNN's layout")
 
     def reordered(ops: Any, x: Tensor, w: Tensor) -> Tensor:
