@@ -13,7 +13,6 @@ from dlbench.cli.console import say, show, wants_colour, warn
 from dlbench.cli.measuring_options import read_limits
 from dlbench.cli.planning import Benchmark, Planning
 from dlbench.cli.progress import RunProgress
-from dlbench.cli.report import read_run
 from dlbench.cli.resuming import new_header, open_output
 from dlbench.engine.cluster.agent import follow
 from dlbench.engine.cluster.jobs import Job, current_job
@@ -29,6 +28,7 @@ from dlbench.engine.training_run import TrainingRun, course_of
 from dlbench.engine.unseated import Refused
 from dlbench.errors import InputError
 from dlbench.report.formats import render
+from dlbench.results.collection import read_source
 from dlbench.results.records import Group
 from dlbench.results.writer import SaveError
 from dlbench.system.disturbances import find_disturbances
@@ -89,9 +89,9 @@ def run_plan(run: Run, options: argparse.Namespace) -> int:
             stopped = 1
     more = "; the same command with --resume measures the rest" if stopped else ""
     say(f"results are in {writer.path}{more}")
-    saved = read_run(writer.path, lambda message: None)
-    show(render([saved], options.format, wants_colour()))
-    return stopped or int(any(row.status not in ("ok", "unsupported") for row in saved[1]))
+    saved = read_source(writer.path, lambda message: None)
+    show(render([(saved.header, saved.rows)], options.format, wants_colour()))
+    return stopped or int(any(row.status not in ("ok", "unsupported") for row in saved.rows))
 
 
 def _runs_once_in_a_job(scheduled: Scheduled) -> bool:

@@ -62,12 +62,12 @@ class Parser(argparse.ArgumentParser):
         action = self._option_string_actions.get("--" + key.replace("_", "-"))
         return isinstance(action, argparse._AppendAction)
 
-    def add_format(self) -> None:
+    def add_format(self, *others: str) -> None:
         self.add_argument(
             "--format",
-            type=argument_type(choice(*FORMATS)),
+            type=argument_type(choice(*FORMATS, *others)),
             default="table",
-            metavar="|".join(FORMATS),
+            metavar="|".join([*FORMATS, *others]),
             help="how the rows are printed (default: table)",
         )
 

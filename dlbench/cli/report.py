@@ -1,48 +1,91 @@
 """`dlbench report`."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Sequence
 from pathlib import Path
 
 from dlbench.cli.console import say, show, wants_colour, warn
 from dlbench.cli.parser import Parser
 from dlbench.errors import InputError
 from dlbench.report.formats import Run, render
-from dlbench.results.reader import ResultFile
-from dlbench.results.rows import summarise
-
-
-def read_run(path: Path, on_damage: Callable[[str], None]) -> Run:
-    file = ResultFile(path, on_damage)
-    return file.header, [row for group in file.groups() for row in summarise(group)]
+from dlbench.results.collection import Source, read_source, sort_sources
 
 
 def run(words: Sequence[str]) -> int:
-    parser = Parser("dlbench report", "Print the rows of result files.")
+    parser = Parser("dlbench report", "Print the rows of result files, or make a page of them.")
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    parser.add_format()
+    parser.add_format("html")
     parser.add_argument("--output", type=Path, metavar="FILE", help="a new file, instead of stdout")
+    parser.add_argument(
+        "--charts", type=Path, metavar="DIR", help="a new folder, for each chart as PNG and SVG"
+    )
     options = parser.read(words)
-    runs = [read_run(path, warn) for path in options.files]
-    for path, (_, rows) in zip(options.files, runs, strict=True):
-        if not rows:
-            say(f"{path} has no finished case")
-    if options.output is None:
-        show(render(runs, options.format, wants_colour()))
+    if options.output and options.output.exists():
+        raise InputError(f"{options.output}: already exists; name a new file")
+    if options.charts and options.charts.exists() and not _is_empty(options.charts):
+        raise InputError(f"{options.charts}: already exists; name a new folder")
+    pictured = options.format == "html" or options.charts is not None
+    sources = _read(options.files, to_compare=pictured and len(options.files) > 1)
+    page = _draw(sources, options.charts) if pictured else ""
+    runs: list[Run] = [(source.header, source.rows) for source in sources]
+    if options.format == "html":
+        lines = page.splitlines()
     else:
-        _save(options.output, "".join(line + "\n" for line in render(runs, options.format)))
+        lines = list(render(runs, options.format, wants_colour() and not options.output))
+    if options.output is None:
+        show(lines)
+    else:
+        _save(options.output, "".join(line + "\n" for line in lines).encode(errors="replace"))
     return 0
 
 
-def _save(path: Path, text: str) -> None:
+def _is_empty(folder: Path) -> bool:
+    return folder.is_dir() and not any(folder.iterdir())
+
+
+def _read(paths: Sequence[Path], to_compare: bool) -> list[Source]:
+    gc.disable()  # Samples hold no cycles, and looking for some would double the time.
+    distinct = len({path.name for path in paths}) == len(set(paths))
+    sources = [
+        read_source(path, warn, path.name if distinct else str(path), to_compare) for path in paths
+    ]
+    gc.freeze()
+    gc.enable()
+    for path, source in zip(paths, sources, strict=True):
+        if not source.rows:
+            say(f"{path} has no finished case")
+    return sources
+
+
+def _draw(sources: Sequence[Source], folder: Path | None) -> str:
+    from dlbench.report.page.outline import outline
+    from dlbench.report.page.rendering import draw_all, render_page
+
+    planned = outline(sort_sources(sources))
+    drawn = draw_all(planned, ["svg", "png"] if folder else ["svg"])
+    if folder:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{folder}: cannot be made: {error.strerror}") from None
+        charts = [chart for own in drawn.values() for chart in own]
+        for chart in charts:
+            for suffix, content in chart.files.items():
+                _save(folder / f"{chart.stem}.{suffix}", content)
+        say(f"{len(charts)} chart{'s' * (len(charts) != 1)} in {folder}")
+    return render_page(planned, drawn)
+
+
+def _save(path: Path, content: bytes) -> None:
     try:
-        file = path.open("x", encoding="utf-8")
+        file = path.open("xb")
     except FileExistsError:
         raise InputError(f"{path}: already exists; name a new file") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from None
     try:
         with file:
-            file.write(text)
+            file.write(content)
     except OSError as error:
         path.unlink()
         raise InputError(f"{path}: cannot be written: {error.strerror}") from None

@@ -46,7 +46,8 @@ def _cases(step: PlannedRow) -> Iterator[tuple[Case, list[str]]]:
         return
     network, task, setup = model.network, model.task, model.setup
     execution = task.execution or habits.execution(network, task, setup)
-    needs = list(kernels_of(network, task, habits.layout).items())
+    found = kernels_of(network, task, habits.layout).items()
+    needs = [item for item in found if not (habits.fused_bias and item[0].kernel == "bias")]
     if execution != "eager":
         needs.append((Need("add", Add((1, 1)), "forward"), [ENTRY]))
     for need, layers in needs:

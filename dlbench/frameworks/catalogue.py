@@ -44,6 +44,7 @@ class Habits(NamedTuple):
     layout: str
     execution: Callable[["Network", "Task", Setup], str]  # Unless the task names one.
     eager_update: bool = True  # The optimiser runs outside any graph.
+    fused_bias: bool = False  # A layer adds its bias in passing, far cheaper than a kernel could.
 
 
 class Framework(NamedTuple):

@@ -60,6 +60,8 @@ def breakdown_table(steps: Sequence[Breakdown]) -> Table:
     def cell(amount: Amount | None) -> str:
         if amount is None:
             return "failed"
+        if not any(amount.replicates):  # This step makes no such call.
+            return ""
         text = f"{amount.value / scale:z.{places}f}"
         if amount.half_width is None:
             return text

@@ -84,10 +84,7 @@ def _transfer_cells(row: Row, timing: Timing) -> dict[str, str]:
 
 def _scaling_cells(row: Row, timing: Timing) -> dict[str, str]:
     efficiency = row.scaling_efficiency
-    cells = {"scaling": numbers.percent(efficiency.value) if efficiency else ""}
-    if efficiency and efficiency.low and efficiency.high:
-        low, high = math.floor(100 * efficiency.low), math.ceil(100 * efficiency.high)
-        cells["scaling"] += f" [{low}, {high}]"
+    cells = {"scaling": numbers.share_with_interval(efficiency) if efficiency else ""}
     for phase, heading in _PARTS.items():
         if (time_s := timing.phases_s.get(phase)) is not None:
             cells[heading] = numbers.duration(time_s) if time_s > 0 else "0"

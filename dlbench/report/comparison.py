@@ -19,21 +19,28 @@ _MOST_LISTED = 10
 def render_comparison(
     comparison: Comparison, failing: Sequence[bool], margin: float, form: str, colour: bool
 ) -> Iterator[str]:
-    judged = list(zip(comparison.pairs, failing, strict=True))
     if form in ("csv", "jsonl"):
+        judged = zip(comparison.pairs, failing, strict=True)
         rows = [_flat(pair.old, pair.new, pair, fails, margin) for pair, fails in judged]
         rows += [_flat(row, None, None, False, margin) for row in comparison.only_old]
         rows += [_flat(None, row, None, False, margin) for row in comparison.only_new]
         yield from (csv_lines if form == "csv" else json_lines)(rows)
         return
+    table = comparison_table(comparison, failing, margin, "new over old")
+    yield from render_markdown(table) if form == "markdown" else render_table(table, colour)
+
+
+def comparison_table(
+    comparison: Comparison, failing: Sequence[bool], margin: float, title: str
+) -> Table:
+    judged = itertools.zip_longest(comparison.pairs, failing)
     shared, describe = describe_case([pair.new for pair in comparison.pairs])
     sections = [
-        Section(title, [_line(pair, fails, margin) for pair, fails in own])
-        for title, own in itertools.groupby(judged, lambda item: describe(item[0].new))
+        Section(case, [_line(pair, fails, margin) for pair, fails in own])
+        for case, own in itertools.groupby(judged, lambda item: describe(item[0].new))
     ]
     columns = ["old", "new", "ratio [95%]", "verdict"]
-    table = Table(f"new over old; {shared}", columns, sections, _notes(comparison))
-    yield from render_markdown(table) if form == "markdown" else render_table(table, colour)
+    return Table("; ".join(filter(None, [title, shared])), columns, sections, _notes(comparison))
 
 
 def _line(pair: Pair, fails: bool, margin: float) -> Line:

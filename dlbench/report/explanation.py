@@ -1,15 +1,14 @@
 """What a breakdown shows, in plain sentences."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from dlbench.report import numbers
 from dlbench.report.breakdown import ranked_kernels, title_of
 from dlbench.report.layout import printable
+from dlbench.report.numbers import share_with_interval
 from dlbench.report.reproducing import micro_commands
 from dlbench.results.breakdown import Breakdown, place_of
-from dlbench.stats.intervals import Estimate
 from dlbench.stats.sums import Amount
 
 _MOST_NAMED = 3  # Kernels, and shapes of each.
@@ -42,12 +41,6 @@ def explain(steps: Sequence[Breakdown]) -> list[Finding]:
     findings = findings or [finding for step in steps for finding in _alone(step)]
     findings += _overcounts(steps)
     return [Finding(printable(finding.text), finding.commands) for finding in findings]
-
-
-def _percent(share: Estimate) -> str:
-    if share.low is None or share.high is None:
-        return f"{share.value:z.0%}"
-    return f"{share.value:z.0%} [{math.floor(100 * share.low)}, {math.ceil(100 * share.high)}]"
 
 
 def _time(amount: Amount) -> str:
@@ -88,11 +81,13 @@ def _alone(step: Breakdown) -> Iterator[Finding]:
     whole = step.whole
     yield Finding(
         f"{step.name}'s step takes {_time(whole)}, and its kernels add up to "
-        f"{_percent(step.kernels.share_of(whole))} of that{_failures([step])}."
+        f"{share_with_interval(step.kernels.share_of(whole))} of that{_failures([step])}."
     )
     for rank, (kernel, amount) in enumerate(_ranked([step], step.of)[:_MOST_NAMED]):
         if not rank or amount.value >= _LEAST_SHARE * whole.value:
-            text = f"{_percent(amount.share_of(whole))} of the step is {title_of(kernel)}"
+            text = (
+                f"{share_with_interval(amount.share_of(whole))} of the step is {title_of(kernel)}"
+            )
             yield _shapes(text, kernel, [step], step.of)
 
 
@@ -130,7 +125,7 @@ def _gap(step: Breakdown, base: Breakdown) -> Iterator[Finding]:
         least_s = max(_LEAST_SHARE * gap.value, _LEAST_NAMED * base.whole.value)
         named = [item for item in clear if item[1].value >= least_s][:_MOST_NAMED]
         for kernel, amount in named:
-            text = f"{_percent(amount.share_of(gap))} of the gap is {title_of(kernel)}"
+            text = f"{share_with_interval(amount.share_of(gap))} of the gap is {title_of(kernel)}"
             text = text if is_share(amount) else f"In {title_of(kernel)}, {longer(amount)}"
             yield _shapes(text, kernel, both, excess)
         if not named:
@@ -140,7 +135,7 @@ def _gap(step: Breakdown, base: Breakdown) -> Iterator[Finding]:
         yield Finding(f"In {title_of(kernel)}, {longer(amount)}.")
     rest, where = slow.unaccounted - fast.unaccounted, "the kernels, in overhead or fusion"
     if step.step.verdict in ("faster", "slower") and is_share(rest):
-        share = _percent(rest.share_of(gap))
+        share = share_with_interval(rest.share_of(gap))
         yield Finding(f"{share} of the gap lies outside {where}{_failures(both)}.")
     elif rest.is_clear:
         yield Finding(f"Outside {where}, {longer(rest)}{_failures(both)}.")
@@ -152,6 +147,6 @@ def _overcounts(steps: Sequence[Breakdown]) -> Iterator[Finding]:
     for step in steps:
         if (share := step.kernels.share_of(step.whole)).value > _MOST_SUM:
             yield Finding(
-                f"Take {step.name}'s kernels as a rough guide. They add up to {_percent(share)} of "
-                "its step, in which they are fused or overlap."
+                f"Take {step.name}'s kernels as a rough guide. They add up to "
+                f"{share_with_interval(share)} of its step, in which they are fused or overlap."
             )

@@ -1,14 +1,18 @@
 """What the terminal's table and the Markdown one both say, as text without formatting."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from dlbench.report.cells import epoch_cells, fill_columns
 from dlbench.report.notes import number_routes, route_of, write_notes
 from dlbench.results.records import Header
 from dlbench.results.rows import Row
 from dlbench.specs.settings import IMPLIED
+
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,17 @@ class Table:
 
 def printable(text: str) -> str:
     """Text from a file must not move the cursor or break a line."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else " " for char in text)
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """In the order in which the keys first come."""
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def describe_machine(header: Header) -> str:
@@ -48,12 +62,9 @@ def describe_machine(header: Header) -> str:
 
 
 def lay_out(rows: Sequence[Row]) -> list[Table]:
-    by_benchmark: dict[str, list[Row]] = {}
-    for row in rows:
-        if not row.entry.layers:  # A step's kernels have a table of their own.
-            by_benchmark.setdefault(row.entry.benchmark, []).append(row)
+    whole = [row for row in rows if not row.entry.layers]  # A step's kernels have their own table.
     tables = []
-    for benchmark, own in by_benchmark.items():
+    for benchmark, own in grouped(whole, lambda row: row.entry.benchmark).items():
         if taught := [
             row for row in own if row.training and row.training.epochs[0].loss is not None
         ]:
@@ -62,12 +73,12 @@ def lay_out(rows: Sequence[Row]) -> list[Table]:
     return tables
 
 
-def _facts(row: Row) -> dict[str, str]:
-    return {key: str(value) for key, value in row.entry.parameters.items()}
+def facts_of(row: Row, without: Container[str] = ()) -> dict[str, str]:
+    return {key: str(value) for key, value in row.entry.parameters.items() if key not in without}
 
 
-def _shared(rows: Sequence[Row]) -> dict[str, str]:
-    every = [_facts(row) for row in rows]
+def _shared(rows: Sequence[Row], without: Container[str] = ()) -> dict[str, str]:
+    every = [facts_of(row, without) for row in rows]
     return {
         key: value for key, value in every[0].items() if all(f.get(key) == value for f in every)
     }
@@ -77,19 +88,27 @@ def _phrase(facts: dict[str, str]) -> str:
     return printable(", ".join(f"{key.replace('_', ' ')} {value}" for key, value in facts.items()))
 
 
-def describe_case(rows: Sequence[Row]) -> tuple[str, Callable[[Row], str]]:
+def describe_case(
+    rows: Sequence[Row], without: Sequence[str] = ()
+) -> tuple[str, Callable[[Row], str]]:
     """What all of the rows have in common, and a function that gives the rest of one's case."""
-    shared, names = _shared(rows), {printable(row.entry.benchmark) for row in rows}
+    shared, names = _shared(rows, without), {printable(row.entry.benchmark) for row in rows}
 
     def phrase(name: str, facts: dict[str, str]) -> str:
         told = {key: value for key, value in facts.items() if str(IMPLIED.get(key)) != value}
         return ": ".join(filter(None, [name, _phrase(told)]))
 
     def rest(row: Row) -> str:
-        own = {key: value for key, value in _facts(row).items() if key not in shared}
+        own = facts_of(row, [*shared, *without])
         return phrase(printable(row.entry.benchmark) * (len(names) > 1), own)
 
     return phrase(min(names) * (len(names) == 1), shared), rest
+
+
+def who(row: Row, case: str = "") -> str:
+    """A row's contestant, marked if nothing checked its output; and then `case`."""
+    mark = " (self-reported)" if row.reported else "" if row.verified else " (unverified)"
+    return row.entry.label + mark + f", {case}" * bool(case)
 
 
 def _table(benchmark: str, rows: list[Row]) -> Table:
@@ -126,7 +145,8 @@ def _epoch_table(benchmark: str, rows: list[Row], shared: dict[str, str]) -> Tab
             cells = epoch_cells(row, epoch)
             columns = columns or list(cells)
             lines.append(Line(f"epoch {number}", [cells.get(key, "") for key in columns], "ok", ""))
-        own = {key: value for key, value in _facts(row).items() if key not in shared}
-        title = ", ".join(filter(None, [printable(row.entry.label), _phrase(own)]))
+        title = ", ".join(
+            filter(None, [printable(row.entry.label), _phrase(facts_of(row, shared))])
+        )
         sections.append(Section(title, lines))
     return Table(f"{printable(benchmark)}, by epoch", columns, sections, [], leads=True)

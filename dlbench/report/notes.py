@@ -1,8 +1,10 @@
 """The notes under a table: what ran, what was checked, and what the columns mean."""
 
+from collections.abc import Iterable
+
 from dlbench.report import numbers
 from dlbench.report.transfers import summarise_transfers
-from dlbench.results.rows import Row
+from dlbench.results.rows import Row, disturbed_share
 from dlbench.stats.power import MOST_REPLICATES
 
 
@@ -15,7 +17,12 @@ def number_routes(rows: list[Row]) -> dict[str, int]:
     return {route: n for n, route in enumerate(dict.fromkeys(filter(None, map(route_of, rows))), 1)}
 
 
-def write_notes(rows: list[Row]) -> list[str]:
+def noise_notes(rows: Iterable[Row]) -> list[str]:
+    share = disturbed_share(rows)
+    return [f"The machine was noisy: {share:.0%} of the samples were disturbed."] * (share >= 0.1)
+
+
+def write_notes(rows: list[Row], with_routes: bool = True) -> list[str]:
     ran: dict[str, None] = {}
     for row in rows:
         if row.timing and (runtime := row.runtime):
@@ -23,7 +30,8 @@ def write_notes(rows: list[Row]) -> list[str]:
             label = "" if row.entry.label == row.entry.framework else f"{row.entry.label} = "
             who = f"{label}{row.entry.framework} {runtime.version} ({about})"
             ran[who + f", with {row.entry.variables}" * bool(row.entry.variables)] = None
-    notes = [*ran, *(f"({number}) {route}" for route, number in number_routes(rows).items())]
+    routes = number_routes(rows) if with_routes else {}
+    notes = [*ran, *(f"({number}) {route}" for route, number in routes.items())]
     timings = [row.timing for row in rows if row.timing]
     if timings:
         unverified = sum(not row.verified for row in rows if row.timing)
@@ -43,10 +51,7 @@ def write_notes(rows: list[Row]) -> list[str]:
                 f"roof is the share of what this machine's {limit.instruction_set} arithmetic or "
                 "its memory allows."
             )
-        disturbed = sum(item.disturbed_samples for item in timings)
-        share = disturbed / sum(item.samples for item in timings)
-        if share >= 0.1:
-            notes.append(f"The machine was noisy: {share:.0%} of the samples were disturbed.")
+        notes += noise_notes(rows)
     notes += dict.fromkeys(
         f"{row.entry.label}'s figures are self-reported by {row.entry.where}, and unverified, so "
         "they get no verdict."

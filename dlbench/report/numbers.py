@@ -69,3 +69,15 @@ def ratio_in_brief(ratio: Estimate) -> str:
     if ratio.high is None:
         return text
     return f"{text} ±{math.ceil(100 * (ratio.high / ratio.value - 1))}%"
+
+
+def times(ratio: Estimate) -> str:
+    """As a sentence has it."""
+    value, _, interval = ratio_with_interval(ratio).partition(" ")
+    return f"{value}× {interval}".rstrip()
+
+
+def share_with_interval(share: Estimate) -> str:
+    if share.low is None or share.high is None:
+        return f"{share.value:z.0%}"
+    return f"{share.value:z.0%} [{math.floor(100 * share.low)}, {math.ceil(100 * share.high)}]"

@@ -6,10 +6,14 @@ from dlbench.specs.sizes import spell_size
 from dlbench.stats.link import fit_link, leaders, reigns
 
 
+def sweeps_dtype(rows: list[Row]) -> bool:
+    """An odd size is uint8 whatever was asked for, and still belongs to the sweep of sizes."""
+    return len({row.entry.parameters.get("dtype") for row in rows} - {"uint8"}) > 1
+
+
 def summarise_transfers(rows: list[Row]) -> list[str]:
     sweeps: dict[tuple[str, ...], list[Row]] = {}
-    # An odd size is uint8 whatever was asked for, and still belongs to the sweep.
-    swept = len({row.entry.parameters.get("dtype") for row in rows} - {"uint8"}) > 1
+    swept = sweeps_dtype([row for row in rows if row.work.payload_bytes])
     for row in rows:
         if row.timing and "transport" in row.entry.parameters and row.work.payload_bytes:
             facts = [

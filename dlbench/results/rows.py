@@ -1,6 +1,7 @@
 """A group's raw samples, summarised into one row for each case and contestant."""
 
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dlbench.results.records import (
@@ -134,6 +135,11 @@ class Row:
     def rate(self, amount: int | None) -> float | None:
         """Billions of `amount` a second."""
         return amount / self.timing.time_s.value / 1e9 if amount and self.timing else None
+
+
+def disturbed_share(rows: Iterable[Row]) -> float:
+    timings = [row.timing for row in rows if row.timing]
+    return sum(own.disturbed_samples for own in timings) / max(1, sum(t.samples for t in timings))
 
 
 def summarise(group: Group) -> list[Row]:

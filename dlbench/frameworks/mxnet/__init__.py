@@ -58,5 +58,5 @@ FRAMEWORK = Framework(
     usual=True,
     distributes=True,
     helpers=_helpers,
-    habits=Habits("nchw", lambda network, task, setup: "graph"),
+    habits=Habits("nchw", lambda network, task, setup: "graph", fused_bias=True),
 )

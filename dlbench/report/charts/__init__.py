@@ -1,0 +1,1 @@
+"""Charts. Each topic says which ones its rows call for, as data, and `drawing` draws them."""

@@ -1,0 +1,184 @@
+"""Draws a chart with matplotlib."""
+
+import io
+import logging
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+# Its notes on fonts and on a home folder that cannot be written would reach the user's terminal.
+logging.getLogger("matplotlib").setLevel(logging.ERROR)
+
+import numpy as np  # noqa: E402
+from matplotlib import style  # noqa: E402
+from matplotlib.figure import Figure  # noqa: E402
+from matplotlib.patches import Patch  # noqa: E402
+
+from dlbench.report.charts.chart import Chart, Panel, Series  # noqa: E402
+from dlbench.report.charts.palette import Look, colour_of, looks  # noqa: E402
+from dlbench.report.charts.scales import set_scale, wrapped  # noqa: E402
+
+_WIDTH = 9.0  # Inches.
+_MOST_VECTORS = 1000  # A panel with more points holds them as a picture, which stays small.
+_MOST_IN_LEGEND = 24
+_GREY = "#555555"
+_HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "||||")
+_STYLE = {
+    "font.family": ["DejaVu Sans", "Verdana", "sans-serif"],
+    "font.size": 9,
+    "text.parse_math": False,  # A label's $ is a dollar sign.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "dlbench",
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#999999",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "xtick.color": _GREY,
+    "ytick.color": _GREY,
+    "hatch.linewidth": 0.7,
+}
+
+Looks = dict[tuple[str, str], Look]
+
+
+def draw(chart: Chart, kinds: Sequence[str]) -> list[bytes]:
+    """As `svg` or `png`, whatever the user's own matplotlib settings are."""
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of glyphs that only the browser's fonts have.
+        figure, files = _figure(chart), [io.BytesIO() for _ in kinds]
+        for kind, file in zip(kinds, files, strict=True):
+            unstamped = dict.fromkeys(["Creator", "Date", "Format", "Type"] * (kind == "svg"))
+            figure.savefig(file, format=kind, dpi=160, metadata=unstamped)
+        return [file.getvalue() for file in files]
+
+
+def _figure(chart: Chart) -> Figure:
+    known = looks(series for panel in chart.panels for series in panel.series)
+    sideways = chart.style in ("dots", "bars", "stacks")
+    categories = [wrapped(text, 36, 4) for text in chart.panels[0].along.categories]
+    height = 3.1
+    if sideways:
+        marks = 2 if chart.style == "stacks" else _crowd(chart.panels[0])
+        lines = max(text.count("\n") + 1 for text in categories)
+        height = 0.7 + len(categories) * (0.12 + max(0.15 * lines, 0.11 * marks))
+    names = [wrapped(name, 44, 2) for name, _ in known][:_MOST_IN_LEGEND]
+    columns = max(1, 112 // (max(len(line) for name in names for line in name.split("\n")) + 9))
+    title = wrapped(chart.title, 96, 3)
+    height += 0.2 * (title.count("\n") + 2 + -(-len(names) // columns))
+    figure = Figure((_WIDTH, height), layout="constrained")
+    figure.suptitle(title, x=0.01, ha="left", fontsize=10, fontweight="bold")
+    handles: dict[str, Any] = {}
+    grid = figure.subplots(1, len(chart.panels), sharey=sideways, squeeze=False)
+    for axes, panel in zip(grid[0], chart.panels, strict=True):
+        if chart.style == "stacks":
+            handles = _stacks(axes, panel)
+        else:
+            handles = {**_marks(axes, panel, chart.style, known), **handles}
+        (_dress_sideways if sideways else _dress_upright)(axes, panel, categories)
+    order = list(handles) if chart.style == "stacks" else [name for name, _ in known]
+    figure.legend(
+        [handles[name] for name in order[:_MOST_IN_LEGEND]],
+        [wrapped(name, 44, 2) for name in order[:_MOST_IN_LEGEND]],
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        handlelength=3.2 if chart.style == "lines" else 1.6,
+    )
+    return figure
+
+
+def _crowd(panel: Panel) -> int:
+    """The most marks in one category."""
+    places = [int(place) for series in panel.series for place, _ in series.points]
+    return int(np.bincount(places).max())
+
+
+def _columns(series: Series) -> tuple[Any, Any, Any, Any]:
+    table = [
+        (place, item.value, item.low, item.high) for place, item in series.points
+    ]  # A missing end becomes NaN, and is not drawn.
+    places, values, lows, highs = np.array(table, float).reshape(-1, 4).T
+    return places, values, lows, highs
+
+
+def _marks(axes: Any, panel: Panel, kind: str, known: Looks) -> dict[str, Any]:
+    handles = {}
+    many = sum(len(series.points) for series in panel.series) > _MOST_VECTORS
+    for series in panel.series:
+        look = known[series.name, series.framework]
+        places, values, lows, highs = _columns(series)
+        hollow = bool(look.variant % 2)
+        marker = {
+            "color": look.colour,
+            "marker": look.marker,
+            "markersize": 2.5 if many else 5,
+            "markerfacecolor": "white" if hollow else look.colour,
+            "linestyle": look.dashes if kind == "lines" else "none",
+            "linewidth": 1.3,
+            "rasterized": many,
+        }
+        if kind in ("dots", "bars"):
+            step = 0.8 / len(known)
+            lane = list(known).index((series.name, series.framework))
+            places = places + step * (lane - (len(known) - 1) / 2)
+            ink = look.colour if kind == "dots" else "#000000"
+            axes.hlines(places, lows, highs, ink, linewidth=1.2, zorder=3)
+        else:
+            faint = 0.15 if many else 0.7
+            axes.vlines(places, lows, highs, look.colour, lw=1, alpha=faint, rasterized=many)
+        if kind == "bars":
+            fill = _fill(look.colour, look.variant)
+            handles[series.name] = axes.barh(places, values, step * 0.85, **fill)
+        elif kind == "dots":
+            [handles[series.name]] = axes.plot(values, places, zorder=4, **marker)
+        else:
+            [handles[series.name]] = axes.plot(places, values, **marker)
+    return handles
+
+
+def _fill(colour: str, variant: int) -> dict[str, Any]:
+    hatch = _HATCHES[variant % len(_HATCHES)]
+    return {"facecolor": "white" if hatch else colour, "edgecolor": colour, "hatch": hatch}
+
+
+def _stacks(axes: Any, panel: Panel) -> dict[str, Any]:
+    """A part is told by its hatching, so that the colour stays the framework's."""
+    parts = list(dict.fromkeys(series.name for series in panel.series))
+    ends = np.zeros(len(panel.along.categories))
+    for series in panel.series:
+        places, values, _, _ = _columns(series)
+        fill, places = (
+            _fill(colour_of(series.framework), parts.index(series.name)),
+            places.astype(int),
+        )
+        axes.barh(places, values, 0.65, ends[places], **fill)
+        ends[places] += values
+    return {part: Patch(**_fill(_GREY, variant)) for variant, part in enumerate(parts)}
+
+
+def _dress_sideways(axes: Any, panel: Panel, categories: list[str]) -> None:
+    if panel.level is not None:
+        axes.axvline(panel.level, color=_GREY, linewidth=0.9)
+    for place in range(1, len(categories), 2):
+        axes.axhspan(place - 0.5, place + 0.5, color="#F4F4F4", linewidth=0, zorder=0)
+    axes.set_yticks(range(len(categories)), categories)
+    axes.tick_params(axis="y", length=0, labelcolor="black")
+    axes.set_ylim(len(categories) - 0.5, -0.5)
+    set_scale(axes, "x", panel.values)
+
+
+def _dress_upright(axes: Any, panel: Panel, categories: list[str]) -> None:
+    if panel.level is not None:
+        axes.axhline(panel.level, color=_GREY, linewidth=0.9)
+    for guide in panel.guides:
+        axes.plot(*zip(*guide.points, strict=True), color=_GREY, linewidth=1)
+        where = {"xytext": (0, 5), "textcoords": "offset points", "ha": "right", "color": _GREY}
+        axes.annotate(wrapped(guide.text, 40, 1), guide.points[-1], **where)
+    axes.margins(y=0.1)
+    set_scale(axes, "x", panel.along)
+    set_scale(axes, "y", panel.values)
+    if categories:
+        step = -(-len(categories) // 6)
+        names = [wrapped(text, 20, 3) for text in panel.along.categories]
+        axes.set_xticks(range(0, len(names), step), names[::step])
+        axes.set_xlim(-0.4, len(names) - 0.6)

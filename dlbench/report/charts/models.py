@@ -1,0 +1,108 @@
+"""Whole models: throughput, training, scaling, and the kernels of a step."""
+
+from collections.abc import Iterator, Sequence
+
+from dlbench.report.breakdown import UNACCOUNTED, ranked_kernels, title_of
+from dlbench.report.charts.chart import Axis, Chart, Panel, Point, Series, exactly
+from dlbench.report.charts.series import Curves, rate_of, series_of, sweeps
+from dlbench.report.charts.times import MOST_CATEGORIES
+from dlbench.report.layout import describe_case, grouped, who
+from dlbench.results.breakdown import Breakdown
+from dlbench.results.rows import Row
+
+_PHASES = {
+    "compute": "compute",
+    "communication": "communication left exposed",
+    "waiting": "wait for the slowest rank",
+}
+
+
+def _count(row: Row, parameter: str) -> int:
+    value = row.entry.parameters.get(parameter)
+    return value if isinstance(value, int) and value > 0 else 0
+
+
+def _throughput(curves: Curves, parameter: str) -> Panel:
+    def point(row: Row) -> Point:
+        return _count(row, parameter), rate_of(row, row.work.samples or 0)
+
+    ticks = sorted({_count(row, parameter) for own in curves.values() for row in own})
+    along = Axis(parameter.replace("_", " "), log=True, ticks=ticks)
+    return Panel(along, Axis("samples a second"), series_of(curves, point), level=0)
+
+
+def throughputs(rows: Sequence[Row]) -> Iterator[Chart]:
+    for parameter in ("batch_size", "threads"):
+        models = [row for row in rows if row.work.samples and _count(row, parameter)]
+        for title, curves in sweeps(models, [parameter]):
+            yield Chart(title, "lines", [_throughput(curves, parameter)])
+
+
+def _by_epoch(row: Row, figure: str) -> list[Point]:
+    if row.reported:
+        found = [(epoch.number, getattr(epoch, figure)) for epoch in row.reported.epochs]
+    else:
+        epochs = row.training.epochs if row.training else []
+        found = [(number, getattr(epoch, figure)) for number, epoch in enumerate(epochs, 1)]
+    return [(number, exactly(value)) for number, value in found if value is not None]
+
+
+def losses(rows: Sequence[Row]) -> Iterator[Chart]:
+    """Also of tool scripts, whose rows have no time."""
+    taught = [row for row in rows if len(_by_epoch(row, "loss")) > 1]
+    axes = {"loss": Axis("mean training loss"), "accuracy": Axis("test accuracy", "share")}
+    for title, curves in sweeps(taught, [], least=1):
+        panels = []
+        for figure, values in axes.items():
+            series = [
+                Series(name, own[0].entry.framework, points)
+                for name, own in curves.items()
+                if (points := _by_epoch(own[0], figure))
+            ]
+            ticks = sorted({number for item in series for number, _ in item.points})
+            panels += [Panel(Axis("epoch", ticks=ticks), values, series)] * bool(series)
+        yield Chart(title, "lines", panels)
+
+
+def _efficiency(row: Row) -> Point | None:
+    fewest = row.entry.anchor is None
+    share = exactly(1) if fewest else row.scaling_efficiency
+    return (_count(row, "ranks"), share) if share else None
+
+
+def scaling(rows: Sequence[Row]) -> Iterator[Chart]:
+    spread = [row for row in rows if row.work.gradient_bytes and _count(row, "ranks")]
+    for title, curves in sweeps(spread, ["ranks"]):
+        panels = [_throughput(curves, "ranks")]
+        if any(row.scaling_efficiency for own in curves.values() for row in own):
+            values = Axis("scaling efficiency", "share")
+            panels.append(Panel(panels[0].along, values, series_of(curves, _efficiency), level=1))
+        yield Chart(title, "lines", panels)
+    split = [row for row in spread if row.timing and "compute" in row.timing.phases_s]
+    for own in grouped(split, lambda row: row.entry.benchmark).values():
+        for start in range(0, len(own), MOST_CATEGORIES):
+            yield _split(own[start : start + MOST_CATEGORIES])
+
+
+def _split(rows: list[Row]) -> Chart:
+    title, describe = describe_case(rows)
+    series = [
+        Series(name, row.entry.framework, [(place, exactly(row.timing.phases_s.get(phase, 0)))])
+        for phase, name in _PHASES.items()
+        for place, row in enumerate(rows)
+        if row.timing
+    ]
+    along = Axis(categories=[who(row, describe(row)) for row in rows])
+    return Chart(title, "stacks", [Panel(along, Axis("one step", "seconds"), series)])
+
+
+def step_kernels(steps: Sequence[Breakdown]) -> Chart:
+    kernels = ranked_kernels(steps)
+    series = []
+    for step in steps:
+        amounts = enumerate([*map(step.of, kernels), step.unaccounted])
+        points = [(place, amount.estimate()) for place, amount in amounts if amount]
+        series.append(Series(step.name, step.step.entry.framework, points))
+    along = Axis(categories=[*map(title_of, kernels), UNACCOUNTED])
+    title = describe_case([step.step for step in steps])[0]
+    return Chart(title, "bars", [Panel(along, Axis("in one step", "seconds"), series, level=0)])

@@ -1,0 +1,54 @@
+"""An axis's scale, ticks and their text."""
+
+import math
+import textwrap
+from typing import Any
+
+from matplotlib import ticker
+
+from dlbench.report import numbers
+from dlbench.report.charts.chart import Axis, Unit
+from dlbench.report.layout import printable
+
+_MOST_TICKS = 7
+
+
+def wrapped(text: str, width: int, lines: int) -> str:
+    return textwrap.fill(printable(text), width, max_lines=lines, placeholder=" …")
+
+
+def tick_text(value: float, unit: Unit) -> str:
+    if unit == "seconds" and value:
+        scale, name = numbers.unit_for(abs(value) * 1.000001)
+        return f"{value / scale:.4g} {name}"
+    if unit == "bytes":
+        return numbers.size(round(value)).replace(".0 ", " ")
+    if unit == "count":
+        return str(ticker.EngFormatter(sep=" ")(value))
+    if unit == "share":
+        return f"{100 * value:.4g}%"
+    return f"{value:z.6g}" + "×" * (unit == "ratio")
+
+
+def _locator(axis: Axis, low: float, high: float) -> ticker.Locator:
+    if axis.ticks:
+        return ticker.FixedLocator(axis.ticks[:: math.ceil(len(axis.ticks) / _MOST_TICKS)])
+    if not axis.log or high < 4 * low:
+        return ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10])
+    if axis.unit == "bytes":
+        return ticker.LogLocator(2 if high < 64 * low else 4, numticks=_MOST_TICKS)
+    steps = (1, 2, 5) if high < 100 * low else (1,)
+    return ticker.LogLocator(subs=steps, numticks=_MOST_TICKS)
+
+
+def set_scale(axes: Any, side: str, axis: Axis) -> None:
+    """After the data is drawn. `side` is x or y."""
+    scale = getattr(axes, f"{side}axis")
+    if axis.log:
+        axes.set(**{f"{side}scale": "log"})
+    axes.autoscale_view()
+    scale.set_major_locator(_locator(axis, *scale.get_view_interval()))
+    scale.set_minor_locator(ticker.NullLocator())
+    scale.set_major_formatter(lambda value, _: tick_text(value, axis.unit))
+    scale.set_label_text(wrapped(axis.label, 48, 2))
+    scale.grid(color="#E4E4E4", linewidth=0.6)

@@ -1,0 +1,54 @@
+"""Times, and ratios to the baseline."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from dlbench.report.charts.chart import Axis, Chart, Panel, Point, Style
+from dlbench.report.charts.series import series_of, time_of
+from dlbench.report.layout import describe_case, grouped, who
+from dlbench.results.rows import Row
+from dlbench.stats.intervals import Estimate
+
+MOST_CATEGORIES = 24
+_MOST_MARKS = 120
+
+
+def time_axis(label: str, rows: Sequence[Row]) -> Axis:
+    times_s = [time_of(row).value for row in rows]
+    return Axis(label, "seconds", log=max(times_s) > 5 * min(times_s))
+
+
+def by_case(
+    title: str, rows: Sequence[Row], figures: dict[Axis, Callable[[Row], Estimate | None]]
+) -> Chart:
+    """A panel for each figure. Cases that are too many to name are lined up by their time."""
+    cases = list(grouped(rows, lambda row: row.entry.case).values())
+    curves = grouped(rows, who)
+    style: Style = "dots"
+    if len(cases) <= MOST_CATEGORIES and len(cases) * len(curves) <= _MOST_MARKS:
+        describe = describe_case(rows)[1]
+        along = Axis(categories=[describe(own[0]) for own in cases])
+    else:
+        style, along = "scatter", Axis(f"{len(cases):,} cases, from the shortest to the longest")
+        cases.sort(key=lambda own: min(time_of(row).value for row in own))
+    places = {own[0].entry.case: place for place, own in enumerate(cases)}
+    panels = []
+    for values, figure in figures.items():
+
+        def point(row: Row, figure: Callable[[Row], Estimate | None] = figure) -> Point | None:
+            return (places[row.entry.case], value) if (value := figure(row)) else None
+
+        if series := series_of(curves, point):
+            panels.append(Panel(along, values, series, 1 if values.unit == "ratio" else None))
+    return Chart(title, style, panels)
+
+
+def times_and_ratios(rows: Sequence[Row]) -> Iterator[Chart]:
+    """A sweep over a transfer's sizes has a chart of its own instead."""
+    for own in grouped(rows, lambda row: row.entry.benchmark).values():
+        if len(own) < 2 or len({row.work.payload_bytes for row in own}) > 1:
+            continue
+        baselines = {row.baseline for row in own if row.ratio and row.baseline}
+        baseline = min(baselines) if len(baselines) == 1 else "the baseline"
+        time = time_axis("one step" if own[0].work.samples else "one call", own)
+        ratio = Axis(f"time over that of {baseline}; lower is faster", "ratio", log=True)
+        yield by_case(describe_case(own)[0], own, {time: time_of, ratio: lambda row: row.ratio})

@@ -1,0 +1,234 @@
+"""What goes on the page, and in what order."""
+
+import itertools
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from dlbench.report.breakdown import breakdown_table
+from dlbench.report.charts import kernels, models, runs
+from dlbench.report.charts.chart import Chart
+from dlbench.report.charts.samples import samples
+from dlbench.report.charts.times import times_and_ratios
+from dlbench.report.charts.transfers import transfers
+from dlbench.report.comparison import comparison_table
+from dlbench.report.explanation import Finding, explain
+from dlbench.report.layout import grouped
+from dlbench.report.page import findings, grids
+from dlbench.report.page.grids import Grid
+from dlbench.results.breakdown import Breakdown, breakdowns
+from dlbench.results.collection import Rivalry, Source, latest_rows, noisiest_of, rivalries
+from dlbench.results.records import Header
+from dlbench.results.rows import Row
+
+MOST_CHARTS = 12  # For one topic.
+_FILE_OPTIONS = ("--output", "--format")  # They change no measurement.
+
+
+@dataclass(frozen=True)
+class Topic:
+    title: str
+    guide: str  # How to read it.
+    charts: list[Chart] = field(default_factory=list)
+    grids: list[Grid] = field(default_factory=list)
+    undrawn: int = 0
+
+
+@dataclass(frozen=True)
+class Provenance:
+    name: str
+    facts: dict[str, str]
+    command: str
+
+
+@dataclass(frozen=True)
+class Outline:
+    title: str
+    findings: dict[str, list[Finding]]  # By heading; with one machine, that is empty.
+    cautions: list[str]
+    topics: list[Topic]
+    runs: list[Provenance]
+
+
+@dataclass(frozen=True)
+class _Machine:
+    name: str  # Empty where there is only one.
+    sources: list[Source]
+    rows: list[Row]
+    explained: list[list[Breakdown]]
+
+    @property
+    def timed(self) -> list[Row]:
+        return [row for row in self.rows if row.timing]
+
+
+def outline(sources: Sequence[Source]) -> Outline:
+    by_machine = grouped(sources, lambda source: source.machine)
+    machines = [
+        _Machine(name * (len(by_machine) > 1), own, latest_rows(own), _explained(own))
+        for name, own in by_machine.items()
+    ]
+    compared = rivalries(sources)
+    found = {
+        machine.name: [
+            *map(Finding, findings.findings(machine.rows)),
+            *(finding for steps in machine.explained for finding in explain(steps)),
+        ]
+        for machine in machines
+    }
+    found["Between runs"] = [Finding(text) for item in compared for text in findings.compare(item)]
+    rows = [row for machine in machines for row in machine.rows]
+    names = list(dict.fromkeys(row.entry.benchmark for row in rows))
+    return Outline(
+        ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8),
+        {heading: own for heading, own in found.items() if own},
+        list(findings.cautions(rows)),
+        [topic for topic in _topics(machines, compared) if topic.charts or topic.grids],
+        list(map(_provenance, sources)),
+    )
+
+
+def _explained(sources: Sequence[Source]) -> list[list[Breakdown]]:
+    found = {
+        (steps[0].step.group, *(step.name for step in steps)): steps
+        for source in sources
+        for steps in breakdowns(source.rows)
+    }
+    return list(found.values())
+
+
+def _topics(machines: list[_Machine], compared: list[Rivalry]) -> list[Topic]:
+    def topic(
+        title: str,
+        guide: str,
+        charts: Callable[[_Machine], Iterable[Chart]] = lambda machine: (),
+        tables: Callable[[_Machine], Iterable[Grid]] = lambda machine: (),
+    ) -> Topic:
+        drawn, undrawn, listed = [], 0, []
+        for machine in machines:
+            own, where = iter(charts(machine)), f"; on {machine.name}" * bool(machine.name)
+            first = itertools.islice(own, max(1, MOST_CHARTS // len(machines)))
+            drawn += [replace(chart, title=chart.title + where) for chart in first]
+            undrawn += sum(1 for _ in own)
+            listed += [replace(grid, title=grid.title + where) for grid in tables(machine)]
+        return Topic(title, guide, drawn, listed, undrawn)
+
+    return [
+        _between_runs(compared),
+        topic(
+            "History",
+            "Each run's own time and interval. The machine's drift from run to run is in these "
+            "lines; the ratios between runs allow for it.",
+            lambda machine: runs.histories(machine.sources),
+        ),
+        topic(
+            "Time and ratio",
+            "Lines are 95% intervals. A ratio is paired turn by turn, so its interval can be "
+            "narrower than the times'. One that crosses 1× shows no winner.",
+            lambda machine: times_and_ratios(machine.timed),
+        ),
+        topic(
+            "Where a step's time goes",
+            "Each kernel was timed at the model's own shape, interleaved with the step. What they "
+            "leave unaccounted is overhead or, below zero, a gain from fusion.",
+            lambda machine: map(models.step_kernels, machine.explained),
+            lambda machine: [
+                grids.from_table(breakdown_table(steps), "kernel", "first layer")
+                for steps in machine.explained
+            ],
+        ),
+        topic(
+            "Rate against size",
+            "Higher is faster. Cases of one size may differ in shape.",
+            lambda machine: kernels.rates_by_size(machine.timed),
+        ),
+        topic(
+            "BatchNorm by axis",
+            "The same bytes, with the channels on another axis.",
+            lambda machine: kernels.batchnorm_axes(machine.timed),
+        ),
+        topic(
+            "Roofline",
+            "The flat line is this machine's peak arithmetic. The slopes are its memory bandwidth, "
+            "at the best and the worst of these cases' sizes.",
+            lambda machine: kernels.rooflines(machine.timed),
+        ),
+        topic(
+            "Throughput",
+            "Against batch size and threads. Higher is faster.",
+            lambda machine: models.throughputs(machine.timed),
+        ),
+        topic(
+            "Loss by epoch",
+            "dlbench's frameworks start from the same weights and take the same batches, so their "
+            "curves may hide one another.",
+            lambda machine: models.losses(machine.rows),
+        ),
+        topic(
+            "Latency and bandwidth",
+            "Against the tensor's size.",
+            lambda machine: transfers(machine.timed),
+        ),
+        topic(
+            "Scaling and communication",
+            "Efficiency is each rank's rate, over the same with the fewest ranks. The parts of a "
+            "step are medians, with no interval.",
+            lambda machine: models.scaling(machine.timed),
+        ),
+        topic(
+            "Samples over time",
+            "Every sample of the noisiest groups. Each cluster is a replicate, in fresh processes. "
+            "A rise that all rows share is the machine's, and cancels in their ratios.",
+            lambda machine: [
+                samples(group)
+                for _, group in noisiest_of([n for s in machine.sources for n in s.noisiest])
+            ],
+        ),
+        topic("Failures", "", tables=lambda machine: grids.failures(machine.rows)),
+        topic(
+            "All results",
+            "A heading sorts its table. The filter keeps the rows that have all of its words.",
+            tables=lambda machine: grids.results(machine.rows),
+        ),
+    ]
+
+
+def _between_runs(compared: list[Rivalry]) -> Topic:
+    charts = [chart for rivalry in compared for chart in runs.against(rivalry)]
+    tables = []
+    for rivalry in compared:
+        table = comparison_table(rivalry.comparison, [], findings.MARGIN, rivalry.title)
+        tables.append(grids.from_table(table, "case", "framework"))
+    guide = (
+        "These runs were not interleaved, so their ratios have wider intervals. The sections "
+        "below show each case as it was last measured on each machine."
+    )
+    return Topic("Between runs", guide, charts[:MOST_CHARTS], tables, len(charts[MOST_CHARTS:]))
+
+
+def _command(header: Header) -> str:
+    words = [
+        word
+        for before, word in zip(["", *header.command], header.command, strict=False)
+        if word != "--resume"
+        and before not in _FILE_OPTIONS
+        and word.partition("=")[0] not in _FILE_OPTIONS
+    ]
+    variables = [shlex.quote(f"{name}={value}") for name, value in header.machine.variables.items()]
+    return " ".join([*["env"] * bool(variables), *variables, shlex.join(["dlbench", *words])])
+
+
+def _provenance(source: Source) -> Provenance:
+    header, machine = source.header, source.header.machine
+    facts = {
+        "started": header.started,
+        "machine": source.machine,
+        "processors": f"{machine.processors} ({machine.architecture})",
+        "CPU quota": machine.cpu_quota and f"{machine.cpu_quota:g}",
+        "governor": machine.governor,
+        "load at the start": f"{machine.load_average:.2f}",
+        "system": machine.system,
+        "dlbench": f"{header.dlbench}, on Python {machine.python}",
+        "seed": str(header.seed),
+    }
+    return Provenance(source.name, {k: v for k, v in facts.items() if v}, _command(header))

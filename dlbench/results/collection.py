@@ -1,0 +1,110 @@
+"""Several result files, sorted by machine and by date."""
+
+import functools
+import heapq
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dlbench.results.comparison import Comparison, compare_runs
+from dlbench.results.reader import ResultFile
+from dlbench.results.records import Group, Header
+from dlbench.results.rows import Row, disturbed_share, summarise
+
+_NOISIEST = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    name: str
+    header: Header
+    rows: list[Row]
+    noisiest: list[tuple[float, Group]]  # By their share of disturbed samples.
+    groups: list[Group]  # Kept only where there is another file to compare with.
+
+    @property
+    def day(self) -> str:
+        return self.header.started[:10]
+
+    @functools.cached_property
+    def timed(self) -> list[Row]:
+        return [row for row in self.rows if row.timing and not row.entry.layers]
+
+    @functools.cached_property
+    def cases(self) -> set[str]:
+        return {row.entry.case for row in self.rows if not row.entry.layers}
+
+    @functools.cached_property
+    def machine(self) -> str:
+        """Files that agree in this are taken to be from one machine."""
+        facts = self.header.machine
+        gpus = sorted({row.gpu.name for row in self.rows if row.gpu and row.gpu.name})
+        cores = f"{facts.cores} core{'s' * (facts.cores != 1)}"
+        return ", ".join([facts.cpu, cores, f"{facts.memory_bytes / 2**30:.0f} GiB", *gpus])
+
+
+@dataclass(frozen=True)
+class Rivalry:
+    old: Source
+    new: Source
+    comparison: Comparison
+
+    @property
+    def title(self) -> str:
+        if self.old.machine == self.new.machine:
+            return f"{self.new.name} over {self.old.name}"
+        return f"{self.new.name} ({self.new.machine}) over {self.old.name} ({self.old.machine})"
+
+
+def sort_sources(sources: Sequence[Source]) -> list[Source]:
+    """Machines keep their order, and each one's files go from old to new. A repeat is dropped."""
+    machines = list(dict.fromkeys(source.machine for source in sources))
+    distinct = {source.name: source for source in sources}.values()
+    return sorted(distinct, key=lambda own: (machines.index(own.machine), own.header.started))
+
+
+def read_source(
+    path: Path, warn: Callable[[str], None], name: str = "", keep: bool = False
+) -> Source:
+    file = ResultFile(path, warn)
+    rows: list[Row] = []
+    groups = []
+    noisiest: list[tuple[float, Group]] = []
+    for group in file.groups():
+        rows += (own := summarise(group))
+        groups += [group] * keep
+        if timed := [row for row in own if row.timing and not row.entry.layers]:
+            noisiest = noisiest_of([*noisiest, (disturbed_share(timed), group)])
+    return Source(name, file.header, rows, noisiest, groups)
+
+
+def noisiest_of(groups: Sequence[tuple[float, Group]]) -> list[tuple[float, Group]]:
+    return heapq.nlargest(_NOISIEST, groups, key=lambda item: item[0])
+
+
+def latest_rows(sources: Sequence[Source]) -> list[Row]:
+    """Of one machine's files: each case and contestant as it was last measured."""
+    found = {
+        (row.entry.case, row.entry.label): row
+        for source in sources
+        for row in source.rows
+        if not row.entry.layers
+    }
+    return list(found.values())
+
+
+def rivalries(sources: Sequence[Source]) -> list[Rivalry]:
+    """For cases in common: a machine's last file against its first, and against the first
+    machine's last."""
+    found = {}
+    for position, new in enumerate(sources):
+        before = [old for old in sources[:position] if old.cases & new.cases]
+        own = [old for old in before if old.machine == new.machine]
+        others = [old for old in before if old.machine == before[0].machine != new.machine]
+        for old in own[:1] + others[-1:]:
+            found[old, new.machine, frozenset(old.cases & new.cases)] = new
+    compared = [
+        Rivalry(old, new, compare_runs((old.header, old.groups), (new.header, new.groups)))
+        for (old, _, _), new in found.items()
+    ]
+    return [rivalry for rivalry in compared if rivalry.comparison.pairs]
