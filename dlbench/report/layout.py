@@ -78,9 +78,11 @@ def facts_of(row: Row, without: Container[str] = ()) -> dict[str, str]:
 
 
 def _shared(rows: Sequence[Row], without: Container[str] = ()) -> dict[str, str]:
-    every = [facts_of(row, without) for row in rows]
+    first = rows[0].entry.parameters
     return {
-        key: value for key, value in every[0].items() if all(f.get(key) == value for f in every)
+        key: text
+        for key, text in facts_of(rows[0], without).items()
+        if all(row.entry.parameters.get(key) == first[key] for row in rows)
     }
 
 

@@ -22,7 +22,7 @@ def noise_notes(rows: Iterable[Row]) -> list[str]:
     return [f"The machine was noisy: {share:.0%} of the samples were disturbed."] * (share >= 0.1)
 
 
-def write_notes(rows: list[Row], with_routes: bool = True) -> list[str]:
+def write_notes(rows: list[Row]) -> list[str]:
     ran: dict[str, None] = {}
     for row in rows:
         if row.timing and (runtime := row.runtime):
@@ -30,8 +30,7 @@ def write_notes(rows: list[Row], with_routes: bool = True) -> list[str]:
             label = "" if row.entry.label == row.entry.framework else f"{row.entry.label} = "
             who = f"{label}{row.entry.framework} {runtime.version} ({about})"
             ran[who + f", with {row.entry.variables}" * bool(row.entry.variables)] = None
-    routes = number_routes(rows) if with_routes else {}
-    notes = [*ran, *(f"({number}) {route}" for route, number in routes.items())]
+    notes = [*ran, *(f"({number}) {route}" for route, number in number_routes(rows).items())]
     timings = [row.timing for row in rows if row.timing]
     if timings:
         unverified = sum(not row.verified for row in rows if row.timing)

@@ -50,10 +50,13 @@ class Rivalry:
     comparison: Comparison
 
     @property
+    def names(self) -> list[str]:
+        apart = self.old.machine != self.new.machine
+        return [side.name + f" ({side.machine})" * apart for side in (self.old, self.new)]
+
+    @property
     def title(self) -> str:
-        if self.old.machine == self.new.machine:
-            return f"{self.new.name} over {self.old.name}"
-        return f"{self.new.name} ({self.new.machine}) over {self.old.name} ({self.old.machine})"
+        return " over ".join(reversed(self.names))
 
 
 def sort_sources(sources: Sequence[Source]) -> list[Source]:
@@ -83,14 +86,20 @@ def noisiest_of(groups: Sequence[tuple[float, Group]]) -> list[tuple[float, Grou
 
 
 def latest_rows(sources: Sequence[Source]) -> list[Row]:
-    """Of one machine's files: each case and contestant as it was last measured."""
-    found = {
-        (row.entry.case, row.entry.label): row
-        for source in sources
-        for row in source.rows
-        if not row.entry.layers
-    }
-    return list(found.values())
+    """Of one machine's files. A case that is measured again replaces all of its earlier rivals
+    too, so that times from different runs do not stand beside one ratio."""
+    cases: dict[str, list[list[Row]]] = {}
+    for source in sources:
+        own: dict[str, list[Row]] = {}
+        for row in source.rows:
+            if not row.entry.layers:
+                own.setdefault(row.entry.case, []).append(row)
+        for case, rows in own.items():
+            labels = {row.entry.label for row in rows}
+            earlier = cases.get(case, [])
+            cases[case] = [old for old in earlier if labels.isdisjoint(r.entry.label for r in old)]
+            cases[case].append(rows)
+    return [row for runs in cases.values() for rows in runs for row in rows]
 
 
 def rivalries(sources: Sequence[Source]) -> list[Rivalry]:

@@ -1,5 +1,6 @@
 """A group's raw samples, summarised into one row for each case and contestant."""
 
+import bisect
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -236,15 +237,15 @@ def _timing(measured: Measured, medians: list[float]) -> Timing:
     samples = disturbed = wall_ns = cpu_ns = 0
     phases: dict[str, list[float]] = {}
     for replicate in measured.replicates:
-        times = [time for turn in replicate.turns for time in turn.wall_ns]
+        times = sorted([time for turn in replicate.turns for time in turn.wall_ns])
         limit = DISTURBED_ABOVE * statistics.median(times)
         samples += len(times)
-        disturbed += sum(time > limit for time in times)
+        disturbed += len(times) - bisect.bisect(times, limit)
         wall_ns += sum(times)
         for turn in replicate.turns:
             cpu_ns += turn.cpu_ns
-            wall_ns += sum(turn.phases_ns.get("input", []))  # The one phase outside a sample.
             for name, parts in turn.phases_ns.items():
+                wall_ns += sum(parts) * (name == "input")  # The one phase outside a sample.
                 phases.setdefault(name, []).extend(part / replicate.calls / 1e9 for part in parts)
     peaks = [item.peak_resident_bytes for item in measured.replicates if item.peak_resident_bytes]
     connects = [item.connect_ns / 1e9 for item in measured.replicates if item.connect_ns]

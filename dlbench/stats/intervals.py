@@ -30,7 +30,8 @@ def geometric_mean(values: Sequence[float]) -> Estimate:
     centre = statistics.fmean(logs)
     if len(logs) < 2:
         return Estimate(math.exp(centre), None, None)
-    half = student_t(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
+    variance = math.fsum((log - centre) ** 2 for log in logs) / (len(logs) - 1)
+    half = student_t(len(logs) - 1) * math.sqrt(variance / len(logs))
     return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
 
 

@@ -41,7 +41,7 @@ class Panel:
     along: Axis
     values: Axis
     series: Sequence[Series]
-    level: float | None = None  # The value that means no difference.
+    level: float | None = None  # A value that is always in view: 1 for ratios, or 0.
     guides: Sequence[Guide] = ()
 
 

@@ -36,6 +36,7 @@ _STYLE = {
     "xtick.color": _GREY,
     "ytick.color": _GREY,
     "hatch.linewidth": 0.7,
+    "agg.path.chunksize": 300,
 }
 
 Looks = dict[tuple[str, str], Look]
@@ -75,6 +76,8 @@ def _figure(chart: Chart) -> Figure:
         else:
             handles = {**_marks(axes, panel, chart.style, known), **handles}
         (_dress_sideways if sideways else _dress_upright)(axes, panel, categories)
+        view = None if chart.style == "stacks" else _view(panel)
+        set_scale(axes, "x" if sideways else "y", panel.values, view)
     order = list(handles) if chart.style == "stacks" else [name for name, _ in known]
     figure.legend(
         [handles[name] for name in order[:_MOST_IN_LEGEND]],
@@ -94,16 +97,16 @@ def _crowd(panel: Panel) -> int:
 
 
 def _columns(series: Series) -> tuple[Any, Any, Any, Any]:
-    table = [
-        (place, item.value, item.low, item.high) for place, item in series.points
-    ]  # A missing end becomes NaN, and is not drawn.
+    """A missing end becomes NaN, and is not drawn."""
+    table = [(place, item.value, item.low, item.high) for place, item in series.points]
     places, values, lows, highs = np.array(table, float).reshape(-1, 4).T
     return places, values, lows, highs
 
 
 def _marks(axes: Any, panel: Panel, kind: str, known: Looks) -> dict[str, Any]:
     handles = {}
-    many = sum(len(series.points) for series in panel.series) > _MOST_VECTORS
+    count = sum(len(series.points) for series in panel.series)
+    many = count > _MOST_VECTORS
     for series in panel.series:
         look = known[series.name, series.framework]
         places, values, lows, highs = _columns(series)
@@ -111,7 +114,7 @@ def _marks(axes: Any, panel: Panel, kind: str, known: Looks) -> dict[str, Any]:
         marker = {
             "color": look.colour,
             "marker": look.marker,
-            "markersize": 2.5 if many else 5,
+            "markersize": 2 if many else 3.5 if count > 150 else 5,
             "markerfacecolor": "white" if hollow else look.colour,
             "linestyle": look.dashes if kind == "lines" else "none",
             "linewidth": 1.3,
@@ -121,11 +124,13 @@ def _marks(axes: Any, panel: Panel, kind: str, known: Looks) -> dict[str, Any]:
             step = 0.8 / len(known)
             lane = list(known).index((series.name, series.framework))
             places = places + step * (lane - (len(known) - 1) / 2)
-            ink = look.colour if kind == "dots" else "#000000"
-            axes.hlines(places, lows, highs, ink, linewidth=1.2, zorder=3)
+            colour = look.colour if kind == "dots" else "#000000"
+            axes.hlines(places, lows, highs, colour, linewidth=1.2, zorder=3)
         else:
-            faint = 0.15 if many else 0.7
-            axes.vlines(places, lows, highs, look.colour, lw=1, alpha=faint, rasterized=many)
+            # One line, broken by NaN, is drawn far sooner than a line for each.
+            ends = np.column_stack([lows, highs, np.full_like(lows, np.nan)]).ravel()
+            ink = {"color": look.colour, "alpha": 0.25 if many else 0.7, "rasterized": many}
+            axes.plot(np.repeat(places, 3), ends, linewidth=1, **ink)
         if kind == "bars":
             fill = _fill(look.colour, look.variant)
             handles[series.name] = axes.barh(places, values, step * 0.85, **fill)
@@ -147,13 +152,22 @@ def _stacks(axes: Any, panel: Panel) -> dict[str, Any]:
     ends = np.zeros(len(panel.along.categories))
     for series in panel.series:
         places, values, _, _ = _columns(series)
-        fill, places = (
-            _fill(colour_of(series.framework), parts.index(series.name)),
-            places.astype(int),
-        )
+        places = places.astype(int)
+        fill = _fill(colour_of(series.framework), parts.index(series.name))
         axes.barh(places, values, 0.65, ends[places], **fill)
         ends[places] += values
     return {part: Patch(**_fill(_GREY, variant)) for variant, part in enumerate(parts)}
+
+
+def _view(panel: Panel) -> tuple[float, float]:
+    """The most that may be shown. A far wider interval runs off the edge, and flattens nothing."""
+    values = [item.value for series in panel.series for _, item in series.points]
+    values += [value for guide in panel.guides for _, value in guide.points]
+    values += [] if panel.level is None else [panel.level]
+    low, high = min(values), max(values)
+    if panel.values.log:
+        return low / 3, high * 3
+    return low - high / 2 if low < 0 else low / 2, 1.6 * high
 
 
 def _dress_sideways(axes: Any, panel: Panel, categories: list[str]) -> None:
@@ -164,7 +178,6 @@ def _dress_sideways(axes: Any, panel: Panel, categories: list[str]) -> None:
     axes.set_yticks(range(len(categories)), categories)
     axes.tick_params(axis="y", length=0, labelcolor="black")
     axes.set_ylim(len(categories) - 0.5, -0.5)
-    set_scale(axes, "x", panel.values)
 
 
 def _dress_upright(axes: Any, panel: Panel, categories: list[str]) -> None:
@@ -176,7 +189,6 @@ def _dress_upright(axes: Any, panel: Panel, categories: list[str]) -> None:
         axes.annotate(wrapped(guide.text, 40, 1), guide.points[-1], **where)
     axes.margins(y=0.1)
     set_scale(axes, "x", panel.along)
-    set_scale(axes, "y", panel.values)
     if categories:
         step = -(-len(categories) // 6)
         names = [wrapped(text, 20, 3) for text in panel.along.categories]

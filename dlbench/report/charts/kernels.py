@@ -11,6 +11,7 @@ from dlbench.report.notes import shows_roof
 from dlbench.results.rows import Row
 
 _LEAST_SIZES = 3
+_LEAST_SPAN = 4
 _MACHINE_SETTINGS = ("dtype", "device", "threads")
 _SETTINGS = ("pass", "mode", *_MACHINE_SETTINGS, "vendor_kernels", "execution", "cache", "context")
 
@@ -32,7 +33,8 @@ def _rate(row: Row) -> Point:
 def rates_by_size(rows: Sequence[Row]) -> Iterator[Chart]:
     found = grouped(filter(_size, rows), lambda r: (r.entry.benchmark, _settings(r, _SETTINGS)))
     for own in found.values():
-        if len(set(map(_size, own))) < _LEAST_SIZES:
+        sizes = set(map(_size, own))
+        if len(sizes) < _LEAST_SIZES or max(sizes) < _LEAST_SPAN * min(sizes):
             continue
         if own[0].work.rate == "bytes":
             along, unit = Axis("bytes read and written in a call", "bytes", log=True), "GB/s"
@@ -89,12 +91,11 @@ def _roofs(rows: list[Row]) -> list[Guide]:
     left = min(*places, peak / max(rates) / 2) / 2
     right = max(*places, peak / min(rates) * 4) * 2
     top = f"{numbers.significant(peak, 3)} GFLOP/s ({limits[0].instruction_set})"
+    rate = " to ".join(numbers.significant(slope, 2) for slope in reversed(slopes)) + " GB/s"
     return [
         Guide([(peak / max(rates), peak), (right, peak)], top),
         *(
-            Guide(
-                [(left, left * rate), (peak / rate, peak)], f"{numbers.significant(rate, 2)} GB/s"
-            )
-            for rate in slopes
+            Guide([(left, left * slope), (peak / slope, peak)], text)
+            for slope, text in zip(slopes, [rate, ""], strict=False)
         ),
     ]

@@ -64,10 +64,13 @@ def losses(rows: Sequence[Row]) -> Iterator[Chart]:
         yield Chart(title, "lines", panels)
 
 
-def _efficiency(row: Row) -> Point | None:
-    fewest = row.entry.anchor is None
-    share = exactly(1) if fewest else row.scaling_efficiency
-    return (_count(row, "ranks"), share) if share else None
+def _efficiency(curves: Curves, along: Axis) -> Panel:
+    def point(row: Row) -> Point | None:
+        ranks = _count(row, "ranks")
+        share = exactly(1) if ranks == along.ticks[0] else row.scaling_efficiency
+        return (ranks, share) if share else None
+
+    return Panel(along, Axis("scaling efficiency", "share"), series_of(curves, point), level=0)
 
 
 def scaling(rows: Sequence[Row]) -> Iterator[Chart]:
@@ -75,8 +78,7 @@ def scaling(rows: Sequence[Row]) -> Iterator[Chart]:
     for title, curves in sweeps(spread, ["ranks"]):
         panels = [_throughput(curves, "ranks")]
         if any(row.scaling_efficiency for own in curves.values() for row in own):
-            values = Axis("scaling efficiency", "share")
-            panels.append(Panel(panels[0].along, values, series_of(curves, _efficiency), level=1))
+            panels.append(_efficiency(curves, panels[0].along))
         yield Chart(title, "lines", panels)
     split = [row for row in spread if row.timing and "compute" in row.timing.phases_s]
     for own in grouped(split, lambda row: row.entry.benchmark).values():

@@ -41,12 +41,15 @@ def _locator(axis: Axis, low: float, high: float) -> ticker.Locator:
     return ticker.LogLocator(subs=steps, numticks=_MOST_TICKS)
 
 
-def set_scale(axes: Any, side: str, axis: Axis) -> None:
+def set_scale(axes: Any, side: str, axis: Axis, most: tuple[float, float] | None = None) -> None:
     """After the data is drawn. `side` is x or y."""
     scale = getattr(axes, f"{side}axis")
     if axis.log:
         axes.set(**{f"{side}scale": "log"})
     axes.autoscale_view()
+    if most:
+        low, high = scale.get_view_interval()
+        axes.set(**{f"{side}lim": (max(low, most[0]), min(high, most[1]))})
     scale.set_major_locator(_locator(axis, *scale.get_view_interval()))
     scale.set_minor_locator(ticker.NullLocator())
     scale.set_major_formatter(lambda value, _: tick_text(value, axis.unit))

@@ -13,123 +13,109 @@ from dlbench.results.rows import Row
 from dlbench.stats.intervals import Estimate, verdict
 
 MARGIN = 0.02
-_MOST_OF_A_KIND = 24
+_MOST_OF_A_KIND = 12
 _MANY_VERDICTS = 20
 _WORDS = {"faster": "faster", "slower": "slower", "same": "the same", "unclear": "unclear"}
 
+_Judged = tuple[Estimate, str, str]  # A ratio, its verdict and its case.
 
-def findings(rows: Sequence[Row]) -> list[str]:
+
+def findings(rows: list[Row]) -> list[str]:
+    """Of one benchmark."""
     found = []
     for kind in (_verdicts, _axes, _scaling, _training, summarise_transfers):
-        own = list(kind(list(rows)))
+        own = list(kind(rows))
         found += own[:_MOST_OF_A_KIND]
         if more := len(own[_MOST_OF_A_KIND:]):
             found.append(f"{more:,} more of that kind are left to the tables.")
     return found
 
 
-def _tally(words: Sequence[str], noun: str) -> str:
-    counts = Counter(words)
-    parts = [f"{_WORDS[word]} in {counts[word]:,}" for word in _WORDS if counts[word]]
-    if len(parts) == 1:
-        return (
-            f"{_WORDS[words[0]]} in "
-            + ("both" if len(words) == 2 else f"all {len(words):,}")
-            + f" {noun}"
-        )
-    return f"{', '.join(parts[:-1])} and {parts[-1]} of {len(words):,} {noun}"
-
-
-def _range(ratios: list[tuple[Estimate, str]]) -> str:
-    ends = [pick(ratios, key=lambda item: item[0].value) for pick in (min, max)]
-    low, high = (times(ratio) + f" ({where})" * bool(where) for ratio, where in ends)
-    return f"Its time runs from {low} to {high}."
+def _against(rival: str, baseline: str, judged: Sequence[_Judged], noun: str) -> str:
+    """Only a ratio that has a verdict is named as the best or the worst."""
+    if len(judged) == 1:
+        [(ratio, word, case)] = judged
+        end = "this cannot tell them apart" if word == "unclear" else _WORDS[word]
+        where = f" with {case}" * bool(case)
+        return f"{rival} takes {times(ratio)} the time of {baseline}{where}: {end}."
+    counts = Counter(word for _, word, _ in judged)
+    *parts, last = [f"{text} in {counts[word]:,}" for word, text in _WORDS.items() if counts[word]]
+    tally = ", ".join(parts) + " and " * bool(parts) + f"{last} of {len(judged):,} {noun}"
+    text = f"Against {baseline}, {rival} is {tally}."
+    for pick, wanted, end in [(min, "faster", "best"), (max, "slower", "worst")]:
+        if own := [item for item in judged if item[1] == wanted]:
+            ratio, _, case = pick(own, key=lambda item: item[0].value)
+            text += f" At {end} it takes {times(ratio)} the time" + f", with {case}" * bool(case)
+            text += "."
+    return text
 
 
 def _verdicts(rows: list[Row]) -> Iterator[str]:
-    for name, own in grouped(rows, lambda row: row.entry.benchmark).items():
-        if not (timed := [row for row in own if row.timing]):
-            continue
-        describe = describe_case(timed)[1]
-        rated = [row for row in timed if row.ratio]
-        for same in grouped(rated, lambda r: (r.entry.label, r.entry.name, r.baseline)).values():
-            entry, baseline = same[0].entry, same[0].baseline
-            rival = entry.name if entry.name == entry.label else f"{entry.name} in {entry.label}"
-            rival += "" if all(row.verified for row in same) else " (unverified)"
-            ratios = [(row.ratio, describe(row)) for row in same if row.ratio]
-            words = [row.verdict or "unclear" for row in same]
-            if len(same) == 1:
-                where = f" ({ratios[0][1]})" * bool(ratios[0][1])
-                yield (
-                    f"{name}: {rival} takes {times(ratios[0][0])} the time of {baseline}{where}, "
-                    f"which is {_WORDS[words[0]]}."
-                )
-            else:
-                yield f"{name}: against {baseline}, {rival} is {_tally(words, 'cases')}. " + _range(
-                    ratios
-                )
-        if not rated:
-            yield _alone(name, timed)
-
-
-def _alone(name: str, rows: list[Row]) -> str:
-    times_s = sorted(row.timing.time_s.value for row in rows if row.timing)
-    span = " to ".join(dict.fromkeys(numbers.duration(times_s[end], 3) for end in (0, -1)))
-    labels = ", ".join(dict.fromkeys(row.entry.label for row in rows))
-    return f"{name}: {labels} takes {span}, with no rival in the same run."
+    timed = [row for row in rows if row.timing]
+    rated = grouped((r for r in timed if r.ratio), lambda r: (who(r), r.entry.name, r.baseline))
+    several = len({row.entry.label for row in timed}) > 1
+    for (label, name, baseline), same in rated.items():
+        rival = label
+        if name != same[0].entry.label:
+            rival = name + f" in {label}" * (several or not same[0].verified)
+        describe = describe_case(timed if len(same) == 1 else same, [name.partition("=")[0]])[1]
+        judged = [(r.ratio, r.verdict or "unclear", describe(r)) for r in same if r.ratio]
+        yield _against(rival, baseline or "", judged, "cases")
+    for label, own in grouped([] if rated else rows, who).items():
+        times_s = [row.timing.time_s.value for row in own if row.timing]
+        times_s += [row.reported.batch_s for row in own if row.reported]
+        ends = [numbers.duration(pick(times_s), 3) for pick in (min, max) if times_s]
+        if ends:
+            yield f"{label} takes {' to '.join(dict.fromkeys(ends))}; no rival was interleaved."
 
 
 def _axes(rows: list[Row]) -> Iterator[str]:
-    found = [
-        (row, row.anchored) for row in rows if row.anchored and row.anchored.parameter == "axis"
-    ]
+    found = [(r, r.anchored) for r in rows if r.anchored and r.anchored.parameter == "axis"]
     for label, own in grouped(found, lambda item: item[0].entry.label).items():
-        row, worst = max(own, key=lambda item: item[1].ratio.value)
-        if verdict(worst.ratio, MARGIN) == "slower":
-            given = row.entry.parameters
+        if slower := [item for item in own if verdict(item[1].ratio, MARGIN) == "slower"]:
+            row, worst = max(slower, key=lambda item: item[1].ratio.value)
+            axis, shape, way = map(row.entry.parameters.get, ("axis", "shape", "pass"))
             yield (
-                f"{row.entry.benchmark}: {label}'s worst axis takes {times(worst.ratio)} the time "
-                f"of axis {worst.value} (axis {given.get('axis')} of {given.get('shape')}, "
-                f"{given.get('pass')})."
+                f"In {label}, axis {axis} takes up to {times(worst.ratio)} the time of axis "
+                f"{worst.value}, with shape {shape}, pass {way}."
             )
 
 
 def _scaling(rows: list[Row]) -> Iterator[str]:
     scaled = [row for row in rows if row.scaling_efficiency]
-    for (name, label), own in grouped(scaled, lambda r: (r.entry.benchmark, r.entry.label)).items():
+    for label, own in grouped(scaled, lambda row: row.entry.label).items():
         row = max(own, key=lambda row: row.work.samples or 0)
         if row.scaling_efficiency and row.anchored:
-            yield (
-                f"{name}: on {row.entry.parameters.get('ranks')} ranks, each of {label}'s keeps "
-                f"{numbers.share_with_interval(row.scaling_efficiency)} of its rate on "
-                f"{row.anchored.value}."
-            )
+            span = f"From {row.anchored.value} to {row.entry.parameters.get('ranks')} ranks"
+            share = numbers.share_with_interval(row.scaling_efficiency)
+            yield f"{span}, {label} scales with an efficiency of {share}."
 
 
 def _training(rows: list[Row]) -> Iterator[str]:
-    for own in grouped([row for row in rows if row.training], lambda row: row.entry.case).values():
+    trained = [row for row in rows if row.training]
+    for own in grouped(trained, lambda row: row.entry.case).values():
         reached = [
             f"{row.entry.label} {accuracy:.1%} in {numbers.duration(row.training.total_s, 3)}"
             for row in own
             if row.training and (accuracy := row.training.epochs[-1].accuracy) is not None
         ]
         if reached:
-            yield f"{own[0].entry.benchmark}, test accuracy after training: {', '.join(reached)}."
+            case = describe_case(trained)[1](own[0])
+            yield f"Test accuracy{f' with {case}' * bool(case)}: {', '.join(reached)}."
 
 
 def compare(rivalry: Rivalry) -> Iterator[str]:
-    pairs = rivalry.comparison.pairs
+    pairs, (old, new) = rivalry.comparison.pairs, rivalry.names
     describe = describe_case([pair.new for pair in pairs])[1]
-    ratios = [
-        (pair.shift.ratio(), who(pair.new, describe(pair.new))) for pair in pairs if pair.shift
-    ]
-    words = [verdict(ratio, MARGIN) for ratio, _ in ratios]
-    if len(ratios) == 1:
-        yield f"{rivalry.title}: {times(ratios[0][0])}, which is {_WORDS[words[0]]}."
-    elif ratios:
-        yield f"{rivalry.title}: {_tally(words, 'rows')}. {_range(ratios)}"
+    shifts = [(pair.shift, who(pair.new, describe(pair.new))) for pair in pairs if pair.shift]
+    judged = [(own.ratio(), verdict(own.ratio(), MARGIN), case) for own, case in shifts]
+    if judged:
+        text = _against(new, old, judged, "rows")
+        if rivalry.old.machine == rivalry.new.machine and not all(own.quiet for own, _ in shifts):
+            text += " A run had no quiet moment, so some of that may be the machine's doing."
+        yield text
     if broke := sum(pair.broke for pair in pairs):
-        yield f"{rivalry.title}: {broke:,} of the rows that had a time now have none."
+        yield f"{broke:,} of the rows that had a time in {old} have none in {new}."
 
 
 def cautions(rows: Sequence[Row]) -> Iterator[str]:
@@ -139,10 +125,10 @@ def cautions(rows: Sequence[Row]) -> Iterator[str]:
         counts = ", ".join(f"{count:,} {status}" for status, count in failed.most_common())
         yield f"Of {len(rows):,} rows, {failed.total():,} got no time: {counts}."
     if unverified := sum(row.status == "ok" and not row.verified for row in rows):
-        yield f"{unverified:,} of the times are unverified: no reference checked their output."
+        yield f"No reference checked the output behind {unverified:,} of the times."
     yield from noise_notes(rows)
     if sum(bool(row.verdict) for row in rows) >= _MANY_VERDICTS:
         yield (
             "Each interval is for one ratio. Among this many, about one in twenty misses the "
-            "truth, and the extremes overstate it."
+            "truth, and the best and the worst overstate it."
         )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from dlbench.report.cells import fill_columns
 from dlbench.report.layout import Table, describe_case, grouped, who
-from dlbench.report.notes import write_notes
+from dlbench.report.notes import number_routes, write_notes
+from dlbench.results.collection import Source
 from dlbench.results.rows import Row
 
 
@@ -38,9 +39,15 @@ def from_table(table: Table, section_heading: str, line_heading: str) -> Grid:
     return _without_empty_columns(Grid(table.title, columns, rows, table.notes))
 
 
-def results(rows: Sequence[Row]) -> Iterator[Grid]:
-    finished = [row for row in rows if row.status == "ok"]
-    for own in grouped(finished, lambda row: row.entry.benchmark).values():
+def _filed(sources: Sequence[Source]) -> list[tuple[str, Row]]:
+    """Each row with the name of its file, where there are several."""
+    return [(source.name * (len(sources) > 1), row) for source in sources for row in source.rows]
+
+
+def results(sources: Sequence[Source]) -> Iterator[Grid]:
+    finished = [(file, r) for file, r in _filed(sources) if r.status == "ok" and not r.entry.layers]
+    for filed in grouped(finished, lambda item: item[1].entry.benchmark).values():
+        own = [row for _, row in filed]
         given = [row.entry.parameters for row in own]
         keys = dict.fromkeys(key for facts in given for key in facts)
         columns = [
@@ -51,23 +58,21 @@ def results(rows: Sequence[Row]) -> Iterator[Grid]:
         columns += [("framework", list(map(who, own))), *fill_columns(own).items()]
         if len({row.baseline for row in own}) > 1:
             columns.append(("baseline", [row.baseline or "" for row in own]))
-        columns.append(("route", [row.route or "" for row in own]))
+        if len({file for file, _ in filed}) > 1:
+            columns.insert(0, ("file", [file for file, _ in filed]))
+        routes = {route: f"({number})" for route, number in number_routes(own).items()}
+        columns.append(("route", [routes.get(row.route or "", "") for row in own]))
         lines = [list(line) for line in zip(*(cells for _, cells in columns), strict=True)]
-        notes = write_notes(own, with_routes=False)
-        title = describe_case(own)[0]
+        title, notes = describe_case(own)[0], write_notes(own)
         yield _without_empty_columns(Grid(title, [name for name, _ in columns], lines, notes))
 
 
-def failures(rows: Sequence[Row]) -> Iterator[Grid]:
+def failures(sources: Sequence[Source]) -> Iterator[Grid]:
     lines = [
-        [
-            describe_case([row])[0],
-            row.entry.label,
-            row.status,
-            row.reason or "",
-        ]
-        for row in rows
+        [file, describe_case([row])[0], row.entry.label, row.status, row.reason or ""]
+        for file, row in _filed(sources)
         if row.status != "ok"
     ]
     if lines:
-        yield Grid("Rows without a time", ["case", "framework", "status", "reason"], lines)
+        columns = ["file", "case", "framework", "status", "reason"]
+        yield _without_empty_columns(Grid("Rows without a time", columns, lines))

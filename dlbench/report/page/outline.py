@@ -2,7 +2,7 @@
 
 import itertools
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from dlbench.report.breakdown import breakdown_table
@@ -13,7 +13,7 @@ from dlbench.report.charts.times import times_and_ratios
 from dlbench.report.charts.transfers import transfers
 from dlbench.report.comparison import comparison_table
 from dlbench.report.explanation import Finding, explain
-from dlbench.report.layout import grouped
+from dlbench.report.layout import describe_case, grouped
 from dlbench.report.page import findings, grids
 from dlbench.report.page.grids import Grid
 from dlbench.results.breakdown import Breakdown, breakdowns
@@ -44,7 +44,7 @@ class Provenance:
 @dataclass(frozen=True)
 class Outline:
     title: str
-    findings: dict[str, list[Finding]]  # By heading; with one machine, that is empty.
+    findings: list[tuple[str, list[Finding]]]  # Under their headings.
     cautions: list[str]
     topics: list[Topic]
     runs: list[Provenance]
@@ -52,7 +52,7 @@ class Outline:
 
 @dataclass(frozen=True)
 class _Machine:
-    name: str  # Empty where there is only one.
+    suffix: str  # Of its titles; empty where there is only one machine.
     sources: list[Source]
     rows: list[Row]
     explained: list[list[Breakdown]]
@@ -65,27 +65,31 @@ class _Machine:
 def outline(sources: Sequence[Source]) -> Outline:
     by_machine = grouped(sources, lambda source: source.machine)
     machines = [
-        _Machine(name * (len(by_machine) > 1), own, latest_rows(own), _explained(own))
+        _Machine(f"; on {name}" * (len(by_machine) > 1), own, latest_rows(own), _explained(own))
         for name, own in by_machine.items()
     ]
     compared = rivalries(sources)
-    found = {
-        machine.name: [
-            *map(Finding, findings.findings(machine.rows)),
-            *(finding for steps in machine.explained for finding in explain(steps)),
-        ]
-        for machine in machines
-    }
-    found["Between runs"] = [Finding(text) for item in compared for text in findings.compare(item)]
+    found = [("Between runs", [Finding(t) for item in compared for t in findings.compare(item)])]
+    found += [item for machine in machines for item in _findings(machine)]
     rows = [row for machine in machines for row in machine.rows]
     names = list(dict.fromkeys(row.entry.benchmark for row in rows))
     return Outline(
         ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8),
-        {heading: own for heading, own in found.items() if own},
+        [(heading, own) for heading, own in found if own],
         list(findings.cautions(rows)),
         [topic for topic in _topics(machines, compared) if topic.charts or topic.grids],
         list(map(_provenance, sources)),
     )
+
+
+def _findings(machine: _Machine) -> Iterator[tuple[str, list[Finding]]]:
+    """An explained step's sentences take the place of its verdicts."""
+    explained = {id(step.step) for steps in machine.explained for step in steps}
+    rows = [row for row in machine.rows if id(row) not in explained]
+    for own in grouped(rows, lambda row: row.entry.benchmark).values():
+        yield describe_case(own)[0] + machine.suffix, list(map(Finding, findings.findings(own)))
+    for steps in machine.explained:
+        yield describe_case([step.step for step in steps])[0] + machine.suffix, explain(steps)
 
 
 def _explained(sources: Sequence[Source]) -> list[list[Breakdown]]:
@@ -106,7 +110,7 @@ def _topics(machines: list[_Machine], compared: list[Rivalry]) -> list[Topic]:
     ) -> Topic:
         drawn, undrawn, listed = [], 0, []
         for machine in machines:
-            own, where = iter(charts(machine)), f"; on {machine.name}" * bool(machine.name)
+            own, where = iter(charts(machine)), machine.suffix
             first = itertools.islice(own, max(1, MOST_CHARTS // len(machines)))
             drawn += [replace(chart, title=chart.title + where) for chart in first]
             undrawn += sum(1 for _ in own)
@@ -123,8 +127,8 @@ def _topics(machines: list[_Machine], compared: list[Rivalry]) -> list[Topic]:
         ),
         topic(
             "Time and ratio",
-            "Lines are 95% intervals. A ratio is paired turn by turn, so its interval can be "
-            "narrower than the times'. One that crosses 1× shows no winner.",
+            "Lines are 95% intervals. A ratio's can be the narrower, since its two sides met the "
+            "same machine. One that crosses 1× shows no winner.",
             lambda machine: times_and_ratios(machine.timed),
         ),
         topic(
@@ -177,18 +181,18 @@ def _topics(machines: list[_Machine], compared: list[Rivalry]) -> list[Topic]:
         ),
         topic(
             "Samples over time",
-            "Every sample of the noisiest groups. Each cluster is a replicate, in fresh processes. "
-            "A rise that all rows share is the machine's, and cancels in their ratios.",
+            "Every sample of the noisiest groups. A rise that all rows share is the machine's, "
+            "and cancels in their ratios.",
             lambda machine: [
                 samples(group)
                 for _, group in noisiest_of([n for s in machine.sources for n in s.noisiest])
             ],
         ),
-        topic("Failures", "", tables=lambda machine: grids.failures(machine.rows)),
+        topic("Failures", "", tables=lambda machine: grids.failures(machine.sources)),
         topic(
             "All results",
             "A heading sorts its table. The filter keeps the rows that have all of its words.",
-            tables=lambda machine: grids.results(machine.rows),
+            tables=lambda machine: grids.results(machine.sources),
         ),
     ]
 
@@ -200,8 +204,8 @@ def _between_runs(compared: list[Rivalry]) -> Topic:
         table = comparison_table(rivalry.comparison, [], findings.MARGIN, rivalry.title)
         tables.append(grids.from_table(table, "case", "framework"))
     guide = (
-        "These runs were not interleaved, so their ratios have wider intervals. The sections "
-        "below show each case as it was last measured on each machine."
+        "These runs were not interleaved, so their ratios have wider intervals. The other "
+        "charts show each case as it was last measured on each machine."
     )
     return Topic("Between runs", guide, charts[:MOST_CHARTS], tables, len(charts[MOST_CHARTS:]))
 
