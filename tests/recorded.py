@@ -1,5 +1,6 @@
 """Groups built from chosen times, so that statistics and reports are tested exactly."""
 
+import msgspec
 from msgspec.structs import replace
 
 from dlbench.results.records import Entry, Group, Header, Measured, Replicate, Runtime, Turn, Work
@@ -87,3 +88,38 @@ def timed_alone(name, time_ns, sharing=1.0, clock=1.0, scatter=(1, 1.004, 0.996)
 
 def group(*rows):
     return Group(id="g", budget_s=1, margin=0.02, elapsed_s=1, rows=list(rows))
+
+
+def case(row, benchmark, work=None, **parameters):
+    """The same measurement, as another case."""
+    entry = replace(
+        row.entry,
+        benchmark=benchmark,
+        case="/".join([benchmark, *(f"{key}={value}" for key, value in parameters.items())]),
+        parameters=parameters,
+    )
+    return replace(row, entry=entry, work=work or row.work)
+
+
+def by(framework, time_ms, label=None, scatter=(1, 1.004, 0.996)):
+    row = measured(label or framework, [round(time_ms * 1e6 * factor) for factor in scatter])
+    return replace(row, entry=replace(row.entry, framework=framework))
+
+
+def explained(steps_ms, kernels_ms):
+    """`kernels_ms` has a time for each step by (kernel, layers), or None where it crashed."""
+    rows = [case(by(name, time), "net", Work(samples=8)) for name, time in steps_ms.items()]
+    for (kernel, layers), times in kernels_ms.items():
+        baseline = len(rows)
+        for name, time in zip(steps_ms, times, strict=True):
+            row = by(name, time) if time else measured(name, (), "crash", "it died")
+            row = case(row, kernel, shape=f"{baseline}x4", execution="graph")
+            entry = replace(row.entry, layers=layers.split(), baseline=baseline, framework=name)
+            rows.append(replace(row, entry=entry))
+    return group(*rows)
+
+
+def write(path, groups, **header):
+    records = [replace(HEADER, **header), *groups]
+    path.write_bytes(b"".join(msgspec.json.encode(record) + b"\n" for record in records))
+    return path

@@ -61,14 +61,13 @@ def _shapes(text: str, kernel: str, steps: Sequence[Breakdown], measure: Measure
         for _, layer in map(place_of, parts)
         if (amount := measure(kernel, layer))
     }
-    chosen, covered, whole = [], 0.0, sum(amounts.values())
-    for layer in sorted(amounts, key=amounts.__getitem__, reverse=True)[:_MOST_NAMED]:
-        if covered < _MOST_OF * whole:
+    whole = sum(amounts.values()) or 1.0
+    chosen, covered = [], 0.0
+    for layer in sorted(amounts, key=lambda layer: -amounts[layer] / whole)[:_MOST_NAMED]:
+        if covered < _MOST_OF:
             chosen.append(layer)
-            covered += amounts[layer]
-    how = (
-        "" if len(chosen) == len(amounts) else "mostly " if covered > whole / 2 else "most of all "
-    )
+            covered += amounts[layer] / whole
+    how = "" if len(chosen) == len(amounts) else "mostly " if covered > 0.5 else "most of all "
     commands = [
         command
         for layer in chosen
@@ -132,9 +131,9 @@ def _gap(step: Breakdown, base: Breakdown) -> Iterator[Finding]:
             yield Finding("No one kernel clearly accounts for much of the gap.")
         offsets = [item for item in offsets if item[1].value < 0]
     for kernel, amount in sorted(offsets, key=lambda item: -abs(item[1].value))[:_MOST_NAMED]:
-        yield Finding(f"In {title_of(kernel)}, {longer(amount)}.")
+        yield _shapes(f"In {title_of(kernel)}, {longer(amount)}", kernel, both, excess)
     rest, where = slow.unaccounted - fast.unaccounted, "the kernels, in overhead or fusion"
-    if step.step.verdict in ("faster", "slower") and is_share(rest):
+    if step.step.verdict in ("faster", "slower") and is_share(rest) and rest.is_clear:
         share = share_with_interval(rest.share_of(gap))
         yield Finding(f"{share} of the gap lies outside {where}{_failures(both)}.")
     elif rest.is_clear:

@@ -1,0 +1,158 @@
+"""What goes on a page, before anything is drawn."""
+
+import itertools
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from dlbench.report.charts.palette import COLOURS
+from dlbench.report.page.outline import MOST_CHARTS, outline
+from dlbench.results.collection import read_source, sort_sources
+from dlbench.results.records import Work
+from tests.recorded import HEADER, by, group, write
+from tests.report import runs
+
+TIMED = {"Time and ratio", "Samples over time", "All results"}
+
+
+@pytest.fixture
+def page(tmp_path):
+    def make(*files):
+        """Each file is its groups, or those and what differs in its header."""
+        sources = []
+        for number, file in enumerate(files):
+            groups, header = file if isinstance(file, tuple) else (file, {})
+            path = write(tmp_path / f"{number}.jsonl", groups, **header)
+            sources.append(read_source(path, pytest.fail, path.name, keep=True))
+        return outline(sort_sources(sources))
+
+    return make
+
+
+def topics(made):
+    return {topic.title: topic for topic in made.topics}
+
+
+def said(made):
+    return [finding.text for _, own in made.findings for finding in own]
+
+
+@pytest.mark.parametrize(
+    ("groups", "wanted"),
+    [
+        (runs.gemm(), TIMED | {"Rate against size", "Roofline"}),
+        (runs.gemm([64]), TIMED | {"Roofline"}),
+        (runs.batchnorm(), TIMED | {"BatchNorm by axis"}),
+        (runs.throughput(), TIMED | {"Throughput"}),
+        (runs.training(), TIMED | {"Loss by epoch"}),
+        (runs.transfers(), TIMED - {"Time and ratio"} | {"Latency and bandwidth"}),
+        (runs.scaling(), TIMED | {"Scaling and communication"}),
+        (runs.breakdown(), TIMED | {"Where a step's time goes"}),
+        (runs.failure(), {"Failures"}),
+        ([], set()),
+    ],
+)
+def test_only_the_charts_that_the_data_calls_for(page, groups, wanted):
+    assert topics(page(groups)).keys() == wanted
+
+
+def test_a_rate_is_the_work_over_the_time_with_its_interval_turned_round(page):
+    [chart] = topics(page(runs.gemm()))["Rate against size"].charts
+    size, rate = chart.panels[0].series[0].points[-1]
+    assert (size, rate.value) == (2 * 1024**3, pytest.approx(40, rel=1e-3))
+    assert rate.low < rate.value < rate.high
+
+
+def test_a_ratio_that_is_unclear_is_not_named_as_the_best(page):
+    noisy = group(by("torch", 1), by("mxnet", 0.5, scatter=(0.3, 1, 3)))
+    [text] = said(page([*runs.gemm([64]), noisy]))
+    assert text.startswith("Against torch, mxnet is slower in 1 and unclear in 1 of 2 cases.")
+    assert "At worst it takes 1.5" in text
+    assert "At best" not in text
+
+
+def test_an_unverified_time_is_marked_wherever_it_shows(page):
+    made = page(
+        [runs.changed(own, lambda row: replace(row, verified=False)) for own in runs.gemm()]
+    )
+    charts = [chart for topic in made.topics for chart in topic.charts]
+    names = {series.name for chart in charts for panel in chart.panels for series in panel.series}
+    assert names == {"torch (unverified)", "mxnet (unverified)"}
+    assert "mxnet (unverified)" in said(made)[0]
+    assert "torch (unverified)" in topics(made)["All results"].grids[0].rows[0]
+
+
+def test_files_of_one_machine_give_a_history_in_order_of_date(page):
+    later = (runs.gemm(slowed=2), {"started": "2026-02-01T00:00:00+00:00"})
+    made = page(later, runs.gemm())
+    assert said(made)[0].startswith("Against 1.jsonl, 0.jsonl is slower in 6 of 6 rows.")
+    history = topics(made)["History"].charts[0].panels[0]
+    assert history.along.categories == ["1.jsonl 2026-01-01", "0.jsonl 2026-02-01"]
+    (_, old), (_, new) = history.series[0].points
+    assert new.value == pytest.approx(2 * old.value, rel=1e-3)
+    assert len(topics(made)["All results"].grids[0].rows) == 12
+
+
+def test_two_machines_are_compared_and_never_share_a_roofline(page):
+    other = (runs.gemm(slowed=0.5), {"machine": replace(HEADER.machine, cpu="Other CPU")})
+    made = page(runs.gemm(), other)
+    assert "(Other CPU, 2 cores, 8 GiB) is faster in 6 of 6 rows" in said(made)[0]
+    assert "History" not in topics(made)
+    machines = [chart.title.split("; on ")[1][:9] for chart in topics(made)["Roofline"].charts]
+    assert machines == ["Test CPU,", "Other CPU"]
+
+
+def test_files_with_nothing_in_common_are_just_joined(page):
+    titles = topics(page(runs.gemm(), runs.batchnorm())).keys()
+    assert titles >= {"Roofline", "BatchNorm by axis"}
+    assert not titles & {"History", "Between runs"}
+
+
+def test_a_case_that_is_measured_again_takes_its_old_rivals_off_the_chart(page):
+    again = [replace(own, rows=own.rows[:1]) for own in runs.gemm(slowed=2)]
+    [chart] = topics(page(runs.gemm(), again))["Time and ratio"].charts
+    assert [series.name for panel in chart.panels for series in panel.series] == ["torch"]
+
+
+def test_charts_past_the_limit_are_counted(page):
+    groups = [runs.rivals(f"own{n}", 1, Work(), n=1) for n in range(MOST_CHARTS + 3)]
+    topic = topics(page(groups))["Time and ratio"]
+    assert (len(topic.charts), topic.undrawn) == (MOST_CHARTS, 3)
+
+
+def test_the_command_can_be_run_again(page):
+    words = [
+        "micro",
+        "my file.py",
+        "--output",
+        "a.jsonl",
+        "--resume",
+        "--format=csv",
+        "--seed",
+        "3",
+    ]
+    machine = replace(HEADER.machine, variables={"XLA_FLAGS": "--a --b"})
+    [run] = page(([], {"command": words, "machine": machine})).runs
+    assert run.command == "env 'XLA_FLAGS=--a --b' dlbench micro 'my file.py' --seed 3"
+
+
+# Machado, Oliveira and Fernandes (2009), at full severity, for linear RGB.
+SIGHTS = {
+    "normal": np.eye(3),
+    "protanopia": [[0.152, 1.053, -0.205], [0.115, 0.786, 0.099], [-0.004, -0.048, 1.052]],
+    "deuteranopia": [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0.969]],
+    "tritanopia": [[1.256, -0.077, -0.179], [-0.078, 0.931, 0.148], [0.005, 0.691, 0.304]],
+}
+TO_WHITE_XYZ = np.array([[0.434, 0.376, 0.190], [0.213, 0.715, 0.072], [0.018, 0.109, 0.873]])
+
+
+@pytest.mark.parametrize("sight", SIGHTS)
+def test_the_colours_stay_apart_for_colour_blind_readers(sight):
+    def lab(colour):
+        linear = (np.array(list(bytes.fromhex(colour[1:]))) / 255) ** 2.2
+        x, y, z = np.cbrt(TO_WHITE_XYZ @ np.clip(SIGHTS[sight] @ linear, 0, 1))
+        return np.array([116 * y - 16, 500 * (x - y), 200 * (y - z)])
+
+    for one, other in itertools.combinations(COLOURS.values(), 2):
+        assert np.linalg.norm(lab(one) - lab(other)) > 12, (one, other)
