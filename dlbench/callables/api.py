@@ -57,7 +57,9 @@ def compare(
     if checked:
         _call_each(fns, check)
     measured = [
-        Measured(entry=_entry(name), work=Work(), status="ok", verified=checked, replicates=own)
+        Measured(
+            entry=Entry.of_no_case(name), work=Work(), status="ok", verified=checked, replicates=own
+        )
         for name, own in zip(map(str, fns), stretches, strict=True)
     ]
     rows = summarise(Group(id="", budget_s=budget, margin=margin / 100, elapsed_s=0, rows=measured))
@@ -89,11 +91,6 @@ def _copy(result: object) -> object:
         return copy.deepcopy(result)
     except Exception:  # PyTorch cannot copy a tensor that is part of a graph.
         return result.clone() if hasattr(result, "clone") else result
-
-
-def _entry(name: str) -> Entry:
-    names = {"label": name, "name": name, "benchmark": "", "case": "", "framework": ""}
-    return Entry(**names, parameters={}, where=None, baseline=0, anchor=None, labels={}, layers=[])
 
 
 def _table(rows: list[Row]) -> Table:

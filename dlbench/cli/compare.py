@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dlbench.cli.console import say, show, wants_colour, warn
-from dlbench.cli.parser import Parser, argument_type
+from dlbench.cli.parser import Parser, argument_type, positive
 from dlbench.errors import InputError
 from dlbench.report.comparison import render_comparison
 from dlbench.results.comparison import Comparison, Pair, Recorded, compare_runs
@@ -13,13 +13,7 @@ from dlbench.stats.between_runs import regressions
 
 
 def _percent(text: str) -> float:
-    try:
-        number = float(text.removesuffix("%"))
-    except ValueError:
-        number = -1
-    if not 0 <= number <= 1e6:
-        raise ValueError(f"{text!r} is not a percentage such as 5")
-    return number / 100
+    return positive(1e6, or_zero=True)(text.removesuffix("%")) / 100
 
 
 def _read(path: Path) -> Recorded:

@@ -1,10 +1,9 @@
 """The options that every measuring command shares."""
 
 import argparse
-from collections.abc import Callable
 from pathlib import Path
 
-from dlbench.cli.parser import Parser, argument_type
+from dlbench.cli.parser import Parser, argument_type, positive
 from dlbench.engine.plan import Limits, Versus
 from dlbench.errors import InputError
 from dlbench.specs.options import Option, choice, integer
@@ -17,19 +16,6 @@ _DTYPE_ALIASES = {"fp32": "float32", "fp64": "float64", "bf16": "bfloat16", "fp1
 
 def _dtype(text: str) -> str:
     return choice(*ITEM_BYTES)(_DTYPE_ALIASES.get(text.lower(), text))
-
-
-def positive(most: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            number = float(text)
-        except ValueError:
-            raise ValueError(f"{text!r} is not a number") from None
-        if not 0 < number <= most:
-            raise ValueError(f"{text} is not above 0 and at most {most:g}")
-        return number
-
-    return parse
 
 
 def percentage(text: str) -> float:
@@ -104,7 +90,12 @@ def add_measuring_options(
         ("--replicates", _replicates, "N", "processes a row (default: 3 to 10, by the budget)"),
         ("--detect", percentage, "PERCENT", "size the run to find this difference, instead"),
         ("--start", choice("fresh", "fork"), "fresh|fork", "how replicates begin (default: fresh)"),
-        ("--wait-for-quiet", positive(1e6), "SECONDS", "a group's longest wait for unshared cores"),
+        (
+            "--wait-for-quiet",
+            positive(1e6, or_zero=True),
+            "SECONDS",
+            "a group's longest wait for unshared cores",
+        ),
         ("--margin", percentage, "PERCENT", "a difference within it is `same` (default: 2)"),
         ("--timeout", positive(1e9), "SECONDS", "each row's deadline, imports aside"),
         ("--seed", integer(0), "N", "of the inputs and the order of turns (default: 0)"),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from dlbench.errors import InputError
-from dlbench.specs.options import choice, suggestion
+from dlbench.specs.options import choice, flag_of, suggestion
 
 FORMATS = ("table", "csv", "jsonl", "markdown")
 
@@ -59,7 +59,7 @@ class Parser(argparse.ArgumentParser):
         return [flag[2:].replace("-", "_") for flag in flags]
 
     def takes_many(self, key: str) -> bool:
-        action = self._option_string_actions.get("--" + key.replace("_", "-"))
+        action = self._option_string_actions.get(flag_of(key))
         return isinstance(action, argparse._AppendAction)
 
     def add_format(self, *others: str) -> None:
@@ -72,6 +72,13 @@ class Parser(argparse.ArgumentParser):
         )
 
 
+def with_default(subcommand: str, words: Sequence[str]) -> Sequence[str]:
+    """Puts it before words that name none, unless they ask for help."""
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
+        return [subcommand, *words]
+    return words
+
+
 def argument_type(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     """Has argparse show the parser's own message."""
 
@@ -82,3 +89,17 @@ def argument_type(parse: Callable[[str], Any]) -> Callable[[str], Any]:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert
+
+
+def positive(most: float, or_zero: bool = False) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            number = float(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is not a number") from None
+        if not (0 < number <= most or (or_zero and number == 0)):
+            least = "at least 0" if or_zero else "above 0"
+            raise ValueError(f"{text} is not {least} and at most {most:g}")
+        return number
+
+    return parse

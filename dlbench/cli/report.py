@@ -22,11 +22,18 @@ def run(words: Sequence[str]) -> int:
     options = parser.read(words)
     if options.output and options.output.exists():
         raise InputError(f"{options.output}: already exists; name a new file")
+    if (
+        options.output
+        and not options.output.parent.is_dir()
+        and options.output.parent != options.charts
+    ):
+        raise InputError(f"{options.output}: cannot be written: no such folder")
     if options.charts and options.charts.exists() and not _is_empty(options.charts):
         raise InputError(f"{options.charts}: already exists; name a new folder")
     pictured = options.format == "html" or options.charts is not None
     sources = _read(options.files, to_compare=pictured and len(options.files) > 1)
-    page = _draw(sources, options.charts) if pictured else ""
+    once = dict(zip(map(Path.resolve, options.files), sources, strict=True))
+    page = _draw(list(once.values()), options.charts) if pictured else ""
     runs: list[Run] = [(source.header, source.rows) for source in sources]
     if options.format == "html":
         lines = page.splitlines()

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Sequence
 
-from dlbench.cli.parser import Parser
+from dlbench.cli.parser import Parser, with_default
 from dlbench.cli.planning import Benchmark
 
 _BENCHMARKS = {
@@ -20,8 +20,7 @@ def benchmark(name: str) -> Benchmark:
 
 
 def run(words: Sequence[str]) -> int:
-    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
-        words = ["grpc", *words]
+    words = with_default("grpc", words)
     about = "What moving a tensor costs (default: grpc)."
     name = Parser("dlbench comm", about).choose("benchmark", _BENCHMARKS, words)
     status: int = importlib.import_module(f"dlbench.comm.{name}").run(words[1:])

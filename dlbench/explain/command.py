@@ -42,5 +42,7 @@ def _plan(name: str, options: argparse.Namespace, planning: Planning) -> list[Pl
             "only the steps of torch, tensorflow and mxnet can be explained; "
             + ("name one in --framework" if options.framework else how_to_get("torch"))
         )
+    if others := [item.label for item in found if options.framework and item not in able]:
+        planning.notes.append(f"only the step is timed in {', '.join(others)}, and no kernels")
     groups = plan_groups(cases, found if options.framework else able, options.versus or Versus())
     return list(map(with_kernels, groups))

@@ -11,7 +11,7 @@ from dlbench.frameworks.catalogue import find_framework
 from dlbench.micro.cases import kernel_cases
 from dlbench.results.records import ENTRY, Entry
 from dlbench.specs.kernel import find_kernel
-from dlbench.specs.kernels.add import Add
+from dlbench.specs.kernels.activation import Activation
 
 KERNEL_BUDGET_SHARE = 0.1
 
@@ -20,8 +20,10 @@ def with_kernels(group: PlannedGroup) -> PlannedGroup:
     """A kernel's baseline is the same layer's kernel in the baseline's step."""
     found = [(step, *part) for step in group.rows for part in _cases(step)]
     places = {
-        (step.entry.name, case.benchmark, layers[0]): place
+        (step.entry.name, case.benchmark, layer): place
         for place, (step, case, layers) in enumerate(found, len(group.rows))
+        for layer in layers
+        if layer != ENTRY
     }
     rows = list(group.rows)
     for step, case, layers in found:
@@ -48,8 +50,14 @@ def _cases(step: PlannedRow) -> Iterator[tuple[Case, list[str]]]:
     execution = task.execution or habits.execution(network, task, setup)
     found = kernels_of(network, task, habits.layout).items()
     needs = [item for item in found if not (habits.fused_bias and item[0].kernel == "bias")]
-    if execution != "eager":
-        needs.append((Need("add", Add((1, 1)), "forward"), [ENTRY]))
+    # An eager step pays for entering each forward call, but enters autograd only once.
+    passes = ["forward"] * (execution != "eager") + ["backward"] * task.training
+    needs += [(Need("activation", Activation((1, 1), "relu"), name), [ENTRY]) for name in passes]
+    try:
+        for need, _ in needs:
+            need.spec.check()
+    except ValueError:  # As with BatchNorm over one value. The step's own row says so.
+        return
     for need, layers in needs:
         widened = task.dtype == "bfloat16" and find_kernel(need.kernel).wide_only
         settings = {

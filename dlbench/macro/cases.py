@@ -5,7 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from dlbench.cli.measuring_options import SETTINGS, positive
+from dlbench.cli.measuring_options import SETTINGS
+from dlbench.cli.parser import positive
 from dlbench.cli.rank_options import Spread
 from dlbench.cli.sweeps import Sweeps, combinations, setup_of, with_threads
 from dlbench.data import dataset

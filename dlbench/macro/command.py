@@ -5,13 +5,8 @@ import functools
 from collections.abc import Sequence
 
 from dlbench.cli.measuring import run_benchmark
-from dlbench.cli.measuring_options import (
-    SETTINGS,
-    add_measuring_options,
-    add_sweeps,
-    positive,
-)
-from dlbench.cli.parser import Parser, argument_type
+from dlbench.cli.measuring_options import SETTINGS, add_measuring_options, add_sweeps
+from dlbench.cli.parser import Parser, argument_type, positive, with_default
 from dlbench.cli.planning import Benchmark, Planning
 from dlbench.cli.rank_options import add_rank_options, read_spread
 from dlbench.engine.plan import PlannedGroup, Versus, plan_groups
@@ -48,8 +43,7 @@ def _epoch_size(text: str) -> int:
 
 def read_model(command: str, about: str, words: Sequence[str]) -> tuple[str, Sequence[str]]:
     """The model's name or file, and the words after it."""
-    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
-        words = [_DEFAULT_MODEL, *words]
+    words = with_default(_DEFAULT_MODEL, words)
     name = words[0]
     if not name.lower().endswith(".py"):
         summaries = {key: listed.summary for key, listed in MODELS.items()}

@@ -10,7 +10,7 @@ from dlbench.cli.measuring_options import (
     add_measuring_options,
     add_sweeps,
 )
-from dlbench.cli.parser import Parser
+from dlbench.cli.parser import Parser, with_default
 from dlbench.cli.planning import Benchmark, Planning
 from dlbench.comm import command as comm
 from dlbench.engine.plan import PlannedGroup, Versus, plan_groups
@@ -26,14 +26,13 @@ _SET = Option(
     "NAME",
     str.lower,
     "",
-    "only these sets of --cases; alone, DeepBench's: training, inference-server, "
-    "inference-device or all",
+    "only these sets of --cases; alone, DeepBench's for gemm, conv and rnn: training, "
+    "inference-server, inference-device or all",
 )
 
 
 def run(words: Sequence[str]) -> int:
-    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
-        words = [_DEFAULT_KERNEL, *words]
+    words = with_default(_DEFAULT_KERNEL, words)
     if words[0].lower().endswith(".py"):
         return run_benchmark(benchmark(words[0]), ["micro", words[0]], words[1:])
     summaries = {name: find_kernel(name).summary for name in kernel_names()}

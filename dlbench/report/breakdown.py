@@ -1,11 +1,11 @@
 """The table of a step's kernels."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
 from dlbench.report import numbers
 from dlbench.report.layout import Line, Section, Table, describe_case, printable
-from dlbench.results.breakdown import Breakdown, Place, place_of
+from dlbench.results.breakdown import Breakdown, Layers, shapes_of
 from dlbench.results.rows import Row
 from dlbench.stats.sums import Amount
 
@@ -34,14 +34,13 @@ def ranked_kernels(steps: Sequence[Breakdown]) -> list[str]:
     """The costliest first."""
 
     def cost(kernel: str) -> float:
-        return sum(amount.value for step in steps if (amount := step.of(kernel)))
+        return sum(step.at_least(kernel).value for step in steps)
 
     kernels = dict.fromkeys(part.entry.benchmark for step in steps for part in step.parts)
     return sorted(kernels, key=cost, reverse=True)
 
 
-def describe_shape(part: Row) -> str:
-    """Briefly. Where layouts differ, `part` gives the order of the sizes."""
+def _describe_shape(part: Row) -> str:
     given = {key: str(value) for key, value in part.entry.parameters.items()}
     sizes = [given[key] for key in ("shape", "input", "filters") if key in given]
     if "window" in given:
@@ -49,7 +48,14 @@ def describe_shape(part: Row) -> str:
     if (stride := given.get("stride", "1").partition("x")[0]) != "1":
         sizes.append(f"/{stride}")
     sizes += [f"{key} {given[key]}" for key in ("hidden", "features", "tokens") if key in given]
-    return printable(" ".join(sizes))
+    return " ".join(sizes)
+
+
+def describe_steps(steps: Sequence[Breakdown]) -> str:
+    """Under --versus, the steps' names do not say whose they are."""
+    entry = steps[0].step.entry
+    whose = f", framework {entry.label}" * (entry.name != entry.label)
+    return describe_case([step.step for step in steps])[0] + printable(whose)
 
 
 def breakdown_table(steps: Sequence[Breakdown]) -> Table:
@@ -60,65 +66,62 @@ def breakdown_table(steps: Sequence[Breakdown]) -> Table:
     def cell(amount: Amount | None) -> str:
         if amount is None:
             return "failed"
-        if not any(amount.replicates):  # This step makes no such call.
-            return ""
         text = f"{amount.value / scale:z.{places}f}"
         if amount.half_width is None:
             return text
         half = math.ceil(amount.half_width / scale * 10**places) / 10**places
         return f"{text} ±{half:.{places}f}"
 
-    def line(name: str, count: int, amount: Callable[[Breakdown], Amount | None]) -> Line:
-        return Line(name, [str(count or ""), *(cell(amount(step)) for step in steps)], "ok", "")
-
-    shapes: dict[Place, Row] = {}
-    for step in steps:
-        shapes = {**{place_of(part): part for part in step.parts}, **shapes}
+    def line(name: str, count: int, kernel: str, layers: Layers = ()) -> Line:
+        cells = [cell(s.of(kernel, layers)) if s.parts_of(kernel, layers) else "" for s in steps]
+        return Line(printable(name), [str(count), *cells], "ok", "")
 
     def section(kernel: str) -> Section:
-        own = [part for place, part in shapes.items() if place[0] == kernel]
-        lines = [
-            line(
-                f"{part.entry.layers[0]} {describe_shape(part)}".strip(),
-                len(part.entry.layers),
-                lambda step, part=part: step.of(*place_of(part)),  # type: ignore[misc]
-            )
-            for part in own
-        ]
-        count = sum(len(part.entry.layers) for part in own)
-        summed = [line("in all", count, lambda step: step.of(kernel))] * (len(own) > 1)
+        shapes, lines = shapes_of(steps, kernel), []
+        for layers in shapes:
+            first = next(part for step in steps for part in step.parts_of(kernel, layers))
+            name = f"{layers[0]} {_describe_shape(first)}".strip()
+            lines.append(line(name, len(layers), kernel, layers))
+        summed = [line("in all", sum(map(len, shapes)), kernel)] * (len(shapes) > 1)
         return Section(title_of(kernel), [*lines, *summed])
 
-    totals = [
-        line("all kernels", 0, lambda step: step.kernels),
-        line(UNACCOUNTED, 0, lambda step: step.unaccounted),
-        line("as measured", 0, lambda step: step.whole),
-    ]
+    totals = {
+        "all kernels": [step.kernels for step in steps],
+        UNACCOUNTED: [step.unaccounted for step in steps],
+        "as measured": [step.whole for step in steps],
+    }
+    last = [Line(name, ["", *map(cell, amounts)], "ok", "") for name, amounts in totals.items()]
     return Table(
-        f"{describe_case([step.step for step in steps])[0]}; {unit} in one step",
+        f"{describe_steps(steps)}; {unit} in one step",
         ["calls", *(printable(step.name) for step in steps)],
-        [*map(section, ranked_kernels(steps)), Section("the step", totals)],
-        [printable(note) for note in _notes(steps)],
+        [*map(section, ranked_kernels(steps)), Section("the step", last)],
+        list(map(printable, _notes(steps))),
         name_width=_NAME_WIDTH,
     )
 
 
-def _notes(steps: Sequence[Breakdown]) -> list[str]:
-    notes = [
-        "A line is named after the first layer that makes that call, with its gradients if any.",
+def _notes(steps: Sequence[Breakdown]) -> Iterator[str]:
+    yield (
+        "A line includes its gradients, and is named after the first layer that makes that call"
+        + f", with its shape in {steps[0].name}" * (len(steps) > 1)
+        + "."
+    )
+    yield (
         f"{UNACCOUNTED} is the step less its kernels. Overhead and colder caches raise it; fusion, "
-        "and kernels that overlap, lower it.",
-    ]
-    notes += [
-        f"{step.name} enters its graph once a step, so the {numbers.duration(step.entry_s)} that "
-        "an empty call takes is left out of each kernel."
-        for step in steps
-        if step.entry_s
-    ]
-    notes += [
-        f"{step.name}'s {part.entry.benchmark} for {part.entry.layers[0]} counts as {UNACCOUNTED}. "
-        f"{part.status}: {part.reason}"
-        for step in steps
-        for part in step.unmeasured
-    ]
-    return notes
+        "and kernels that overlap, lower it."
+    )
+    for step in steps:
+        if "bias" in ranked_kernels(steps) and not step.parts_of("bias"):
+            yield f"{step.name} adds a bias within its layer, so that counts as {UNACCOUNTED}."
+        if times_s := sorted(row.timing.time_s.value for row in step.empty_calls if row.timing):
+            yield (
+                f"{step.name}'s kernels are less the cost of an empty call, which a step pays only "
+                f"once: {' or '.join(map(numbers.duration, times_s))}."
+            )
+        for row in (row for row in step.empty_calls if not row.timing):
+            yield f"{step.name}'s kernels are too long by an empty call. {row.status}: {row.reason}"
+        for part in step.unmeasured:
+            yield (
+                f"{step.name}'s {part.entry.benchmark} for {part.entry.layers[0]} counts as "
+                f"{UNACCOUNTED}. {part.status}: {part.reason}"
+            )

@@ -8,19 +8,20 @@ from dlbench.report.breakdown import ranked_kernels, title_of
 from dlbench.report.layout import printable
 from dlbench.report.numbers import share_with_interval
 from dlbench.report.reproducing import micro_commands
-from dlbench.results.breakdown import Breakdown, place_of
+from dlbench.results.breakdown import Breakdown, Layers, shapes_of
 from dlbench.stats.sums import Amount
 
 _MOST_NAMED = 3  # Kernels, and shapes of each.
 _LEAST_SHARE = 0.1  # Of a step or a gap, for a kernel to be named.
-_LEAST_OFFSET = 0.05  # Of a step, for a difference to be named that is no part of a gap.
 _LEAST_NAMED = 0.01  # Of a step, however small the gap.
-_MOST_SHARE = 1.25
+_LEAST_OFFSET = 0.05  # Of a step, for a difference to be named that is no part of a gap.
+_MOST_SHARE = 1.25  # Beyond it, large differences offset one another, and a share says little.
 _MOST_SUM = 1.15
 _MOST_OF = 0.75
 _COUNTS = ("this shape", "these two shapes", "these three shapes")
+_OUTSIDE = "the kernels, in overhead or fusion"
 
-Measure = Callable[[str, str | None], Amount | None]
+Measure = Callable[[str, Layers], Amount | None]
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,22 @@ def explain(steps: Sequence[Breakdown]) -> list[Finding]:
         finding
         for step in steps
         if step.step.ratio and step.step.baseline in by_name
-        for finding in _gap(step, by_name[step.step.baseline])
+        for finding in _Gap(step, by_name[step.step.baseline]).findings()
     ]
     findings = findings or [finding for step in steps for finding in _alone(step)]
-    findings += _overcounts(steps)
+    findings += [
+        Finding(
+            f"Take {step.name}'s kernels as a rough guide: timed apart, they add up to "
+            f"{share_with_interval(step.kernels.share_of(step.whole))} of its step."
+        )
+        for step in steps
+        if _overcounts(step)
+    ]
     return [Finding(printable(finding.text), finding.commands) for finding in findings]
+
+
+def _overcounts(step: Breakdown) -> bool:
+    return step.kernels.value > _MOST_SUM * step.whole.value
 
 
 def _time(amount: Amount) -> str:
@@ -49,103 +61,115 @@ def _time(amount: Amount) -> str:
 
 
 def _ranked(steps: Sequence[Breakdown], measure: Measure) -> list[tuple[str, Amount]]:
-    found = [(name, amount) for name in ranked_kernels(steps) if (amount := measure(name, None))]
+    found = [(name, amount) for name in ranked_kernels(steps) if (amount := measure(name, ()))]
     return sorted(found, key=lambda item: item[1].value, reverse=True)
 
 
-def _shapes(text: str, kernel: str, steps: Sequence[Breakdown], measure: Measure) -> Finding:
-    """The fewest shapes that make most of the kernel's amount, with their commands."""
-    parts = [part for step in steps for part in step.parts if part.entry.benchmark == kernel]
-    amounts = {
-        layer: amount.value
-        for _, layer in map(place_of, parts)
-        if (amount := measure(kernel, layer))
-    }
-    whole = sum(amounts.values()) or 1.0
+def _on_shapes(text: str, kernel: str, steps: Sequence[Breakdown], measure: Measure) -> Finding:
+    """Adds the fewest shapes that make most of the kernel's amount, with their commands."""
+    amounts = [(own, a.value) for own in shapes_of(steps, kernel) if (a := measure(kernel, own))]
+    whole = sum(value for _, value in amounts) or 1.0
     chosen, covered = [], 0.0
-    for layer in sorted(amounts, key=lambda layer: -amounts[layer] / whole)[:_MOST_NAMED]:
+    for layers, value in sorted(amounts, key=lambda item: -item[1] / whole)[:_MOST_NAMED]:
         if covered < _MOST_OF:
-            chosen.append(layer)
-            covered += amounts[layer] / whole
+            chosen.append(layers)
+            covered += value / whole
     how = "" if len(chosen) == len(amounts) else "mostly " if covered > 0.5 else "most of all "
     commands = [
         command
-        for layer in chosen
-        for command in micro_commands([part for part in parts if part.entry.layers[0] == layer])
+        for layers in chosen
+        for command in micro_commands([p for step in steps for p in step.parts_of(kernel, layers)])
     ]
-    return Finding(f"{text}, {how}on {_COUNTS[len(chosen) - 1]}:", commands)
+    return Finding(f"{text}, {how}on {_COUNTS[len(chosen) - 1]}:", list(dict.fromkeys(commands)))
+
+
+def _unmeasured(steps: Sequence[Breakdown]) -> str:
+    kernels = dict.fromkeys(part.entry.benchmark for step in steps for part in step.unmeasured)
+    return " and ".join(map(title_of, kernels))
 
 
 def _alone(step: Breakdown) -> Iterator[Finding]:
-    whole = step.whole
+    whole, failed = step.whole, _unmeasured([step])
     yield Finding(
         f"{step.name}'s step takes {_time(whole)}, and its kernels add up to "
-        f"{share_with_interval(step.kernels.share_of(whole))} of that{_failures([step])}."
+        f"{share_with_interval(step.kernels.share_of(whole))} of that"
+        + f", without what could not be measured of {failed}" * bool(failed)
+        + "."
     )
-    for rank, (kernel, amount) in enumerate(_ranked([step], step.of)[:_MOST_NAMED]):
-        if not rank or amount.value >= _LEAST_SHARE * whole.value:
-            text = (
-                f"{share_with_interval(amount.share_of(whole))} of the step is {title_of(kernel)}"
-            )
-            yield _shapes(text, kernel, [step], step.of)
+    ranked = _ranked([step], step.at_least)
+    told = [item for item in ranked if item[1].is_clear or item[1].half_width is None]
+    for rank, (kernel, amount) in enumerate(told[:_MOST_NAMED]):
+        if amount.value > (_LEAST_SHARE * whole.value if rank else 0):
+            share, least = share_with_interval(amount.share_of(whole)), step.of(kernel) is None
+            text = f"{'At least ' * least}{share} of the step is {title_of(kernel)}"
+            if _overcounts(step):
+                text = f"Timed apart, {_time(amount)} go to {title_of(kernel)}"
+            yield _on_shapes(text, kernel, [step], step.at_least)
 
 
-def _failures(steps: Sequence[Breakdown]) -> str:
-    count = sum(len(step.unmeasured) for step in steps)
-    return f"; {count} of the kernels could not be measured" * bool(count)
+class _Gap:
+    def __init__(self, step: Breakdown, base: Breakdown) -> None:
+        self._step, self._base, self._both = step, base, [base, step]
+        self._fast, self._slow = sorted(self._both, key=lambda own: own.whole.value)
+        self._gap = self._slow.whole - self._fast.whole
+        self._decided = step.step.verdict in ("faster", "slower")
 
+    def findings(self) -> Iterator[Finding]:
+        yield Finding(self._opening())
+        base_s = self._base.whole.value
+        clear = [item for item in _ranked(self._both, self._excess) if item[1].is_clear]
+        offsets = [item for item in clear if abs(item[1].value) >= _LEAST_OFFSET * base_s]
+        named = []
+        if self._decided:
+            least_s = max(_LEAST_SHARE * self._gap.value, _LEAST_NAMED * base_s)
+            named = [item for item in clear if item[1].value >= least_s][:_MOST_NAMED]
+            offsets = [item for item in offsets if item[1].value < 0]
+            if not named:
+                yield Finding("No one kernel clearly accounts for much of the gap.")
+        offsets.sort(key=lambda item: -abs(item[1].value))
+        for kernel, amount in [*named, *offsets[:_MOST_NAMED]]:
+            yield _on_shapes(self._of_kernel(kernel, amount), kernel, self._both, self._excess)
+        yield Finding(self._remainder())
 
-def _gap(step: Breakdown, base: Breakdown) -> Iterator[Finding]:
-    assert step.step.ratio is not None
-    ratio, _, interval = numbers.ratio_with_interval(step.step.ratio).partition(" ")
-    opening = f"{step.name}'s step is {ratio}× {base.name}'s {interval}".rstrip()
-    slow, fast = (step, base) if step.whole.value >= base.whole.value else (base, step)
-    gap, both = slow.whole - fast.whole, [base, step]
+    def _opening(self) -> str:
+        row = self._step.step
+        assert row.ratio is not None
+        ratio, _, interval = numbers.times(row.ratio).partition(" ")
+        end = "the same" if row.verdict == "same" else "this run cannot tell them apart"
+        if self._decided:
+            end = f"{_time(self._gap)} {'more' if self._slow is self._step else 'less'}"
+        return (
+            f"{self._step.name}'s step is {ratio} {self._base.name}'s {interval}".rstrip()
+            + f": {end}."
+        )
 
-    def excess(kernel: str, layer: str | None) -> Amount | None:
-        more, less = slow.of(kernel, layer), fast.of(kernel, layer)
+    def _excess(self, kernel: str, layers: Layers) -> Amount | None:
+        more, less = self._slow.of(kernel, layers), self._fast.of(kernel, layers)
         return more - less if more and less else None
 
-    def longer(amount: Amount) -> str:
-        one, other = (slow, fast) if amount.value > 0 else (fast, slow)
+    def _longer(self, amount: Amount) -> str:
+        one, other = (self._slow, self._fast) if amount.value > 0 else (self._fast, self._slow)
         return f"{one.name} takes {_time(amount)} longer than {other.name}"
 
-    def is_share(amount: Amount) -> bool:
-        """Where large differences offset one another, a share of what is left says little."""
-        return -_LEAST_SHARE * gap.value < amount.value < _MOST_SHARE * gap.value
+    def _share(self, amount: Amount) -> str | None:
+        if self._decided and 0 < amount.value < _MOST_SHARE * self._gap.value:
+            return share_with_interval(amount.share_of(self._gap))
+        return None
 
-    clear = [(kernel, amount) for kernel, amount in _ranked(both, excess) if amount.is_clear]
-    offsets = [item for item in clear if abs(item[1].value) >= _LEAST_OFFSET * base.whole.value]
-    if step.step.verdict not in ("faster", "slower"):
-        tell = "the same" if step.step.verdict == "same" else "this run cannot tell them apart"
-        yield Finding(f"{opening}: {tell}.")
-    else:
-        yield Finding(f"{opening}: {_time(gap)} {'more' if slow is step else 'less'}.")
-        least_s = max(_LEAST_SHARE * gap.value, _LEAST_NAMED * base.whole.value)
-        named = [item for item in clear if item[1].value >= least_s][:_MOST_NAMED]
-        for kernel, amount in named:
-            text = f"{share_with_interval(amount.share_of(gap))} of the gap is {title_of(kernel)}"
-            text = text if is_share(amount) else f"In {title_of(kernel)}, {longer(amount)}"
-            yield _shapes(text, kernel, both, excess)
-        if not named:
-            yield Finding("No one kernel clearly accounts for much of the gap.")
-        offsets = [item for item in offsets if item[1].value < 0]
-    for kernel, amount in sorted(offsets, key=lambda item: -abs(item[1].value))[:_MOST_NAMED]:
-        yield _shapes(f"In {title_of(kernel)}, {longer(amount)}", kernel, both, excess)
-    rest, where = slow.unaccounted - fast.unaccounted, "the kernels, in overhead or fusion"
-    if step.step.verdict in ("faster", "slower") and is_share(rest) and rest.is_clear:
-        share = share_with_interval(rest.share_of(gap))
-        yield Finding(f"{share} of the gap lies outside {where}{_failures(both)}.")
-    elif rest.is_clear:
-        yield Finding(f"Outside {where}, {longer(rest)}{_failures(both)}.")
-    else:
-        yield Finding(f"Outside {where}, no difference is clear{_failures(both)}.")
+    def _of_kernel(self, kernel: str, amount: Amount) -> str:
+        title = title_of(kernel)
+        for step in self._both:
+            title += f" (for which {step.name} has no kernel)" * (not step.parts_of(kernel))
+        if share := self._share(amount):
+            return f"{share} of the gap is {title}"
+        return f"In {title}, {self._longer(amount)}"
 
-
-def _overcounts(steps: Sequence[Breakdown]) -> Iterator[Finding]:
-    for step in steps:
-        if (share := step.kernels.share_of(step.whole)).value > _MOST_SUM:
-            yield Finding(
-                f"Take {step.name}'s kernels as a rough guide. They add up to "
-                f"{share_with_interval(share)} of its step, in which they are fused or overlap."
-            )
+    def _remainder(self) -> str:
+        if failed := _unmeasured(self._both):
+            return f"Not all of {failed} could be measured, so the rest cannot be placed."
+        rest = self._slow.unaccounted - self._fast.unaccounted
+        if not rest.is_clear:
+            return f"Outside {_OUTSIDE}, no difference is clear."
+        if share := self._share(rest):
+            return f"{share} of the gap lies outside {_OUTSIDE}."
+        return f"Outside {_OUTSIDE}, {self._longer(rest)}."

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from dlbench.report.breakdown import breakdown_table
 from dlbench.report.explanation import explain
-from dlbench.report.layout import Table, describe_machine, lay_out
+from dlbench.report.layout import Table, lay_out, printable
 from dlbench.report.markdown import escape, render_markdown
 from dlbench.report.terminal import render_table, wrap
 from dlbench.results.breakdown import breakdowns
@@ -36,7 +36,7 @@ def _blocks(run: Run, markdown: bool, colour: bool) -> Iterator[list[str]]:
         return render_markdown(table) if markdown else render_table(table, colour)
 
     header, rows = run
-    machine = f"Machine: {describe_machine(header)}"
+    machine = printable(f"Machine: {header.machine.in_brief}, {header.machine.system}")
     footer = [f"- {escape(machine)}"] if markdown else wrap(machine)
     for table in lay_out(rows):
         yield lines(table) + ([] if table.leads else footer)

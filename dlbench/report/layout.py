@@ -1,18 +1,14 @@
 """What the terminal's table and the Markdown one both say, as text without formatting."""
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from dlbench.report.cells import epoch_cells, fill_columns
 from dlbench.report.notes import number_routes, route_of, write_notes
-from dlbench.results.records import Header
+from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.specs.settings import IMPLIED
-
-_Item = TypeVar("_Item")
-_Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
@@ -44,21 +40,6 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else " " for char in text)
-
-
-def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
-    """In the order in which the keys first come."""
-    groups: dict[_Key, list[_Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
-
-
-def describe_machine(header: Header) -> str:
-    machine = header.machine
-    cores = f"{machine.cores} core{'s' * (machine.cores != 1)}"
-    memory = f"{machine.memory_bytes / 2**30:.0f} GiB"
-    return printable(f"{machine.cpu}, {cores}, {memory}, {machine.system}")
 
 
 def lay_out(rows: Sequence[Row]) -> list[Table]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dlbench.report.layout import printable
 from dlbench.results.rows import Row
 from dlbench.specs.kernel import find_kernel, kernel_names
+from dlbench.specs.options import flag_of
 from dlbench.specs.settings import IMPLIED
 
 _USUAL = {**IMPLIED, "pass": "forward", "dtype": "float32", "device": "cpu"}
@@ -39,5 +40,5 @@ def _options(part: Row) -> tuple[str, ...]:
     words = [name]
     for key, value in part.entry.parameters.items():
         if str(usual.get(key)) != str(value):
-            words += ["--" + key.replace("_", "-"), str(value)]
+            words += [flag_of(key), str(value)]
     return tuple(words)

@@ -1,17 +1,14 @@
 """A step's time, set out by kernel."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.results.step_parts import amount_of
 from dlbench.stats.sums import Amount, total
 
-Place = tuple[str, str]  # A kernel and the first layer that calls it, whatever its layout.
-
-
-def place_of(part: Row) -> Place:
-    return part.entry.benchmark, part.entry.layers[0]
+Layers = Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -19,7 +16,7 @@ class Breakdown:
     step: Row
     whole: Amount
     parts: list[Row]
-    entry_s: float | None  # An empty call's time, which was taken off each kernel's in that mode.
+    empty_calls: list[Row]
 
     @property
     def name(self) -> str:
@@ -27,7 +24,7 @@ class Breakdown:
 
     @property
     def kernels(self) -> Amount:
-        return self._sum(self.parts)
+        return total((part.in_step.amount for part in self.parts if part.in_step), self.whole)
 
     @property
     def unaccounted(self) -> Amount:
@@ -37,35 +34,45 @@ class Breakdown:
     def unmeasured(self) -> list[Row]:
         return [part for part in self.parts if part.in_step is None]
 
-    def of(self, kernel: str, layer: str | None = None) -> Amount | None:
-        """Of a kernel, or of one of its shapes. None if any of that failed to be measured."""
-        own = [
+    def parts_of(self, kernel: str, layers: Layers = ()) -> list[Row]:
+        """All of that kernel's, or the one that `layers` call."""
+        return [
             part
             for part in self.parts
-            if part.entry.benchmark == kernel and layer in (None, part.entry.layers[0])
+            if part.entry.benchmark == kernel and (not layers or layers[0] in part.entry.layers)
         ]
-        return self._sum(own) if all(part.in_step for part in own) else None
 
-    def _sum(self, parts: Iterable[Row]) -> Amount:
-        return total((part.in_step.amount for part in parts if part.in_step), self.whole)
+    def at_least(self, kernel: str, layers: Layers = ()) -> Amount:
+        """Leaves out what failed to be measured."""
+        amounts = [
+            part.in_step.amount * (len(layers) / len(part.entry.layers) or 1)
+            for part in self.parts_of(kernel, layers)
+            if part.in_step
+        ]
+        return total(amounts, self.whole)
+
+    def of(self, kernel: str, layers: Layers = ()) -> Amount | None:
+        """None if any of it failed to be measured."""
+        whole = all(part.in_step for part in self.parts_of(kernel, layers))
+        return self.at_least(kernel, layers) if whole else None
+
+
+def shapes_of(steps: Sequence[Breakdown], kernel: str) -> list[Layers]:
+    """The sets of layers that, in each of the steps, all make the same call."""
+    calls = [
+        {layer: part.entry.case for part in step.parts_of(kernel) for layer in part.entry.layers}
+        for step in steps
+    ]
+    layers = dict.fromkeys(layer for own in calls for layer in own)
+    return list(grouped(layers, lambda layer: tuple(own.get(layer) for own in calls)).values())
 
 
 def breakdowns(rows: Sequence[Row]) -> list[list[Breakdown]]:
     """For each group of one run that `dlbench explain` measured, its explained steps."""
-    parts: dict[tuple[str, str], list[Row]] = {}
-    ways_in = {}
-    for row in rows:
-        key = row.group, row.entry.name
-        if row.entry.is_empty_call:
-            ways_in[key] = row.timing.time_s.value if row.timing else None
-        elif row.entry.layers:
-            parts.setdefault(key, []).append(row)
-    groups: dict[str, list[Breakdown]] = {}
-    for row in rows:
-        key = row.group, row.entry.name
-        if row.timing and not row.entry.layers and key in parts:
-            whole = amount_of(row.timing.medians_s)
-            groups.setdefault(row.group, []).append(
-                Breakdown(row, whole, parts[key], ways_in.get(key))
-            )
-    return list(groups.values())
+    found = []
+    for step, *rest in grouped(rows, lambda row: (row.group, row.entry.name)).values():
+        parts = [row for row in rest if row.entry.layers and not row.entry.is_empty_call]
+        if step.timing and parts and not step.entry.layers:
+            empty = [row for row in rest if row.entry.is_empty_call]
+            found.append(Breakdown(step, amount_of(step.timing.medians_s), parts, empty))
+    return list(grouped(found, lambda item: item.step.group).values())

@@ -3,10 +3,11 @@
 import functools
 import heapq
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dlbench.results.comparison import Comparison, compare_runs
+from dlbench.results.grouping import grouped
 from dlbench.results.reader import ResultFile
 from dlbench.results.records import Group, Header
 from dlbench.results.rows import Row, disturbed_share, summarise
@@ -21,6 +22,7 @@ class Source:
     rows: list[Row]
     noisiest: list[tuple[float, Group]]  # By their share of disturbed samples.
     groups: list[Group]  # Kept only where there is another file to compare with.
+    gpus: tuple[str, ...]
 
     @property
     def day(self) -> str:
@@ -34,13 +36,10 @@ class Source:
     def cases(self) -> set[str]:
         return {row.entry.case for row in self.rows if not row.entry.layers}
 
-    @functools.cached_property
+    @property
     def machine(self) -> str:
         """Files that agree in this are taken to be from one machine."""
-        facts = self.header.machine
-        gpus = sorted({row.gpu.name for row in self.rows if row.gpu and row.gpu.name})
-        cores = f"{facts.cores} core{'s' * (facts.cores != 1)}"
-        return ", ".join([facts.cpu, cores, f"{facts.memory_bytes / 2**30:.0f} GiB", *gpus])
+        return ", ".join([self.header.machine.in_brief, *self.gpus])
 
 
 @dataclass(frozen=True)
@@ -60,10 +59,17 @@ class Rivalry:
 
 
 def sort_sources(sources: Sequence[Source]) -> list[Source]:
-    """Machines keep their order, and each one's files go from old to new. A repeat is dropped."""
-    machines = list(dict.fromkeys(source.machine for source in sources))
-    distinct = {source.name: source for source in sources}.values()
-    return sorted(distinct, key=lambda own: (machines.index(own.machine), own.header.started))
+    """Machines keep their order, and each one's files go from old to new."""
+
+    def placed(source: Source) -> Source:
+        """A run on the CPU does not say what GPU it had, but another run may."""
+        alike = [own for own in sources if own.header.machine.in_brief == source.machine]
+        gpus = {own.gpus for own in alike if own.gpus}
+        return replace(source, gpus=gpus.pop()) if len(gpus) == 1 else source
+
+    known = list(map(placed, sources))
+    machines = list(dict.fromkeys(source.machine for source in known))
+    return sorted(known, key=lambda own: (machines.index(own.machine), own.header.started))
 
 
 def read_source(
@@ -78,7 +84,8 @@ def read_source(
         groups += [group] * keep
         if timed := [row for row in own if row.timing and not row.entry.layers]:
             noisiest = noisiest_of([*noisiest, (disturbed_share(timed), group)])
-    return Source(name, file.header, rows, noisiest, groups)
+    gpus = sorted({row.gpu.name for row in rows if row.gpu and row.gpu.name})
+    return Source(name, file.header, rows, noisiest, groups, tuple(gpus))
 
 
 def noisiest_of(groups: Sequence[tuple[float, Group]]) -> list[tuple[float, Group]]:
@@ -86,20 +93,15 @@ def noisiest_of(groups: Sequence[tuple[float, Group]]) -> list[tuple[float, Grou
 
 
 def latest_rows(sources: Sequence[Source]) -> list[Row]:
-    """Of one machine's files. A case that is measured again replaces all of its earlier rivals
-    too, so that times from different runs do not stand beside one ratio."""
-    cases: dict[str, list[list[Row]]] = {}
+    """Of one machine's files. A row that is measured again takes its earlier rivals away too, so
+    that times from different runs do not stand beside one ratio."""
+    kept: list[list[Row]] = []
     for source in sources:
-        own: dict[str, list[Row]] = {}
-        for row in source.rows:
-            if not row.entry.layers:
-                own.setdefault(row.entry.case, []).append(row)
-        for case, rows in own.items():
-            labels = {row.entry.label for row in rows}
-            earlier = cases.get(case, [])
-            cases[case] = [old for old in earlier if labels.isdisjoint(r.entry.label for r in old)]
-            cases[case].append(rows)
-    return [row for runs in cases.values() for rows in runs for row in rows]
+        own = [row for row in source.rows if not row.entry.layers]
+        again = {(row.entry.case, row.entry.label) for row in own}
+        kept = [old for old in kept if again.isdisjoint((r.entry.case, r.entry.label) for r in old)]
+        kept += grouped(own, lambda row: (row.group, row.entry.baseline)).values()
+    return [row for rivals in kept for row in rivals]
 
 
 def rivalries(sources: Sequence[Source]) -> list[Rivalry]:

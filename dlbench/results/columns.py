@@ -197,9 +197,7 @@ def flatten(row: Row) -> FlatRow:
 
 
 def _column_names() -> frozenset[str]:
-    names = dict.fromkeys(("benchmark", "case", "label", "framework", "name"), "")
-    entry = Entry(**names, parameters={}, where=None, baseline=0, anchor=None, labels={}, layers=[])
-    failed = Measured(entry=entry, work=Work(), status="crash")
+    failed = Measured(entry=Entry.of_no_case(""), work=Work(), status="crash")
     group = Group(id="", budget_s=0, margin=0, elapsed_s=0, rows=[failed])
     return frozenset(flatten(summarise(group)[0]))
 

@@ -8,7 +8,7 @@ from dlbench.specs.options import Value
 from dlbench.system.machine import Machine
 
 FORMAT = 1
-# In place of a layer's name: an empty call, which times the way into a graph and out of it.
+# In place of a layer's name: an empty call, which times the way into a graph or into autograd.
 ENTRY = "(entry)"
 
 Status = Literal[
@@ -147,6 +147,19 @@ class Entry(Record, frozen=True, kw_only=True):
     labels: dict[str, str] = {}  # As a config file has them: its flag, and names that a user typed.
     # For a kernel of the step that has the same `name`: the layer behind each of its calls.
     layers: list[str] = []
+
+    @classmethod
+    def of_no_case(cls, name: str) -> "Entry":
+        return cls(
+            benchmark="",
+            case="",
+            parameters={},
+            label=name,
+            framework="",
+            where=None,
+            name=name,
+            baseline=0,
+        )
 
     @property
     def is_empty_call(self) -> bool:

@@ -18,6 +18,10 @@ def amount_of(medians_s: Sequence[float]) -> Amount:
     return Amount(geometric_mean(medians_s).value, medians_s)
 
 
+def _way_in(entry: Entry) -> tuple[object, bool]:
+    return entry.parameters.get("execution"), entry.parameters.get("pass") == "forward"
+
+
 def share_steps(entries: Sequence[Entry], medians: Mapping[int, list[float]]) -> dict[int, InStep]:
     """By position in the group. A step's own is the sum of its kernels'."""
     if not any(entry.layers for entry in entries):
@@ -26,14 +30,12 @@ def share_steps(entries: Sequence[Entry], medians: Mapping[int, list[float]]) ->
     for step in (position for position in medians if not entries[position].layers):
         whole = amount_of(medians[step])
         own = [n for n in medians if entries[n].layers and entries[n].name == entries[step].name]
-        ways_in = {
-            entries[n].parameters.get("execution"): amount_of(medians[n])
-            for n in own
-            if entries[n].is_empty_call
+        empty = {
+            _way_in(entries[n]): amount_of(medians[n]) for n in own if entries[n].is_empty_call
         }
         parts = {}
         for n in (n for n in own if not entries[n].is_empty_call):
-            way_in = ways_in.get(entries[n].parameters.get("execution"), whole * 0)
+            way_in = empty.get(_way_in(entries[n]), whole * 0)
             parts[n] = (amount_of(medians[n]) - way_in) * len(entries[n].layers)
         if parts:
             parts[step] = total(parts.values(), whole)

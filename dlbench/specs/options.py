@@ -10,6 +10,10 @@ Value = Union[str, int, float]
 _LARGEST = 2**53  # Beyond this a JSON reader may round the number.
 
 
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 class Option(NamedTuple):
     """One parameter of a benchmark. On the command line it takes a comma list."""
 
@@ -22,7 +26,7 @@ class Option(NamedTuple):
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return flag_of(self.name)
 
     def sweep(self, text: str) -> List[Any]:
         """The distinct values in a comma list, in order."""

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dlbench.cli.console import say, show
-from dlbench.cli.measuring_options import positive
-from dlbench.cli.parser import Parser, argument_type
+from dlbench.cli.parser import Parser, argument_type, positive
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.plan import Case, Limits, Versus, plan_groups
 from dlbench.engine.tool_run import ToolWorkload, run_tool

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from dlbench.cli.planning import Benchmark
 from dlbench.errors import InputError
+from dlbench.specs.options import flag_of
 
 # One of these two ways to size a run replaces the other, where it is given more specifically.
 _RIVALS = {"detect": ("budget", "replicates"), "budget": ("detect",), "replicates": ("detect",)}
@@ -22,10 +23,6 @@ class Setting:
 
 
 Settings = Mapping[str, Setting]
-
-
-def flag_of(key: str) -> str:
-    return "--" + key.replace("_", "-")
 
 
 def layered(*layers: Settings) -> dict[str, Setting]:

@@ -20,10 +20,10 @@ from dlbench.engine import contestants
 from dlbench.engine.plan import PlannedGroup, Scheduled
 from dlbench.errors import InputError
 from dlbench.results.logs import safe_name
-from dlbench.specs.options import suggestion
+from dlbench.specs.options import flag_of, suggestion
 from dlbench.suites.config_file import parse_config
 from dlbench.suites.config_plan import ConfigPlan
-from dlbench.suites.items import Item, Settings, flag_of
+from dlbench.suites.items import Item, Settings
 from dlbench.suites.suite import read_suite
 
 

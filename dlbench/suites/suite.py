@@ -24,7 +24,7 @@ FORMAT = 1
 _COMMANDS = ("micro", "macro", "comm")
 _WHOLE_RUN = ("seed", "start", "output", "format", "resume")
 _PATHS = ("cases", "data", "ca", "token_file", "hosts", "output")
-_SWITCHES = ("vendor_kernels", "tls")
+_SWITCHES = ("vendor_kernels", "tls", "momentum", "clip")
 
 
 @dataclass(frozen=True)

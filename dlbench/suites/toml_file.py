@@ -53,12 +53,16 @@ class _Document:
         return self._whole_part(max(0, end - 1))[0] + 1
 
 
+def _plain(key: str) -> str:
+    return re.sub(r"[\s-]", "_", key.lower())
+
+
 class Table:
     def __init__(self, document: _Document, route: Route, content: dict[str, Any]) -> None:
         self._document, self._route, self.as_typed = document, route, content
         self._spellings: dict[str, str] = {}
         for typed in content:
-            key = re.sub(r"[\s-]", "_", typed.lower())
+            key = _plain(typed)
             self._spellings[key if key not in self._spellings else typed] = typed
         self.values = {key: content[typed] for key, typed in self._spellings.items()}
 
@@ -72,7 +76,7 @@ class Table:
     def allow(self, known: list[str], owner: str) -> None:
         seen = set()
         for typed in self.as_typed:
-            if (key := re.sub(r"[\s-]", "_", typed.lower())) in seen:
+            if (key := _plain(typed)) in seen:
                 raise InputError(f"{self._inner((typed,), {}).place()}: {key} comes twice")
             if key not in known:
                 self.refuse(key, f"{owner} has no key {key!r}; {suggestion(key, known)}")

@@ -49,6 +49,11 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
     load_average: float
     variables: dict[str, str]
 
+    @property
+    def in_brief(self) -> str:
+        cores = f"{self.cores} core{'s' * (self.cores != 1)}"
+        return f"{self.cpu}, {cores}, {self.memory_bytes / 2**30:.0f} GiB"
+
 
 def describe_variables(variables: Iterable[tuple[str, str]]) -> str:
     """Each one's name, with its value only if that is known to be no secret."""

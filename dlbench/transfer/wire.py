@@ -43,14 +43,10 @@ def digest(token: str) -> bytes:
     return hashlib.sha256(token.encode("utf-8", "surrogateescape")).digest()
 
 
-def streams(transport: str, direction: str) -> Tuple[bool, bool]:
-    """Whether the request, and the response, is a stream of messages."""
-    chunked = transport == "stream"
-    return chunked and direction != "pull", chunked and direction != "push"
-
-
 def call_kind(transport: str, direction: str) -> str:
-    return "_".join("stream" if many else "unary" for many in streams(transport, direction))
+    """Whether the request, and then the response, is one message or a stream of them."""
+    carries = (direction != "pull", direction != "push")
+    return "_".join("stream" if own and transport == "stream" else "unary" for own in carries)
 
 
 def tune(channel: socket.socket) -> None:

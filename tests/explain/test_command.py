@@ -76,6 +76,27 @@ def test_a_kernel_that_is_wrong_gets_no_time_and_costs_no_other(dlbench):
     assert "convolution" in result.stdout
 
 
+def test_versus_names_the_framework_and_takes_autograds_entry_off(dlbench):
+    contestant("torch")
+    (dlbench.folder / "net.py").write_text(WORDS)
+    options = ["--framework", "mine=torch", "--mode", "train,infer", "--versus", "mode"]
+    text = dlbench.run("explain", "net.py", *options, *BRIEF, "--output", "run.jsonl").stdout
+    assert "framework mine;" in " ".join(text.split())
+    rows = load(dlbench.folder / "run.jsonl")
+    [empty] = [row for row in rows if row.get("calls") == 0]
+    for row in (row for row in rows if row.get("calls")):
+        entry_s = empty["time_s"] * (row["pass"] != "forward")
+        assert row["in_step_s"] == pytest.approx(row["calls"] * (row["time_s"] - entry_s))
+
+
+def test_a_step_that_makes_no_sense_has_no_kernels(dlbench):
+    contestant("torch")
+    (dlbench.folder / "net.py").write_text(NET.replace("Dense(4)", "BatchNorm(), Dense(4)"))
+    [row] = dlbench.rows_of("explain", "net.py", "--framework", "torch", "--batch-size", "1")
+    assert row["status"] == "unsupported"
+    assert "Warning" not in dlbench.stderr
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

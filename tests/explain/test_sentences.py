@@ -1,7 +1,9 @@
 """What is said of chosen times."""
 
 import pytest
+from msgspec.structs import replace
 
+from dlbench.report.breakdown import breakdown_table
 from dlbench.report.explanation import explain
 from dlbench.report.formats import render
 from dlbench.results.breakdown import breakdowns
@@ -82,12 +84,44 @@ def test_one_step_alone_gets_its_largest_kernels():
 
 def test_a_kernel_that_failed_is_blamed_for_nothing():
     said = texts({"torch": 100, "mxnet": 140}, {**KERNELS, ("batchnorm", "norm3"): (10, None)})
-    assert not any("BatchNorm" in text for text in said)
-    assert said[-1].endswith("1 of the kernels could not be measured.")
+    assert said[1:] == [
+        "No one kernel clearly accounts for much of the gap.",
+        "Not all of BatchNorm could be measured, so the rest cannot be placed.",
+    ]
+
+
+def test_what_was_measured_of_a_kernel_still_counts():
+    said = texts(
+        {"torch": 100}, {("conv", "a"): (80,), ("conv", "b"): (None,), ("gemm", "c"): (4,)}
+    )
+    assert said[1].startswith("At least 80% [")
+
+
+def test_a_kernel_that_one_step_lacks_is_not_taken_for_a_free_one():
+    made = explained({"torch": 100, "mxnet": 90}, {("conv", "a"): (80, 80), ("bias", "a"): (9, 1)})
+    rows = summarise(replace(made, rows=made.rows[:-1]))
+    text = " ".join(render([(HEADER, rows)], "table"))
+    assert "of the gap is biases (for which mxnet has no kernel)" in text
+    assert "mxnet adds a bias within its layer" in text
+
+
+def test_layers_that_share_a_call_in_only_one_step_get_lines_of_their_own():
+    kernels = {("gemm", "one"): (10, 5), ("gemm", "two"): (30, 5)}
+    made = explained({"train": 100, "infer": 20}, kernels)
+    merged = replace(made.rows[3], entry=replace(made.rows[3].entry, layers=["one", "two"]))
+    [steps] = breakdowns(summarise(replace(made, rows=[*made.rows[:3], merged, made.rows[4]])))
+    cells = [line.cells for line in breakdown_table(steps).sections[0].lines]
+    assert [[float(cell.split()[0]) for cell in own] for own in cells] == [
+        [1, 10, 5],
+        [1, 30, 5],
+        [2, 40, 10],
+    ]
 
 
 def test_kernels_that_exceed_their_step_get_a_warning():
-    assert "rough guide" in texts({"torch": 50}, {("conv", "conv1"): (70,)})[-1]
+    _, kernel, warning = texts({"torch": 50}, {("conv", "conv1"): (70,)})
+    assert kernel.startswith("Timed apart, 70 ms")
+    assert "rough guide" in warning
 
 
 def test_entering_a_graph_is_counted_once_and_not_for_each_kernel():

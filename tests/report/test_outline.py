@@ -7,9 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from dlbench.report.charts.palette import COLOURS
+from dlbench.report.charts.scales import wrapped
 from dlbench.report.page.outline import MOST_CHARTS, outline
 from dlbench.results.collection import read_source, sort_sources
-from dlbench.results.records import Work
+from dlbench.results.records import GpuUse, Work
 from tests.recorded import HEADER, by, group, write
 from tests.report import runs
 
@@ -113,6 +114,29 @@ def test_a_case_that_is_measured_again_takes_its_old_rivals_off_the_chart(page):
     again = [replace(own, rows=own.rows[:1]) for own in runs.gemm(slowed=2)]
     [chart] = topics(page(runs.gemm(), again))["Time and ratio"].charts
     assert [series.name for panel in chart.panels for series in panel.series] == ["torch"]
+
+
+def test_a_later_run_retires_an_explanation(page):
+    [old] = runs.breakdown()
+    made = page([old], [replace(old, rows=old.rows[:2])])
+    assert "Where a step's time goes" not in topics(made)
+    assert not any("of the gap" in text for text in said(made))
+
+
+def test_a_run_on_the_cpu_is_of_the_same_machine_as_one_on_its_gpu(page):
+    figures = dict.fromkeys(GpuUse.__struct_fields__[:-1])
+    gpu = GpuUse(**{**figures, "uuid": "GPU-1", "name": "H100"})
+    on_gpu = [runs.changed(own, lambda row: replace(row, gpu=gpu)) for own in runs.batchnorm()]
+    assert "History" in topics(page(runs.gemm(), [*runs.gemm(), *on_gpu]))
+
+
+def test_bars_begin_at_zero(page):
+    charts = [chart for topic in page(runs.everything()).topics for chart in topic.charts]
+    assert [chart.panels[0].level for chart in charts if chart.style == "bars"] == [0, 0]
+
+
+def test_long_labels_keep_the_ends_that_tell_them_apart():
+    assert wrapped("word " * 40 + "one", 20, 2).endswith("word one")
 
 
 def test_charts_past_the_limit_are_counted(page):

@@ -132,7 +132,7 @@ def test_5000_cases_show_a_hundred_rows_and_keep_them_all(visit, dlbench):
     assert page.locator("*").count() < 5000
     for _ in range(2):
         grid.get_by_role("button", name="time", exact=True).click()
-    assert column(grid, "n")[0] == "4999"
+    assert column(grid, "time")[0] == "76.5 ms"
     grid.get_by_role("button", name="Show more").click()
     assert grid.locator("tbody tr").count() == 600
     assert page.faults == []
@@ -142,7 +142,8 @@ def test_a_real_run_makes_a_page(visit, dlbench):
     dlbench.rows(
         "gemm", "--framework", "a=numpy,b=numpy", "--shape", "8x8x8", "--output", "r.jsonl"
     )
-    dlbench.run("report", "r.jsonl", "--format", "html", "--output", "r.html")
+    twice = ["r.jsonl", dlbench.folder / "r.jsonl"]
+    dlbench.run("report", *twice, "--format", "html", "--output", "r.html")
     page = visit(dlbench.folder / "r.html", java_script_enabled=False)
     assert " the time of a: " in page.locator("#findings").inner_text()
     assert page.locator("#all-results tbody tr:visible").count() == 2
@@ -155,4 +156,5 @@ def test_nothing_is_overwritten_or_left_behind(dlbench):
     assert "already exists" in dlbench.refusal(*options, "--output", "r.jsonl", "--charts", "new")
     assert "name a new folder" in dlbench.refusal(*options, "--charts", ".")
     assert "cannot be made" in dlbench.refusal(*options, "--charts", "r.jsonl/inside")
+    assert "no such folder" in dlbench.refusal(*options, "--charts", "new", "--output", "no/page")
     assert [path.name for path in dlbench.folder.iterdir()] == ["r.jsonl"]

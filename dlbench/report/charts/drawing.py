@@ -62,10 +62,15 @@ def _figure(chart: Chart) -> Figure:
         marks = 2 if chart.style == "stacks" else _crowd(chart.panels[0])
         lines = max(text.count("\n") + 1 for text in categories)
         height = 0.7 + len(categories) * (0.12 + max(0.15 * lines, 0.11 * marks))
-    names = [wrapped(name, 44, 2) for name, _ in known][:_MOST_IN_LEGEND]
-    columns = max(1, 112 // (max(len(line) for name in names for line in name.split("\n")) + 9))
+    listed = list(dict.fromkeys(name for name, _ in known))
+    listed = [] if listed == list(chart.panels[0].along.categories) else listed
+    names = [wrapped(name, 44, 2) for name in listed[:_MOST_IN_LEGEND]]
+    widest = max((len(line) for name in names for line in name.split("\n")), default=0)
+    columns = max(1, 112 // (widest + 9))
     title = wrapped(chart.title, 96, 3)
-    height += 0.2 * (title.count("\n") + 2 + -(-len(names) // columns))
+    height += 0.2 * (
+        title.count("\n") + 2 + -(-len(names) // columns) * (1 + ("\n" in "".join(names)))
+    )
     figure = Figure((_WIDTH, height), layout="constrained")
     figure.suptitle(title, x=0.01, ha="left", fontsize=10, fontweight="bold")
     handles: dict[str, Any] = {}
@@ -78,15 +83,17 @@ def _figure(chart: Chart) -> Figure:
         (_dress_sideways if sideways else _dress_upright)(axes, panel, categories)
         view = None if chart.style == "stacks" else _view(panel)
         set_scale(axes, "x" if sideways else "y", panel.values, view)
-    order = list(handles) if chart.style == "stacks" else [name for name, _ in known]
-    figure.legend(
-        [handles[name] for name in order[:_MOST_IN_LEGEND]],
-        [wrapped(name, 44, 2) for name in order[:_MOST_IN_LEGEND]],
-        loc="outside lower center",
-        ncols=columns,
-        frameon=False,
-        handlelength=3.2 if chart.style == "lines" else 1.6,
-    )
+    if names:
+        unnamed = len(listed) - len(names)
+        figure.legend(
+            [handles[name] for name in listed[: len(names)]],
+            names,
+            title=f"{unnamed} more are not named here" if unnamed else None,
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+            handlelength=3.2 if chart.style == "lines" else 1.6,
+        )
     return figure
 
 
@@ -122,8 +129,9 @@ def _marks(axes: Any, panel: Panel, kind: str, known: Looks) -> dict[str, Any]:
         }
         if kind in ("dots", "bars"):
             step = 0.8 / len(known)
-            lane = list(known).index((series.name, series.framework))
-            places = places + step * (lane - (len(known) - 1) / 2)
+            if list(panel.along.categories) != [name for name, _ in known]:
+                lane = list(known).index((series.name, series.framework))
+                places = places + step * (lane - (len(known) - 1) / 2)
             colour = look.colour if kind == "dots" else "#000000"
             axes.hlines(places, lows, highs, colour, linewidth=1.2, zorder=3)
         else:

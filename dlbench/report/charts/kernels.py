@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dlbench.report import numbers
 from dlbench.report.charts.chart import Axis, Chart, Guide, Panel, Point
 from dlbench.report.charts.series import rate_of, series_of, sweeps
-from dlbench.report.layout import describe_case, facts_of, grouped, who
+from dlbench.report.layout import describe_case, facts_of, who
 from dlbench.report.notes import shows_roof
+from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 
 _LEAST_SIZES = 3
@@ -58,7 +59,7 @@ def batchnorm_axes(rows: Sequence[Row]) -> Iterator[Chart]:
                 return axes.index(facts_of(row)["axis"]), _rate(row)[1]
 
             along = Axis(categories=[f"axis {axis}" for axis in axes])
-            panel = Panel(along, Axis("GB/s; higher is faster"), series_of(curves, point))
+            panel = Panel(along, Axis("GB/s; higher is faster"), series_of(curves, point), level=0)
             yield Chart(title, "bars", [panel])
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from dlbench.report.breakdown import UNACCOUNTED, ranked_kernels, title_of
+from dlbench.report.breakdown import UNACCOUNTED, describe_steps, ranked_kernels, title_of
 from dlbench.report.charts.chart import Axis, Chart, Panel, Point, Series, exactly
 from dlbench.report.charts.series import Curves, rate_of, series_of, sweeps
 from dlbench.report.charts.times import MOST_CATEGORIES
-from dlbench.report.layout import describe_case, grouped, who
+from dlbench.report.layout import describe_case, who
 from dlbench.results.breakdown import Breakdown
+from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 
 _PHASES = {
@@ -102,9 +103,10 @@ def step_kernels(steps: Sequence[Breakdown]) -> Chart:
     kernels = ranked_kernels(steps)
     series = []
     for step in steps:
-        amounts = enumerate([*map(step.of, kernels), step.unaccounted])
-        points = [(place, amount.estimate()) for place, amount in amounts if amount]
+        amounts = enumerate([*map(step.at_least, kernels), step.unaccounted])
+        points = [(place, amount.estimate()) for place, amount in amounts]
         series.append(Series(step.name, step.step.entry.framework, points))
-    along = Axis(categories=[*map(title_of, kernels), UNACCOUNTED])
-    title = describe_case([step.step for step in steps])[0]
-    return Chart(title, "bars", [Panel(along, Axis("in one step", "seconds"), series, level=0)])
+    failed = {part.entry.benchmark for step in steps for part in step.unmeasured}
+    names = [title_of(kernel) + " (not all measured)" * (kernel in failed) for kernel in kernels]
+    along, values = Axis(categories=[*names, UNACCOUNTED]), Axis("in one step", "seconds")
+    return Chart(describe_steps(steps), "bars", [Panel(along, values, series, level=0)])

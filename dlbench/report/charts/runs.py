@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dlbench.report.charts.chart import Axis, Chart, Panel, Series
 from dlbench.report.charts.series import time_of
 from dlbench.report.charts.times import by_case, time_axis
-from dlbench.report.layout import describe_case, grouped, who
+from dlbench.report.layout import describe_case, who
 from dlbench.results.collection import Rivalry, Source
+from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 
 

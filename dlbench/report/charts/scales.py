@@ -14,7 +14,11 @@ _MOST_TICKS = 7
 
 
 def wrapped(text: str, width: int, lines: int) -> str:
-    return textwrap.fill(printable(text), width, max_lines=lines, placeholder=" …")
+    """Too long a text loses its middle, since labels often differ only at their ends."""
+    parts = textwrap.wrap(printable(text), width)
+    if len(parts) > lines:
+        parts = [*parts[: lines - 1], "…" + printable(text)[1 - width :]]
+    return "\n".join(parts)
 
 
 def tick_text(value: float, unit: Unit) -> str:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from dlbench.report.charts.chart import Point, Series
-from dlbench.report.layout import describe_case, facts_of, grouped, who
+from dlbench.report.layout import describe_case, facts_of, who
+from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.stats.intervals import Estimate
 

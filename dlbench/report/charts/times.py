@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from dlbench.report.charts.chart import Axis, Chart, Panel, Point, Style
 from dlbench.report.charts.series import series_of, time_of
-from dlbench.report.layout import describe_case, grouped, who
+from dlbench.report.layout import describe_case, who
+from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.stats.intervals import Estimate
 
@@ -24,18 +25,20 @@ def by_case(
     cases = list(grouped(rows, lambda row: row.entry.case).values())
     curves = grouped(rows, who)
     style: Style = "dots"
-    if len(cases) <= MOST_CATEGORIES and len(cases) * len(curves) <= _MOST_MARKS:
+    if len(cases) == 1:  # Each row gets a line, under its own name.
+        cases, along = list(curves.values()), Axis(categories=list(curves))
+    elif len(cases) <= MOST_CATEGORIES and len(cases) * len(curves) <= _MOST_MARKS:
         describe = describe_case(rows)[1]
         along = Axis(categories=[describe(own[0]) for own in cases])
     else:
         style, along = "scatter", Axis(f"{len(cases):,} cases, from the shortest to the longest")
         cases.sort(key=lambda own: min(time_of(row).value for row in own))
-    places = {own[0].entry.case: place for place, own in enumerate(cases)}
+    places = {id(row): place for place, own in enumerate(cases) for row in own}
     panels = []
     for values, figure in figures.items():
 
         def point(row: Row, figure: Callable[[Row], Estimate | None] = figure) -> Point | None:
-            return (places[row.entry.case], value) if (value := figure(row)) else None
+            return (places[id(row)], value) if (value := figure(row)) else None
 
         if series := series_of(curves, point):
             panels.append(Panel(along, values, series, 1 if values.unit == "ratio" else None))

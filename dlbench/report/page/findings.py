@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from dlbench.report import numbers
-from dlbench.report.layout import describe_case, grouped, who
+from dlbench.report.layout import describe_case, who
 from dlbench.report.notes import noise_notes
 from dlbench.report.numbers import times
 from dlbench.report.transfers import summarise_transfers
 from dlbench.results.collection import Rivalry
+from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.stats.intervals import Estimate, verdict
 
@@ -88,6 +89,8 @@ def _scaling(rows: list[Row]) -> Iterator[str]:
         if row.scaling_efficiency and row.anchored:
             span = f"From {row.anchored.value} to {row.entry.parameters.get('ranks')} ranks"
             share = numbers.share_with_interval(row.scaling_efficiency)
+            case = describe_case(own, ["ranks"])[1](row)
+            share += f", with {case}" * bool(case)
             yield f"{span}, {label} scales with an efficiency of {share}."
 
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dlbench.report.cells import fill_columns
-from dlbench.report.layout import Table, describe_case, grouped, who
+from dlbench.report.layout import Table, describe_case, who
 from dlbench.report.notes import number_routes, write_notes
 from dlbench.results.collection import Source
+from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 
 

@@ -1,11 +1,12 @@
 """What goes on the page, and in what order."""
 
+import functools
 import itertools
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from dlbench.report.breakdown import breakdown_table
+from dlbench.report.breakdown import breakdown_table, describe_steps
 from dlbench.report.charts import kernels, models, runs
 from dlbench.report.charts.chart import Chart
 from dlbench.report.charts.samples import samples
@@ -13,11 +14,12 @@ from dlbench.report.charts.times import times_and_ratios
 from dlbench.report.charts.transfers import transfers
 from dlbench.report.comparison import comparison_table
 from dlbench.report.explanation import Finding, explain
-from dlbench.report.layout import describe_case, grouped
+from dlbench.report.layout import describe_case
 from dlbench.report.page import findings, grids
 from dlbench.report.page.grids import Grid
 from dlbench.results.breakdown import Breakdown, breakdowns
 from dlbench.results.collection import Rivalry, Source, latest_rows, noisiest_of, rivalries
+from dlbench.results.grouping import grouped
 from dlbench.results.records import Header
 from dlbench.results.rows import Row
 
@@ -55,17 +57,23 @@ class _Machine:
     suffix: str  # Of its titles; empty where there is only one machine.
     sources: list[Source]
     rows: list[Row]
-    explained: list[list[Breakdown]]
 
     @property
     def timed(self) -> list[Row]:
         return [row for row in self.rows if row.timing]
 
+    @functools.cached_property
+    def explained(self) -> list[list[Breakdown]]:
+        """Without the steps that a later run measured again."""
+        latest = set(map(id, self.rows))
+        found = [steps for source in self.sources for steps in breakdowns(source.rows)]
+        return [steps for steps in found if id(steps[0].step) in latest]
+
 
 def outline(sources: Sequence[Source]) -> Outline:
     by_machine = grouped(sources, lambda source: source.machine)
     machines = [
-        _Machine(f"; on {name}" * (len(by_machine) > 1), own, latest_rows(own), _explained(own))
+        _Machine(f"; on {name}" * (len(by_machine) > 1), own, latest_rows(own))
         for name, own in by_machine.items()
     ]
     compared = rivalries(sources)
@@ -89,16 +97,7 @@ def _findings(machine: _Machine) -> Iterator[tuple[str, list[Finding]]]:
     for own in grouped(rows, lambda row: row.entry.benchmark).values():
         yield describe_case(own)[0] + machine.suffix, list(map(Finding, findings.findings(own)))
     for steps in machine.explained:
-        yield describe_case([step.step for step in steps])[0] + machine.suffix, explain(steps)
-
-
-def _explained(sources: Sequence[Source]) -> list[list[Breakdown]]:
-    found = {
-        (steps[0].step.group, *(step.name for step in steps)): steps
-        for source in sources
-        for steps in breakdowns(source.rows)
-    }
-    return list(found.values())
+        yield describe_steps(steps) + machine.suffix, explain(steps)
 
 
 def _topics(machines: list[_Machine], compared: list[Rivalry]) -> list[Topic]:

@@ -1,0 +1,121 @@
+"""Runs the manual's examples, briefly. The plug-in's and the suite's have tests of their own."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.running import ROOT, contestant, missing
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+# These need a GPU, another machine or an install, so only their options are checked.
+ELSEWHERE = re.compile(r"cuda:|--hosts|--server|comm serve|env (create|remove)|mxnet@|,scipy")
+MEASURING = ("micro", "macro", "explain", "comm", "run", "benchmark.py")
+
+
+def blocks(language, pages=PAGES):
+    return [
+        pytest.param(found[1], id=f"{page.stem}-{text.count(chr(10), 0, found.start()) + 1}")
+        for page in pages
+        for text in [page.read_text()]
+        for found in re.finditer(f"```{language}\n(.*?)```", text, re.S)
+    ]
+
+
+def source_with(page, words):
+    [source] = [
+        p.values[0] for p in blocks("python", [ROOT / "docs" / page]) if words in p.values[0]
+    ]
+    return source
+
+
+def commands(block):
+    block = re.sub(r"/path/to/python|/envs/\w+", sys.executable, block.replace("\\\n", ""))
+    found = [shlex.split(line, comments=True) for line in block.splitlines()]
+    return [words[1:] for words in found if words[:1] == ["dlbench"] or "benchmark.py" in words]
+
+
+def briefly(words):
+    if words[0] not in MEASURING:
+        return words
+    trains = "--data" in words or any(word.endswith(".config") for word in words)
+    smaller = {"--batch-size": "4"} if words[0] in ("macro", "explain") else {}
+    smaller |= {"--size": "1KiB,1MiB"} if words[0] == "comm" else {}
+    smaller |= {"--filter": "gemm/"} if words[:2] == ["run", "quick"] else {}
+    return [
+        *words,
+        *(word for pair in smaller.items() if pair[0] not in words for word in pair),
+        *["--budget", "0.02", "--wait-for-quiet", "0"],
+        *["--replicates", "2" if "--replicates" in words else "1"],
+        *["--framework", "torch"] * ("--framework" not in words and "grpc" not in words),
+        *["--epochs", "1", "--epoch-size", "64", "--batch-size", "4"] * trains,
+    ]
+
+
+@pytest.fixture
+def home(dlbench):
+    """A folder with the files that the examples name."""
+    contestant("torch")
+    if not FASHION.exists():
+        missing("Debian's dataset-fashion-mnist is not installed")
+    folder = dlbench.folder
+    shutil.copytree(FASHION, folder / "data")
+    shutil.copytree(ROOT / "configs", folder / "configs")
+    (folder / "gram.py").write_text(source_with("own-code.md", "def benchmark"))
+    (folder / "layers.csv").write_text("input,filters\n2x8x16x16,8x3x3\n")
+    dlbench.variables["HOME"] = str(folder)
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("block", [p for p in blocks("sh") if commands(p.values[0])])
+def test_commands(dlbench, home, block):
+    for words in commands(block):
+        if ELSEWHERE.search(" ".join(words)):
+            assert "unexpected '--end'" in dlbench.refusal(*words, "--end"), words
+            continue
+        start = [ROOT / "benchmark.py"] if words[0] == "benchmark.py" else ["-m", "dlbench"]
+        rest = [word.replace("~", str(home)) for word in briefly(words) if word != "benchmark.py"]
+        result = subprocess.run(
+            [sys.executable, *start, *rest], cwd=home, capture_output=True, text=True
+        )
+        # Whether a gate passes is a matter of real times.
+        allowed = (0, 1) if "--fail-on-regression" in words else (0,)
+        assert result.returncode in allowed, (words, result.stdout, result.stderr)
+        assert "Traceback" not in result.stderr, words
+
+
+def test_python(dlbench):
+    dlbench.rows(
+        "gemm", "--framework", "numpy", "--shape", "8x8x8", "--output", "results/run.jsonl"
+    )
+    script = [
+        "work = old = new = lambda: sum(range(100))",
+        source_with("commands.md", "dlbench.load"),
+        source_with("own-code.md", "dlbench.measure"),
+        "assert rows[0]['verified'] and both['new'].verified",
+    ]
+    subprocess.run([sys.executable, "-c", "\n".join(script)], cwd=dlbench.folder, check=True)
+
+
+def test_the_model(dlbench):
+    (dlbench.folder / "lenet.py").write_text(source_with("models.md", "MODEL"))
+    [row] = dlbench.rows_of("macro", "lenet.py", "--framework", "numpy", "--batch-size", "4")
+    assert row["verified"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+            assert anchor in slugs, f"{target}#{anchor}"
