@@ -115,8 +115,8 @@ def _notes(steps: Sequence[Breakdown]) -> Iterator[str]:
             yield f"{step.name} adds a bias within its layer, so that counts as {UNACCOUNTED}."
         if times_s := sorted(row.timing.time_s.value for row in step.empty_calls if row.timing):
             yield (
-                f"{step.name}'s kernels are less the cost of an empty call, which a step pays only "
-                f"once: {' or '.join(map(numbers.duration, times_s))}."
+                f"Taken off {step.name}'s kernels: an empty call's "
+                f"{' or '.join(map(numbers.duration, times_s))}, which a step pays once."
             )
         for row in (row for row in step.empty_calls if not row.timing):
             yield f"{step.name}'s kernels are too long by an empty call. {row.status}: {row.reason}"

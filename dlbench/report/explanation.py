@@ -130,6 +130,10 @@ class _Gap:
         for kernel, amount in [*named, *offsets[:_MOST_NAMED]]:
             yield _on_shapes(self._of_kernel(kernel, amount), kernel, self._both, self._excess)
         yield Finding(self._remainder())
+        rest = self._slow.unaccounted - self._fast.unaccounted
+        placed_s = sum(amount.value for _, amount in clear) + rest.value * rest.is_clear
+        if self._decided and placed_s < self._gap.value / 2 and not _unmeasured(self._both):
+            yield Finding("Most of the gap is lost in the noise; a larger --budget may place it.")
 
     def _opening(self) -> str:
         row = self._step.step

@@ -10,7 +10,7 @@ from dlbench.results.breakdown import breakdowns
 from dlbench.results.columns import flatten
 from dlbench.results.records import ENTRY
 from dlbench.results.rows import summarise
-from tests.recorded import HEADER, explained
+from tests.recorded import HEADER, by, explained
 
 KERNELS = {
     ("conv", "conv1 conv2"): (30, 30),
@@ -68,6 +68,13 @@ def test_differences_that_offset_are_given_as_times_and_not_as_shares():
     assert said[2].text.startswith("In convolution, torch takes 25 ms")
     assert said[2].commands
     assert not any("%" in finding.text for finding in said)
+
+
+def test_a_gap_that_the_noise_hides_is_said_to_be():
+    made = explained({"torch": 100, "mxnet": 120}, {("conv", "a"): (90, 110)})
+    noisy = replace(made.rows[3], replicates=by("mxnet", 110, scatter=(0.7, 1, 1.4)).replicates)
+    [steps] = breakdowns(summarise(replace(made, rows=[*made.rows[:3], noisy])))
+    assert explain(steps)[-1].text.startswith("Most of the gap is lost in the noise")
 
 
 def test_equal_steps_get_no_share_of_a_gap():
