@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from dlbench.report.charts.chart import Axis, Chart, Panel, Series
+from dlbench.report.charts.drawing import _figure
 from dlbench.report.charts.palette import COLOURS
 from dlbench.report.charts.scales import wrapped
 from dlbench.report.page.outline import MOST_CHARTS, outline
 from dlbench.results.collection import read_source, sort_sources
 from dlbench.results.records import GpuUse, Work
+from dlbench.stats.intervals import Estimate
 from tests.recorded import HEADER, by, group, write
 from tests.report import runs
 
@@ -133,6 +136,13 @@ def test_a_run_on_the_cpu_is_of_the_same_machine_as_one_on_its_gpu(page):
 def test_bars_begin_at_zero(page):
     charts = [chart for topic in page(runs.everything()).topics for chart in topic.charts]
     assert [chart.panels[0].level for chart in charts if chart.style == "bars"] == [0, 0]
+
+
+def test_an_interval_that_crosses_zero_is_seen_to():
+    series = Series("torch", "torch", [(0, Estimate(90, 80, 900)), (1, Estimate(2, -7, 11))])
+    chart = Chart("", "bars", [Panel(Axis(categories=["a", "b"]), Axis(), [series], level=0)])
+    low, high = _figure(chart).axes[0].get_xlim()
+    assert low < -7 < 90 < high < 900
 
 
 def test_long_labels_keep_the_ends_that_tell_them_apart():

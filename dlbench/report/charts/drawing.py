@@ -169,13 +169,15 @@ def _stacks(axes: Any, panel: Panel) -> dict[str, Any]:
 
 def _view(panel: Panel) -> tuple[float, float]:
     """The most that may be shown. A far wider interval runs off the edge, and flattens nothing."""
-    values = [item.value for series in panel.series for _, item in series.points]
+    shown = [item for series in panel.series for _, item in series.points]
+    values = [item.value for item in shown]
     values += [value for guide in panel.guides for _, value in guide.points]
     values += [] if panel.level is None else [panel.level]
     low, high = min(values), max(values)
     if panel.values.log:
         return low / 3, high * 3
-    return low - high / 2 if low < 0 else low / 2, 1.6 * high
+    signed = any(min(item.value, item.low or 0) < 0 for item in shown)
+    return low - high / 2 if signed else low / 2, 1.6 * high
 
 
 def _dress_sideways(axes: Any, panel: Panel, categories: list[str]) -> None:
