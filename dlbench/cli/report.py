@@ -1,6 +1,5 @@
 """`dlbench report`."""
 
-import gc
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,16 +19,7 @@ def run(words: Sequence[str]) -> int:
         "--charts", type=Path, metavar="DIR", help="a new folder, for each chart as PNG and SVG"
     )
     options = parser.read(words)
-    if options.output and options.output.exists():
-        raise InputError(f"{options.output}: already exists; name a new file")
-    if (
-        options.output
-        and not options.output.parent.is_dir()
-        and options.output.parent != options.charts
-    ):
-        raise InputError(f"{options.output}: cannot be written: no such folder")
-    if options.charts and options.charts.exists() and not _is_empty(options.charts):
-        raise InputError(f"{options.charts}: already exists; name a new folder")
+    _require_new(options.output, options.charts)
     pictured = options.format == "html" or options.charts is not None
     sources = _read(options.files, to_compare=pictured and len(options.files) > 1)
     once = dict(zip(map(Path.resolve, options.files), sources, strict=True))
@@ -46,18 +36,24 @@ def run(words: Sequence[str]) -> int:
     return 0
 
 
-def _is_empty(folder: Path) -> bool:
-    return folder.is_dir() and not any(folder.iterdir())
+def _require_new(output: Path | None, charts: Path | None) -> None:
+    """Before any work, so that a refusal leaves nothing behind."""
+    try:
+        if output and output.exists():
+            raise InputError(f"{output}: already exists; name a new file")
+        if output and not (output.parent.is_dir() or output.parent == charts):
+            raise InputError(f"{output}: cannot be written: no such folder")
+        if charts and charts.exists() and (charts.is_file() or any(charts.iterdir())):
+            raise InputError(f"{charts}: already exists; name a new folder")
+    except OSError as error:
+        raise InputError(f"{error.filename}: cannot be written: {error.strerror}") from None
 
 
 def _read(paths: Sequence[Path], to_compare: bool) -> list[Source]:
-    gc.disable()  # Samples hold no cycles, and looking for some would double the time.
     distinct = len({path.name for path in paths}) == len(set(paths))
     sources = [
         read_source(path, warn, path.name if distinct else str(path), to_compare) for path in paths
     ]
-    gc.freeze()
-    gc.enable()
     for path, source in zip(paths, sources, strict=True):
         if not source.rows:
             say(f"{path} has no finished case")

@@ -157,4 +157,5 @@ def test_nothing_is_overwritten_or_left_behind(dlbench):
     assert "name a new folder" in dlbench.refusal(*options, "--charts", ".")
     assert "cannot be made" in dlbench.refusal(*options, "--charts", "r.jsonl/inside")
     assert "no such folder" in dlbench.refusal(*options, "--charts", "new", "--output", "no/page")
+    assert "too long" in dlbench.refusal(*options, "--output", "x" * 300)
     assert [path.name for path in dlbench.folder.iterdir()] == ["r.jsonl"]

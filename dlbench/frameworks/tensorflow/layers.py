@@ -1,5 +1,7 @@
 """Every layer on tf.nn's operators, in NHWC. Keras's BatchNorm and optimiser are not fused."""
 
+import functools
+import os
 from typing import Dict, List, Tuple
 
 import tensorflow as tf
@@ -18,18 +20,28 @@ def stored_order(layer: Layer, rank: int) -> Tuple[int, ...]:
     return (2, 3, 1, 0) if rank == 4 else tuple(range(rank))
 
 
+@functools.lru_cache(maxsize=None)
+def _has_vendor_bfloat16() -> bool:
+    with open("/proc/cpuinfo") as file:
+        onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and " avx512f" in file.read()
+    return onednn or bool(tf.config.get_visible_devices("GPU"))
+
+
 class Pass(LayerPass):
     """One forward pass, computed in `dtype`. In training it assigns the running statistics."""
 
     def __init__(self, tensors: Dict[str, Tensor], dtype: str, training: bool, cudnn: bool) -> None:
         super().__init__(tensors, training)
         self._dtype, self._cudnn = dtype, cudnn
+        # Outside oneDNN, bias_add's gradient is summed in bfloat16, and a plain sum's in float32.
+        narrow = training and dtype == "bfloat16" and not _has_vendor_bfloat16()
+        self._add_bias = tf.add if narrow else tf.nn.bias_add
 
     def _weight(self, layer: Layer, role: str) -> Tensor:
         return tf.cast(tf.convert_to_tensor(self._tensors[layer.key(role)]), self._dtype)
 
     def _biased(self, layer: Layer, y: Tensor) -> Tensor:
-        return tf.nn.bias_add(y, self._weight(layer, "bias")) if layer.bias else y
+        return self._add_bias(y, self._weight(layer, "bias")) if layer.bias else y
 
     def _dense(self, layer: Layer, x: Tensor) -> Tensor:
         return self._biased(layer, tf.matmul(x, self._weight(layer, "weight"), transpose_b=True))
@@ -116,7 +128,7 @@ class Pass(LayerPass):
             return [tf.sigmoid(o) * tf.tanh(inner), inner]
 
         # One product projects the inputs of all the steps.
-        inputs = tf.nn.bias_add(tf.matmul(x, own[0]), own[2])
+        inputs = self._add_bias(tf.matmul(x, own[0]), own[2])
         return tf.scan(cell, tf.reshape(inputs, (steps, zeros.shape[0], -1)), [zeros, zeros])[0]
 
 

@@ -33,8 +33,9 @@ class _Residual(nn.Module):  # type: ignore[misc]
 
 
 class _Recurrent(nn.Module):  # type: ignore[misc]
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, narrowed: bool) -> None:
         super().__init__()
+        self.narrowed = narrowed
         self.steps, self.lstm = (
             layer.takes[0],
             nn.LSTM(layer.takes[-1], layer.gives[-1], layer.size),
@@ -43,6 +44,8 @@ class _Recurrent(nn.Module):  # type: ignore[misc]
             getattr(self.lstm, f"bias_hh_l{depth}").requires_grad_(False).zero_()
 
     def forward(self, x: Tensor) -> Tensor:
+        # Autocast would do this only after choosing oneDNN, which on AVX2 has no bfloat16 LSTM.
+        x = x.bfloat16() if self.narrowed else x
         return self.lstm(x.unflatten(0, (self.steps, -1)))[0].flatten(0, 1)
 
 
@@ -99,6 +102,7 @@ class TorchModel(Model):
     def _module(self, layer: Layer, in_place: bool) -> Any:
         takes, gives, window = layer.takes, layer.gives, (layer.size, layer.stride, layer.pad)
         normalisation = nn.BatchNorm2d if len(takes) == 3 else nn.BatchNorm1d
+        on_cpu = self.backend.setup.gpu is None
         makers: Dict[str, Callable[[], Any]] = {
             "dense": lambda: nn.Linear(takes[-1], gives[-1], layer.bias),
             "conv": lambda: nn.Conv2d(takes[0], gives[0], *window, bias=layer.bias),
@@ -112,7 +116,7 @@ class TorchModel(Model):
             "sigmoid": nn.Sigmoid,
             "tanh": nn.Tanh,
             "embedding": lambda: nn.Embedding(layer.size, gives[-1]),
-            "lstm": lambda: _Recurrent(layer),
+            "lstm": lambda: _Recurrent(layer, on_cpu and self.task.dtype == "bfloat16"),
             "residual": lambda: _Residual(
                 self._chain(layer.body),
                 self._chain(layer.shortcut),

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -63,14 +64,12 @@ def _figure(chart: Chart) -> Figure:
         lines = max(text.count("\n") + 1 for text in categories)
         height = 0.7 + len(categories) * (0.12 + max(0.15 * lines, 0.11 * marks))
     listed = list(dict.fromkeys(name for name, _ in known))
-    listed = [] if listed == list(chart.panels[0].along.categories) else listed
+    listed = [] if _names_its_lines(chart.panels[0], known) else listed
     names = [wrapped(name, 44, 2) for name in listed[:_MOST_IN_LEGEND]]
-    widest = max((len(line) for name in names for line in name.split("\n")), default=0)
-    columns = max(1, 112 // (widest + 9))
+    legend = "\n".join(names).split("\n")
+    columns = max(1, 112 // (max(map(len, legend)) + 9))
     title = wrapped(chart.title, 96, 3)
-    height += 0.2 * (
-        title.count("\n") + 2 + -(-len(names) // columns) * (1 + ("\n" in "".join(names)))
-    )
+    height += 0.2 * (title.count("\n") + 2 + math.ceil(len(legend) / columns))
     figure = Figure((_WIDTH, height), layout="constrained")
     figure.suptitle(title, x=0.01, ha="left", fontsize=10, fontweight="bold")
     handles: dict[str, Any] = {}
@@ -95,6 +94,11 @@ def _figure(chart: Chart) -> Figure:
             handlelength=3.2 if chart.style == "lines" else 1.6,
         )
     return figure
+
+
+def _names_its_lines(panel: Panel, known: Looks) -> bool:
+    """Whether each series is a category of its own, and so needs neither a lane nor a legend."""
+    return list(panel.along.categories) == [name for name, _ in known]
 
 
 def _crowd(panel: Panel) -> int:
@@ -129,7 +133,7 @@ def _marks(axes: Any, panel: Panel, kind: str, known: Looks) -> dict[str, Any]:
         }
         if kind in ("dots", "bars"):
             step = 0.8 / len(known)
-            if list(panel.along.categories) != [name for name, _ in known]:
+            if not _names_its_lines(panel, known):
                 lane = list(known).index((series.name, series.framework))
                 places = places + step * (lane - (len(known) - 1) / 2)
             colour = look.colour if kind == "dots" else "#000000"
@@ -200,7 +204,7 @@ def _dress_upright(axes: Any, panel: Panel, categories: list[str]) -> None:
     axes.margins(y=0.1)
     set_scale(axes, "x", panel.along)
     if categories:
-        step = -(-len(categories) // 6)
+        step = math.ceil(len(categories) / 6)
         names = [wrapped(text, 20, 3) for text in panel.along.categories]
         axes.set_xticks(range(0, len(names), step), names[::step])
         axes.set_xlim(-0.4, len(names) - 0.6)
