@@ -1,8 +1,10 @@
 """Several result files, sorted by machine and by date."""
 
+import contextlib
 import functools
+import gc
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -72,6 +74,19 @@ def sort_sources(sources: Sequence[Source]) -> list[Source]:
     return sorted(known, key=lambda own: (machines.index(own.machine), own.header.started))
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Records form no cycles, and searching a large file's for some takes half of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_source(
     path: Path, warn: Callable[[str], None], name: str = "", keep: bool = False
 ) -> Source:

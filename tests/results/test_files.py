@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import warnings
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dlbench
+from dlbench.errors import InputError
+from dlbench.results.collection import read_source
 from tests.recorded import HEADER, group, measured
 
 GROUP = group(measured("a", [100, 110, 90]), measured("b", [200, 220, 180]))
@@ -79,3 +82,13 @@ def test_a_cut_anywhere_keeps_the_whole_lines(load, length):
 def test_damage_anywhere_never_escapes_as_another_error(load, position, junk):
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(dlbench.errors.InputError):
         assert len(load(WHOLE[:position] + junk + WHOLE[position + 1 :])) <= 4
+
+
+@pytest.mark.parametrize("content", [WHOLE, b"no header\n"])
+def test_reading_for_a_report_leaves_the_collector_on(tmp_path, content):
+    path, seen = tmp_path / "run.jsonl", []
+    path.write_bytes(content + b"damaged\n")
+    with contextlib.suppress(InputError):
+        read_source(path, lambda warning: seen.append(gc.isenabled()))
+    assert seen == [False] * (content == WHOLE)
+    assert gc.isenabled()
