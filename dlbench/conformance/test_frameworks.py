@@ -46,8 +46,9 @@ PARAMETERS = {
 
 
 pytestmark = pytest.mark.timeout(1800)
-# Each case costs these seconds of compiling, so they get fewer random ones.
+# Each case costs these seconds of compiling, so they get fewer random ones, and start first.
 RANDOM_CASES = {"jax": 12, "theano": 4, "pytensor": 3}
+SLOWEST_FIRST = sorted(framework_names(), key=lambda name: RANDOM_CASES.get(name, 40))
 
 
 def _marked(name: str) -> Any:
@@ -55,7 +56,7 @@ def _marked(name: str) -> Any:
     return pytest.param(name, marks=[pytest.mark.xdist_group(name), *others])
 
 
-@pytest.fixture(scope="module", params=list(map(_marked, framework_names())))
+@pytest.fixture(scope="module", params=list(map(_marked, SLOWEST_FIRST)))
 def bench(request: pytest.FixtureRequest) -> Iterator[Bench]:
     with contextlib.closing(WorkerPool(CPUS)) as pool:
         yield Bench(request.param, pool)
