@@ -24,7 +24,10 @@ from dlbench.specs.kernel import kernel_names
 from dlbench.specs.settings import Job, Setup
 from dlbench.system.limits import most_threads
 
-CPUS = sorted(os.sched_getaffinity(0))
+_ALLOWED = sorted(os.sched_getaffinity(0))
+# Workers are pinned to the first of these, so each process of pytest-xdist starts at its own.
+_FIRST = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % len(_ALLOWED)
+CPUS = _ALLOWED[_FIRST:] + _ALLOWED[:_FIRST]
 kernels = pytest.mark.parametrize(
     "kernel",
     [pytest.param(k, marks=[] if k in MAIN_KERNELS else pytest.mark.slow) for k in kernel_names()],
@@ -111,7 +114,9 @@ def test_each_dtype_is_right_or_unsupported(
 
 @kernels
 @passes
-@pytest.mark.parametrize("execution", ["eager", "graph", "compiled"])
+@pytest.mark.parametrize(
+    "execution", ["eager", "graph", pytest.param("compiled", marks=pytest.mark.slow)]
+)
 def test_the_execution_mode_is_read_back(
     bench: Bench, kernel: str, backward: bool, execution: str
 ) -> None:

@@ -32,6 +32,7 @@ def test_against_the_double(tmp_path, flags):
     run_pytest(HERE / "on_double", LD_LIBRARY_PATH=str(tmp_path))
 
 
+@pytest.mark.slow
 def test_under_the_sanitizers(tmp_path):
     runtimes = [
         subprocess.check_output([COMPILER[0], f"-print-file-name={name}"], text=True).strip()
