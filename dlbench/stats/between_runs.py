@@ -1,7 +1,8 @@
 """The ratio of two times that were not interleaved, and so met different machines.
 
 Turns in which the yardstick found the core unshared are comparable to within a few percent.
-Where a run has too few of those, the interval widens by what sharing can do.
+Where a run has too few of those, the interval widens by what sharing can do, or by what the
+row's own samples show was done to it.
 """
 
 import math
@@ -20,6 +21,7 @@ _MOST_OBSERVED_DRIFT = 0.03  # A wider spread among cases is more likely a chang
 _UNKNOWN_DRIFT = 0.1  # Without a yardstick.
 # A workload slows by some share of what the yardstick does: about half, give or take this.
 _SENSITIVITY, _SENSITIVITY_SPREAD = 0.5, 0.28
+_STALL_DEVIATIONS = 1.6  # Under the gate's 1.645, so that a stall alone cannot fail it.
 _LEAST_CASES_FOR_SPREAD = 6
 
 
@@ -91,6 +93,16 @@ def _levels(run: Run, quantile: float, clocked: bool) -> list[float]:
     return [level(turns) for turns in run]
 
 
+def _stalling(run: Run) -> float:
+    """How far the usual sample lies above the fastest ones.
+
+    A host that takes a processor away stalls every thread that waits for it, between readings of
+    the yardstick and for the whole of a run, so that its replicates still agree.
+    """
+    times = [time for turns in run for turn in turns for time in turn.times]
+    return statistics.fmean(_levels(run, 0.5, False)) - float(np.quantile(times, 0.05))
+
+
 def _mean_over_turns(run: Run, field: str) -> float:
     return statistics.fmean(getattr(turn, field) for turns in run for turn in turns)
 
@@ -114,6 +126,8 @@ def _shift(old: Run, new: Run, clocked: bool, quiet: bool) -> Shift:
         correction = _SENSITIVITY * (after - before)
         sharing = _SENSITIVITY_SPREAD * math.hypot(after - before, before, after)
         drift = math.hypot(2 * _QUIET_DRIFT, sharing)
+    if not quiet:
+        drift = max(drift, max(_stalling(old), _stalling(new)) / _STALL_DEVIATIONS)
     if clocked:  # Work that memory limits does not follow the clock.
         clock = _mean_over_turns(new, "clock") - _mean_over_turns(old, "clock")
         drift = math.hypot(drift, clock / 2)

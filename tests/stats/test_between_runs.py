@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -41,3 +42,24 @@ def test_the_quiet_level_is_found_among_busy_and_stray_readings(seed, share):
     random = np.random.default_rng(seed)
     quiet, busy = random.normal(0, 0.004, round(2000 * share)), random.uniform(0.3, 0.7, 2000)
     assert abs(quiet_level([*quiet, *busy, *random.uniform(-0.15, -0.1, 40)])) < 0.01
+
+
+@given(st.integers(0, 999), st.integers(8, 30))
+def test_a_core_that_is_nearly_always_shared_is_not_taken_for_quiet(seed, moments):
+    random = np.random.default_rng(seed)
+    shared, lulls = random.normal(0.6, 0.004, 200), np.linspace(0, 0.5, moments)
+    assert quiet_level([*shared, *lulls]) < 0.35
+
+
+def test_a_few_interrupts_far_below_the_plateau_do_not_move_it():
+    assert quiet_level([0.45] * 100 + [-2, -0.6, 0.1]) == 0.45
+
+
+@pytest.mark.parametrize("clock", [0.0, None])
+def test_stalls_that_the_yardstick_missed_are_not_a_slowdown(clock):
+    def run(*times):
+        return [[Reading(np.log(times) + bias, clock, 0.6)] for bias in (0, 0.01, -0.01)]
+
+    steady, stalled, slower = run(1, 1, 1, 1, 1), run(1, 8, 9, 10, 20), run(9, 9, 9, 9, 9)
+    assert shift(steady, stalled).ratio().low < 1 < shift(stalled, steady).ratio().high
+    assert regressions([shift(steady, stalled), shift(steady, slower)], 0.05) == [False, True]

@@ -63,12 +63,12 @@ def each(trial, count, side_by_side):
         list(threads.map(work, lanes))
 
 
-def dlbench(path, *words, **variables):
+def dlbench(path, *words, benchmark=HERE / "workloads.py", threads=1, **variables):
     if path.exists():
         return
     partial = path.with_suffix(".partial")
     partial.unlink(missing_ok=True)
-    command = [sys.executable, "-m", "dlbench", "micro", HERE / "workloads.py", "--threads=1"]
+    command = [sys.executable, "-m", "dlbench", "micro", benchmark, f"--threads={threads}"]
     command += [*words, f"--seed={random.randrange(2**31)}", f"--output={partial}"]
     began = time.monotonic()
     subprocess.run(command, env={**os.environ, **variables}, check=True, capture_output=True)
@@ -121,6 +121,15 @@ def gate(folder):
     each(trial, 20, side_by_side=True)
 
 
+def drift(folder):
+    """The same GEMMs again and again, with no wait for a quiet moment."""
+    words = ["--shape=256x256x256,1024x1024x1024,1760x32x1760", "--framework=numpy,torch"]
+    for number in range(20):
+        for threads in (1, 2):
+            path = folder / f"drift-{threads}-{number}.jsonl"
+            dlbench(path, *words, "--budget=0.5", benchmark="gemm", threads=threads)
+
+
 def quick(folder):
     for number in range(12):
         for start in ("fresh", "fork"):
@@ -129,7 +138,7 @@ def quick(folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (verdicts, peers, quick, gate)}
+    parts = {part.__name__: part for part in (verdicts, peers, quick, gate, drift)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--parts", default=",".join(parts))

@@ -4,6 +4,7 @@ A difference marked * was made by multiplying one side of the A/A trials. Every 
 with its samples, so that is what it would have said of an exact difference.
 """
 
+import itertools
 import json
 import math
 import statistics
@@ -120,11 +121,24 @@ def print_quick(folder):
         print(f"| {tool} | {least} | {false} | |")
 
 
-def print_gate(folder):
-    def read(path):
-        file = ResultFile(path, print)
-        return file.header, list(file.groups())
+def read(path):
+    file = ResultFile(path, print)
+    return file.header, list(file.groups())
 
+
+def print_drift(folder):
+    print("\n| Threads | Intervals that hold 1 | Gate failed | Median interval |")
+    for threads in (1, 2):
+        runs = [read(path) for path in sorted(folder.glob(f"drift-{threads}-*.jsonl"))]
+        compared = [compare_runs(*two).pairs for two in itertools.permutations(runs, 2)]
+        if ratios := [pair.shift.ratio() for pairs in compared for pair in pairs]:
+            held = statistics.fmean(ratio.low <= 1 <= ratio.high for ratio in ratios)
+            failed = statistics.fmean(any(gate(pairs, 0.05)) for pairs in compared)
+            width = statistics.median(ratio.high / ratio.value for ratio in ratios)
+            print(f"| {threads} | {held:.1%} | {failed:.1%} | a factor of {width:.2f} each way |")
+
+
+def print_gate(folder):
     print()
     for side in ("same", "slowed"):
         failed, held = [], []
@@ -139,5 +153,5 @@ def print_gate(folder):
 
 
 if __name__ == "__main__":
-    for table in (print_verdicts, print_quick, print_gate):
+    for table in (print_verdicts, print_quick, print_gate, print_drift):
         table(Path(sys.argv[1]))
