@@ -61,7 +61,12 @@ def test_durations(time_s, digits, text):
     assert numbers.duration(time_s, digits) == text
 
 
-@given(st.floats(1e-3, 1e3), st.floats(1.00001, 3))
+def test_a_wide_interval_does_not_start_at_zero():
+    assert numbers.ratio_with_interval(Estimate(16, 0.43, 633.2)) == "16 [0.4, 634]"
+    assert numbers.ratio_with_interval(Estimate(0.5, 0.0042, 60)) == "0.50 [0.004, 60.00]"
+
+
+@given(st.floats(1e-3, 1e3), st.floats(1.00001, 300))
 def test_a_printed_interval_contains_the_real_one(value, factor):
     text = numbers.ratio_with_interval(Estimate(value, value / factor, value * factor))
     low, high = map(float, text[text.index("[") + 1 : -1].split(","))
