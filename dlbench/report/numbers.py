@@ -5,7 +5,6 @@ import math
 from dlbench.stats.intervals import Estimate
 
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
-_MOST_LOW_PLACES = 4
 
 
 def significant(value: float, digits: int) -> str:
@@ -58,10 +57,9 @@ def ratio_with_interval(ratio: Estimate) -> str:
     most = 1 if ratio.value >= 10 else 3
     places = max(min(most, 1 - math.floor(math.log10(width * 5))), 0 if ratio.value >= 10 else 2)
     places = max(places, 1 - math.floor(math.log10(ratio.value)))
+    # The lower bound keeps a digit, so as not to read as zero.
+    low_places = max(places, -math.floor(math.log10(ratio.low))) if ratio.low > 0 else places
     # Rounded outward: the printed interval is never narrower than the real one.
-    low_places = places
-    if 0 < ratio.low < 10**-places:  # It keeps one digit, so as not to read as zero.
-        low_places = max(places, min(_MOST_LOW_PLACES, -math.floor(math.log10(ratio.low))))
     low = math.floor(ratio.low * 10**low_places) / 10**low_places
     high = math.ceil(ratio.high * 10**places) / 10**places
     return f"{ratio.value:.{places}f} [{low:.{low_places}f}, {high:.{places}f}]"

@@ -21,7 +21,7 @@ _MOST_OBSERVED_DRIFT = 0.03  # A wider spread among cases is more likely a chang
 _UNKNOWN_DRIFT = 0.1  # Without a yardstick.
 # A workload slows by some share of what the yardstick does: about half, give or take this.
 _SENSITIVITY, _SENSITIVITY_SPREAD = 0.5, 0.28
-_STALL_DEVIATIONS = 1.6  # Under the gate's 1.645, so that a stall alone cannot fail it.
+_STALL_DEVIATIONS = 1.6  # Under the gate's 1.645, so that a stall it sees passes.
 _LEAST_CASES_FOR_SPREAD = 6
 
 

@@ -70,5 +70,5 @@ def test_a_wide_interval_does_not_start_at_zero():
 def test_a_printed_interval_contains_the_real_one(value, factor):
     text = numbers.ratio_with_interval(Estimate(value, value / factor, value * factor))
     low, high = map(float, text[text.index("[") + 1 : -1].split(","))
-    assert low <= value / factor * (1 + 1e-12)
+    assert 0 < low <= value / factor * (1 + 1e-12)
     assert high >= value * factor * (1 - 1e-12)
