@@ -16,6 +16,7 @@ from dlbench.specs import network
 from dlbench.specs.options import Shape, spell
 
 __all__ = [
+    "GELU",
     "LSTM",
     "AveragePool",
     "BatchNorm",
@@ -24,17 +25,23 @@ __all__ = [
     "Embedding",
     "Flatten",
     "GlobalAveragePool",
+    "LayerNorm",
     "MaxPool",
     "Model",
     "PadChannels",
+    "PositionEmbedding",
+    "RMSNorm",
     "ReLU",
     "Residual",
+    "SelfAttention",
+    "SiLU",
     "Sigmoid",
     "Tanh",
 ]
 
 _VECTOR, _SEQUENCE, _IMAGE = 1, 2, 3
 _FORMS = {_VECTOR: "a vector", _SEQUENCE: "a sequence", _IMAGE: "an image"}
+_NO_SIZES = ("bias", "body", "shortcut", "causal", "approximate")
 _RECURRENT_SPREAD = 0.1
 _MOST_LAYERS = 20_000  # ResNet-1202 has about 5,000.
 _MOST_VALUES = 2**40
@@ -65,7 +72,7 @@ class _Layer(abc.ABC):
         for name, value in vars(self).items():
             if name == "gain":
                 vars(self)[name] = _positive(self, name, value)
-            elif name not in ("bias", "body", "shortcut"):
+            elif name not in _NO_SIZES and not (name == "kv_heads" and value is None):
                 vars(self)[name] = _whole(self, name, value, least=0 if name == "pad" else 1)
 
     def _fields(self, input_shape: Shape, counts: Counter[str]) -> dict[str, Any]:
@@ -77,7 +84,11 @@ def _resolve(layers: Sequence[_Layer], shape: Shape, counts: Counter[str]) -> tu
     if not isinstance(layers, (list, tuple)):
         raise ValueError(f"layers go in a list, and {layers!r} is not one")
     resolved = []
-    for layer in layers:
+    pending = list(reversed(layers))
+    while pending:
+        if isinstance(layer := pending.pop(), SelfAttention):
+            pending += reversed(layer._parts(shape))
+            continue
         if not isinstance(layer, _Layer):
             raise ValueError(f"{layer!r} is not a layer; make one as in ReLU() or Dense(10)")
         if isinstance(layer, Embedding) and counts:
@@ -221,6 +232,82 @@ class Tanh(_Layer):
     _kind = "tanh"
 
 
+class SiLU(_Layer):
+    _kind = "silu"
+
+
+@dataclass(frozen=True)
+class GELU(_Layer):
+    """By erf or, if `approximate`, by tanh."""
+
+    _: KW_ONLY
+    approximate: bool = False
+
+    @property
+    def _kind(self) -> str:  # type: ignore[override]
+        return "gelu_tanh" if self.approximate else "gelu"
+
+
+class LayerNorm(_Layer):
+    """Over the features, with an epsilon of 1e-5."""
+
+    _kind, _forms = "layer_norm", (_VECTOR, _SEQUENCE)
+
+
+class RMSNorm(_Layer):
+    """Over the features, with an epsilon of 1e-5."""
+
+    _kind, _forms = "rms_norm", (_VECTOR, _SEQUENCE)
+
+
+class PositionEmbedding(_Layer):
+    """Adds a learned vector for each step."""
+
+    _kind, _forms = "position", (_SEQUENCE,)
+
+    def _fields(self, input_shape: Shape, counts: Counter[str]) -> dict[str, Any]:
+        return {"output_shape": input_shape, "spread": _RECURRENT_SPREAD}
+
+
+@dataclass(frozen=True)
+class SelfAttention(_Layer):
+    """With its projections: one for the queries, keys and values, and one for the output."""
+
+    heads: int
+    _: KW_ONLY
+    kv_heads: int | None = None
+    causal: bool = True
+    bias: bool = True
+
+    def _parts(self, input_shape: Shape) -> list[_Layer]:
+        features, shared = input_shape[-1], self.kv_heads or self.heads
+        if len(input_shape) != _SEQUENCE:
+            raise ValueError(f"SelfAttention takes a sequence, and is given {spell(input_shape)}")
+        if features % self.heads:
+            raise ValueError(f"SelfAttention: {self.heads} heads do not divide {features} features")
+        if self.heads % shared:
+            raise ValueError(f"SelfAttention: {shared} kv_heads do not divide {self.heads} heads")
+        projected = Dense(features + 2 * features // self.heads * shared, bias=self.bias)
+        return [
+            projected,
+            _Attention(self.heads, shared, self.causal),
+            Dense(features, bias=self.bias),
+        ]
+
+
+@dataclass(frozen=True)
+class _Attention(_Layer):
+    heads: int
+    kv_heads: int
+    causal: bool
+    _kind = "attention"
+
+    def _fields(self, input_shape: Shape, counts: Counter[str]) -> dict[str, Any]:
+        features = input_shape[1] // (self.heads + 2 * self.kv_heads) * self.heads
+        heads = {"size": self.heads, "kv_heads": self.kv_heads, "causal": bool(self.causal)}
+        return {"output_shape": (input_shape[0], features), **heads}
+
+
 @dataclass(frozen=True)
 class Embedding(_Layer):
     """As the first layer, it makes the model's input tokens, with a label at each step."""
@@ -276,10 +363,10 @@ class Residual(_Layer):
 
 @dataclass(frozen=True)
 class Model:
-    """A classifier, trained by SGD on the softmax cross-entropy of its last layer's output.
+    """A classifier, trained on the softmax cross-entropy of its last layer's output.
 
     `input` is one sample's shape: (features,), (channels, height, width), or before an
-    Embedding (steps,).
+    Embedding (steps,). `optimizer` is "sgd", or "adamw", whose first beta is `momentum`.
     """
 
     input: Sequence[int]
@@ -289,6 +376,7 @@ class Model:
     momentum: float = 0.9
     clip_norm: float | None = None
     batch_size: int = 128
+    optimizer: str = "sgd"
     _network: network.Network = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -302,5 +390,8 @@ class Model:
         if not layers or layers[-1].kind != "dense" or layers[-1].output_shape[-1] < 2:
             raise ValueError("Model: the last layer must be a Dense with a unit for each class")
         clip = None if self.clip_norm is None else _positive(self, "clip_norm", self.clip_norm)
-        training = (_positive(self, "lr", self.lr), float(self.momentum), clip)
+        if self.optimizer not in ("sgd", "adamw"):
+            raise ValueError(f"Model: optimizer is {self.optimizer!r}, not 'sgd' or 'adamw'")
+        adam = network.Adam(float(self.momentum)) if self.optimizer == "adamw" else None
+        training = (_positive(self, "lr", self.lr), float(self.momentum), clip, adam)
         vars(self)["_network"] = network.Network("", shape, layers, *training)

@@ -7,10 +7,14 @@ import side_by_side
 from side_by_side import Handwritten, HandwrittenLoops
 
 from dlbench.specs.kernel import parameters_of
+from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.attention import Attention
 from dlbench.specs.kernels.batchnorm import BatchNorm
 from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
+from dlbench.specs.kernels.norm import Norm
 from dlbench.specs.kernels.rnn import Rnn
+from dlbench.specs.kernels.softmax import Softmax
 from dlbench.workloads.kernel.cases import kernel_cases
 
 BOTH = ("forward", "backward")
@@ -19,6 +23,16 @@ CASES = {
     "conv": [(Conv((8, 64, 28, 28), (64, 3, 3), pad=(1, 1)), way) for way in BOTH],
     "batchnorm": [(BatchNorm((32, 64, 28, 28)), way) for way in BOTH],
     "rnn": [(Rnn("lstm", 256, 16, 25), way) for way in BOTH],
+    "attention": [
+        *[(Attention(1, 12, 4, 64, 512, 512), way) for way in BOTH],
+        (Attention(1, 12, 4, 64, 1, 4096), "forward"),
+    ],
+    "norm": [(Norm((2048, 768), name), way) for name in ("layer", "rms") for way in BOTH],
+    "softmax": [(Softmax((12, 512, 512)), way) for way in BOTH],
+    "activation": [
+        (Activation((512, 3072), name), way) for name in ("gelu", "silu") for way in BOTH
+    ],
+    "batched": [(Gemm((512, 512, 64), batch_size=12), "forward")],
 }
 
 
@@ -32,16 +46,13 @@ def compare(kernels, threads, options):
         for kernel in kernels:
             for spec, direction in CASES[kernel]:
                 sweeps = {"threads": [threads], "pass": [direction]}
-                case = " ".join(
-                    map(str, [kernel, next(iter(parameters_of(spec).values())), direction])
-                )
+                case = " ".join(map(str, [kernel, *parameters_of(spec).values(), direction]))
+                [planned] = kernel_cases(kernel.replace("batched", "gemm"), [spec], sweeps)
                 # A pair to a group, so that the two turns of a round are next to each other.
                 for name in options.framework.split(","):
                     if (name, direction) == ("numpy", "backward"):
                         continue  # NumPy has no gradients of its own to compare with.
-                    [(ours, theirs, loop)] = side_by_side.race(
-                        kernel_cases(kernel, [spec], sweeps)[0], name, rival, limits, pool
-                    )
+                    [(ours, theirs, loop)] = side_by_side.race(planned, name, rival, limits, pool)
                     figures, routes = side_by_side.describe(ours, theirs), sorted(loop.routes)
                     print(f"| {case} | {threads} | {name} | {figures} | {'; '.join(routes)} |")
 

@@ -4,20 +4,25 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.activation import SELF_GATED, Activation
+from dlbench.specs.kernels.adamw import AdamW
 from dlbench.specs.kernels.add import Add
+from dlbench.specs.kernels.attention import Attention
 from dlbench.specs.kernels.batchnorm import BatchNorm
 from dlbench.specs.kernels.bias import Bias
-from dlbench.specs.kernels.conv import Conv
+from dlbench.specs.kernels.conv import Conv, conv
 from dlbench.specs.kernels.embedding import Embedding
 from dlbench.specs.kernels.gemm import Gemm
 from dlbench.specs.kernels.loss import Loss
+from dlbench.specs.kernels.norm import Norm
 from dlbench.specs.kernels.pool import Pool
 from dlbench.specs.kernels.rnn import Rnn
 from dlbench.specs.kernels.sgd import Sgd, spell_tensors
+from dlbench.specs.kernels.softmax import Softmax
 
 sizes, few = st.integers(1, 9), st.integers(1, 3)
 shapes = st.lists(st.integers(1, 6), min_size=2, max_size=5).map(tuple)
+tensors = st.lists(st.tuples(few, sizes), min_size=1, max_size=3).map(spell_tensors)
 
 
 def one_of(*values: str) -> st.SearchStrategy[str]:
@@ -31,7 +36,15 @@ def convolutions(draw: st.DrawFn) -> Conv:
     least = [max(1, (t - 1) * d + 1 - 2 * p) for t, d, p in zip(taps, dilation, pad, strict=True)]
     image = (draw(few), groups * draw(few), *(side + draw(sizes) - 1 for side in least))
     filters, stride = (groups * draw(few), *taps), draw(st.tuples(few, few))
-    return Conv(image, filters, stride, pad, dilation, groups, draw(one_of("nchw", "nhwc")))
+    spec = Conv(image, filters, stride, pad, dilation, groups, draw(one_of("nchw", "nhwc")))
+    return conv(**{**spec._asdict(), "pad": "same"}) if draw(few) == 3 else spec
+
+
+@st.composite
+def attentions(draw: st.DrawFn) -> Attention:
+    shared, queries, causal = draw(few), draw(sizes), draw(one_of("on", "off"))
+    keys = draw(sizes) + (queries - 1 if causal == "on" else 0)
+    return Attention(draw(few), shared * draw(few), shared, draw(sizes), queries, keys, causal)
 
 
 @st.composite
@@ -56,13 +69,18 @@ SPECS: dict[str, st.SearchStrategy[Any]] = {
         st.tuples(sizes, sizes, sizes),
         one_of("none", "a", "b", "ab"),
         one_of("row", "column"),
+        st.sampled_from([1, 1, 1, 2, 5]),
     ),
     "conv": convolutions(),
     "batchnorm": normalisations(),
     "rnn": st.builds(
         Rnn, one_of("lstm", "gru", "vanilla"), sizes, few, st.integers(1, 5), st.just(0)
     ),
-    "activation": st.builds(Activation, shapes, one_of("relu", "sigmoid", "tanh")),
+    "activation": st.builds(Activation, shapes, one_of("relu", "sigmoid", "tanh", *SELF_GATED)),
+    "attention": attentions(),
+    "norm": st.builds(Norm, shapes, one_of("layer", "rms")),
+    "softmax": st.builds(Softmax, shapes),
+    "adamw": st.builds(AdamW, tensors, one_of("on", "off")),
     "add": st.builds(Add, shapes),
     "bias": st.builds(Bias, shapes, st.sampled_from([1, -1])),
     "embedding": st.builds(Embedding, sizes, sizes, sizes),
@@ -70,7 +88,7 @@ SPECS: dict[str, st.SearchStrategy[Any]] = {
     "pool": pools(),
     "sgd": st.builds(
         Sgd,
-        st.lists(st.tuples(few, sizes), min_size=1, max_size=3).map(spell_tensors),
+        tensors,
         *[one_of("on", "off")] * 2,
     ),
 }

@@ -10,6 +10,8 @@ from dlbench.specs.network import Network
 from dlbench.specs.settings import KernelJob, WorkerSetup
 
 MAIN_KERNELS = ("gemm", "conv", "batchnorm", "rnn")
+_WITH_TRANSFORMERS = ("numpy", "torch", "tensorflow", "jax")
+_OF_TRANSFORMERS = ("attention", "norm", "softmax")
 _WIDE = ("float32", "float64")
 _DTYPES = {
     "numpy": (*_WIDE, "float16"),
@@ -59,12 +61,17 @@ def _is_no_case(name: str, job: KernelJob) -> bool:
 def lacks(framework: str, kernel: str, spec: Any, job: KernelJob, setup: WorkerSetup) -> bool:
     if _lacks_setting(framework, kernel, job, setup) or _is_no_case(kernel, job):
         return True
-    if (job.weights_only or kernel not in MAIN_KERNELS) and not find_framework(framework).habits:
+    explains = bool(find_framework(framework).habits)
+    if job.weights_only and not explains:
+        return True
+    if kernel in _OF_TRANSFORMERS or getattr(spec, "variant", kernel) != kernel:
+        return framework not in _WITH_TRANSFORMERS
+    if (kernel not in MAIN_KERNELS and not explains) or (kernel, framework) == ("adamw", "mxnet"):
         return True
     if kernel == "sgd" and framework == "mxnet" and job.dtype == "float64" and spec.clip_norm:
         return True
-    if kernel == "sgd":
-        return framework != "tensorflow" and job.execution not in (None, "eager")
+    if kernel in ("sgd", "adamw"):
+        return framework not in ("tensorflow", "jax") and job.execution not in (None, "eager")
     if framework in FORWARD_ONLY:
         lacking = kernel == "batchnorm" and (spec.training or job.dtype != "float32")
         return job.backward or lacking or (job.dtype == "float64" and kernel != "gemm")
@@ -80,6 +87,8 @@ def lacks(framework: str, kernel: str, spec: Any, job: KernelJob, setup: WorkerS
 
 
 def lacks_model(framework: str, network: Network, task: Task, setup: WorkerSetup) -> bool:
+    if network.has("attention") and framework not in _WITH_TRANSFORMERS:
+        return True
     if framework in FORWARD_ONLY and (task.training or task.dtype == "float64"):
         return True
     if framework == "pytensor" and network.has("conv", "batchnorm", "max_pool", "average_pool"):

@@ -39,6 +39,7 @@ PARAMETERS = {
     "alexnet": 85_098,
     "resnet": 853_018,
     "lstm": 6_180_624,
+    "gpt": 8_295_936,
     "fcn5-synthetic": 117_997_696,
     "fcn8": 130_586_752,
     "alexnet-imagenet": 62_378_344,
@@ -192,7 +193,7 @@ def test_models_run_without_vendor_kernels(bench: Bench, network: str) -> None:
 @pytest.mark.slow
 def test_each_built_model_has_the_stated_parameters(bench: Bench, model: str) -> None:
     network = choose_model(model).network
-    if model in list(PARAMETERS)[:4]:
+    if model in list(PARAMETERS)[:5]:
         runtime = bench.verify_model(network, Task(5))
     elif not find_framework(bench.name).usual:
         pytest.skip("the main models have the same layers")

@@ -106,7 +106,8 @@ def plan_groups(
 ) -> list[PlannedGroup]:
     """With an `anchor`, a group of frameworks also holds every value of that parameter."""
     versus = versus or Versus()
-    known = ["framework", *cases[0].parameters]
+    shared_names = (key for key in cases[0].parameters if all(key in c.parameters for c in cases))
+    known = ["framework", *shared_names]
     if versus.parameter not in known:
         advice = suggestion(versus.parameter, known)
         raise OptionError("versus", f"this sweep has no parameter {versus.parameter!r}; {advice}")

@@ -1,8 +1,9 @@
 """What a worker needs from a framework."""
 
 import abc
+import contextlib
 import socket
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, ContextManager, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
@@ -31,6 +32,9 @@ class Route(NamedTuple):
     training: bool = False  # For frameworks that take this from the call, not from the operator.
     adjacent: Sequence[str] = ()  # Arguments that should lie end to end in one buffer.
     updated: Sequence[str] = ()  # Arguments that `forward` may overwrite. They reach `unpack`.
+    around: Callable[[], ContextManager[Any]] = contextlib.ExitStack  # Entered off the clock.
+    # Given the arguments of `forward`, what the framework chose to run, for the end of `name`.
+    read_back: Optional[Callable[..., str]] = None
 
 
 class Arguments(NamedTuple):

@@ -1,10 +1,11 @@
 """Rearrangements between a spec's tensors and a framework's, for `Route.pack` and `unpack`."""
 
-from typing import Callable, Dict, List, Sequence, Tuple, TypeVar
+from typing import Callable, Dict, List, Sequence, Tuple, TypeVar, Union
 
 import numpy as np
 
 from dlbench.frameworks.backend import Arrays
+from dlbench.specs.kernels.adamw import AdamW
 from dlbench.specs.kernels.batchnorm import BatchNorm
 from dlbench.specs.kernels.gemm import Gemm
 from dlbench.specs.kernels.rnn import WEIGHTS, Rnn
@@ -25,10 +26,14 @@ def rearrange(changes: Dict[str, Rearrange]) -> Callable[[Arrays], Arrays]:
     }
 
 
+def _swapped(array: np.ndarray) -> np.ndarray:
+    return array.swapaxes(-1, -2)
+
+
 def gemm_views(spec: Gemm) -> Callable[[Arrays], Arrays]:
     """For frameworks with strides: a transposed operand is a view. This is its own inverse."""
     flags = {"a": spec.transpose_a, "b": spec.transpose_b}
-    return rearrange({name: np.transpose for name, transposed in flags.items() if transposed})
+    return rearrange({name: _swapped for name, transposed in flags.items() if transposed})
 
 
 def reshaped(shape: Shape) -> Callable[[Arrays], Arrays]:
@@ -88,12 +93,13 @@ def transposed(orders: Dict[str, Shape]) -> Tuple[Callable[[Arrays], Arrays], ..
 
 
 class SeparateTensors:
-    """An update's vectors as the tensors of a model: its weights, gradients, and any velocities."""
+    """An update's vectors as the tensors of a model: its weights, gradients, and any state."""
 
-    def __init__(self, spec: Sgd) -> None:
+    def __init__(self, spec: Union[Sgd, AdamW]) -> None:
         self._ends = np.cumsum(spec.sizes)
         self._names = {key: [f"{key}{n}" for n in range(len(self._ends))] for key in spec.inputs()}
         self.names = [name for own in self._names.values() for name in own]
+        self.changed = [name for name in self.names if not name.startswith("g")]
 
     def pack(self, arrays: Arrays) -> Arrays:
         parts = [part for key in self._names for part in np.split(arrays[key], self._ends[:-1])]
@@ -103,9 +109,9 @@ class SeparateTensors:
         kept = {"y" if key == "w" else key: own for key, own in self._names.items() if key != "g"}
         return {key: np.concatenate([arrays[name] for name in own]) for key, own in kept.items()}
 
-    def roles(self, tensors: Sequence[T]) -> List[List[T]]:
+    def roles(self, tensors: Sequence[T], roles: int = 3) -> List[List[T]]:
         count = len(self._ends)
-        return [list(tensors[count * role : count * (role + 1)]) for role in range(3)]
+        return [list(tensors[count * role : count * (role + 1)]) for role in range(roles)]
 
 
 def scalar_y() -> Tuple[Callable[[Arrays], Arrays], ...]:

@@ -32,6 +32,7 @@ class Model(abc.ABC):
     route: str  # Its layers, layout and optimiser.
     # Where the backend has a collective, a step averages the ranks' gradients unless this is set.
     alone = False
+    has_adamw = False  # If so, `restart` takes AdamW's constants from `network` anew.
 
     def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
         self.backend, self.network, self.task = backend, network, task

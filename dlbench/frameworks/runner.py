@@ -1,11 +1,15 @@
-"""What a worker needs from a framework to run a user's model. Its `runner.py` defines `RUNNER`."""
+"""What a worker needs from a framework to run a user's model.
+
+Its `runner.py` defines `RUNNER`, and its `generation.py` defines `RUNNERS`, by phase.
+"""
 
 import abc
 import contextlib
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
+from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.native import Setup
 
@@ -48,17 +52,17 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def facts(self) -> RunFacts: ...
 
-    @abc.abstractmethod
     def profile(self) -> None:
         """Makes one call under the framework's own profiler, which `run` never pays for."""
+        raise Unsupported("dlbench cannot split this call by operator")
 
-    @abc.abstractmethod
     def operators(self) -> List[Dict[str, float]]:
         """For each profiled call, the nanoseconds in each type of operator. Asked once, at the end.
 
         A type has the framework's own name. No time is counted twice. On a GPU, it is the time of
         the operator's kernels there, and a call whose kernels were not recorded is left out.
         """
+        return []
 
 
 class OnnxRunner(Runner):
@@ -78,3 +82,19 @@ class OnnxRunner(Runner):
     @abc.abstractmethod
     def __init__(self, backend: Backend, path: str, dtype: str, inputs: Arrays) -> None:
         """`path` is from `convert`. Its free dimensions are fixed to those of `inputs`."""
+
+
+class OnnxGenerator(OnnxRunner):
+    """Of a language model, as `worker/modules/language.py` exports it.
+
+    Its `input_ids` are a prompt and, if it `decodes`, one more token. It gives the last logits.
+    """
+
+    decodes = False
+
+    def split(self, inputs: Arrays) -> Tuple[np.ndarray, np.ndarray, int]:
+        """The tokens, their positions, and the position at which the timed ones begin."""
+        tokens = inputs["input_ids"]
+        count = tokens.shape[1]
+        positions = np.tile(np.arange(count), (len(tokens), 1))
+        return tokens, positions, count - 1 if self.decodes else 0

@@ -14,7 +14,7 @@ from dlbench.frameworks.model import Task
 from dlbench.frameworks.numpy.model import NumpyTrainer
 from dlbench.reference.tolerance import ModelLimits, model_limits
 from dlbench.specs.kernels.batchnorm import KEEP
-from dlbench.specs.network import Network, is_state, walk
+from dlbench.specs.network import Adam, Network, is_state, walk
 from dlbench.specs.tensors import volume
 from dlbench.specs.weights import Draw, checked, checked_indices, draw_weights
 from dlbench.worker.closeness import Judgement, rms
@@ -23,6 +23,7 @@ from dlbench.worker.operations.model import VerifyModel
 DISTINCT_SAMPLES = 4
 # At this rate a step's change dwarfs the weights' rounding, so it shows the gradient itself.
 _REVEALING_LR = 2.0**20
+_VAST_EPSILON = 2.0**40
 _DOUBT_FACTOR = 3
 _MOST_BOOSTS = 6
 _APART_SHARE = 1e-4  # Of a weight's change.
@@ -46,9 +47,10 @@ class ModelCheck:
     y: np.ndarray
     picks: np.ndarray  # For each place in the batch, which of the samples stands there.
     checks: dict[str, Expectation]
+    adam: Adam | None
 
     def request(self, picks: np.ndarray) -> VerifyModel:
-        return VerifyModel(self.draw, self.lr, self.steps, self.x, self.y, picks)
+        return VerifyModel(self.draw, self.lr, self.steps, self.x, self.y, picks, self.adam)
 
     def judge(self, outputs: Arrays) -> Judgement:
         worst = 0.0
@@ -99,6 +101,9 @@ def model_check(
     draw = Draw(seed, telling=bool(number) or not task.training)
     lr, steps = (_REVEALING_LR, 1) if number else (network.lr, 2)
 
+    if network.adam and task.training:
+        network, lr = _with_smooth_adam(network, network.adam, bool(number), draw, x, y, picks)
+
     def run(doubt: float) -> _Outcome:
         return _run(network, draw, lr, steps * task.training, x, y, picks, task.batch_size, doubt)
 
@@ -112,14 +117,34 @@ def model_check(
     has_kinks = network.has("relu", "max_pool")
     contrary = run(_limits(network, task).doubt) if task.training and has_kinks else outcome
     checks = _checks(network, task, steps, outcome, contrary)
-    return ModelCheck(draw, lr, steps, x, y, picks, checks)
+    return ModelCheck(draw, lr, steps, x, y, picks, checks, network.adam)
+
+
+def _with_smooth_adam(
+    network: Network, adam: Adam, revealing: bool, draw: Draw, *batch: np.ndarray
+) -> tuple[Network, float]:
+    """Also gives the learning rate.
+
+    With its usual epsilon, a step is the gradient's sign, which rounding can flip. An epsilon of
+    the gradients' size makes it smooth, and a far larger one makes it the gradient itself.
+    """
+    if revealing:
+        adam = adam._replace(epsilon=_VAST_EPSILON, weight_decay=0.0)
+        return network._replace(adam=adam), _REVEALING_LR * _VAST_EPSILON
+    x, y, picks = batch
+    norm = _run(network, draw, network.lr, 1, x, y, picks, 1, 0.0).gradient_norm
+    usual = min(norm, network.clip_norm or norm) / network.parameters() ** 0.5
+    return network._replace(adam=adam._replace(epsilon=4 * usual or 1.0)), network.lr
 
 
 def _limits(network: Network, task: Task) -> ModelLimits:
     layers = [layer for layer in walk(network.layers) if layer.tensors()]
     places = [volume(layer.input_shape[1:]) for layer in layers if layer.kind == "batchnorm"]
     terms = task.training * task.batch_size * max(places, default=0)
-    return model_limits(task.dtype, len(layers), terms)
+    limits = model_limits(task.dtype, len(layers), terms)
+    if task.dtype == "float32" and network.has("gelu", "gelu_tanh"):
+        return limits._replace(logits=limits.logits / 5)  # The two GELUs differ by about 1e-4.
+    return limits
 
 
 def _run(

@@ -47,6 +47,17 @@ def float32_fault(draws: Draws, expected: Sequence[Expected]) -> str | None:
     return None
 
 
+def centred(draws: Draws, expected: Sequence[Expected]) -> tuple[Draws, Sequence[Expected]]:
+    """Logits less their mean. A softmax ignores it, and GPT-2's is large enough to hide errors."""
+
+    def each(outputs: Sequence[Output]) -> list[Output]:
+        return [
+            own._replace(values=own.values - own.values.mean(-1, keepdims=True)) for own in outputs
+        ]
+
+    return list(map(each, draws)), [own._replace(draws=each(own.draws)) for own in expected]
+
+
 def measure_agreement(
     draws: Draws, expected: Sequence[Expected], batch_size: int, training: bool
 ) -> Agreement:

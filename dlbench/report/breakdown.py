@@ -23,6 +23,8 @@ _TITLES = {
     "loss": "the loss",
     "embedding": "the embedding",
     "sgd": "the optimiser's update",
+    "adamw": "the optimiser's update",
+    "norm": "normalisation",
 }
 _NAME_WIDTH = 52
 

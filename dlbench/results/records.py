@@ -110,6 +110,7 @@ class ModuleFacts(Record, frozen=True, kw_only=True):
     export_s: float | None = None
     graph_breaks: int | None = None
     fall_backs: list[str] = []
+    read_bytes: Index | None = None  # The weights and the cache, in decoding one token.
 
 
 class JudgeFacts(Record, frozen=True, kw_only=True):
@@ -179,6 +180,7 @@ class Work(Record, frozen=True, kw_only=True):
     rate: Literal["flops", "bytes"] = "flops"  # Which of the two a table shows.
     samples: Index | None = None  # A model's batch, over all ranks.
     gradient_bytes: Index | None = None  # Of a model that runs on ranks.
+    tokens: Index | None = None  # That a language model takes in, over the batch.
 
 
 class Roofline(Record, frozen=True, kw_only=True):

@@ -14,7 +14,7 @@ import numpy as np
 
 from dlbench.specs.options import Option, Shape, Value, dimensions, spell
 from dlbench.specs.settings import KernelJob
-from dlbench.specs.tensors import Expected, Input, Values, volume
+from dlbench.specs.tensors import Expected, Input, Selection, Values, volume
 
 # pick(size, most) chooses up to `most` indices along an axis, or None for all of them.
 Pick = Callable[[int, int], Optional[np.ndarray]]
@@ -28,8 +28,13 @@ else:
 class Spec(Protocol):
     """One case of a kernel: a NamedTuple whose fields are the kernel's options.
 
-    It may also have `check()`, which raises ValueError if the fields contradict each other, and
-    `unused`, the names of those that make no difference to this case.
+    It may also have:
+
+    - `check()`, which raises ValueError if the fields contradict each other;
+    - `unused`, the names of the fields that make no difference to this case;
+    - `typed`, options' values as users write them, where the fields have others;
+    - `variant`, the name of its function in a framework's `kernels.py`, if not the kernel's.
+      A framework that was written before the variant then says that it lacks it.
     """
 
     def __hash__(self) -> int: ...
@@ -71,6 +76,8 @@ class Kernel(NamedTuple):
     in_place: bool = False  # y is its first input, updated.
     wide_only: bool = False  # Mixed precision keeps it in float32, so it has no 16-bit form.
     on_gpu: Sequence[Tuple[str, str]] = ()  # Options' defaults that are large enough to fill one.
+    # An option that chooses among one framework's implementations, and that framework.
+    selector: Optional[Tuple[str, str]] = None
 
 
 def shape_option(default: str) -> Option:
@@ -83,6 +90,12 @@ def pick_rows(shape: Shape, pick: Pick) -> Optional[np.ndarray]:
     return pick(shape[0], max(2, 2**16 // volume(shape[1:])))
 
 
+def pick_leading(shape: Shape, pick: Pick) -> Selection:
+    """Enough of each axis but the last to check."""
+    rows = pick(shape[-2], max(3, 2**15 // shape[-1]))
+    return (*(pick(size, 3) for size in shape[:-2]), rows)
+
+
 def kernel_names() -> List[str]:
     folder = os.path.join(os.path.dirname(__file__), "kernels")
     return sorted(module.name for module in pkgutil.iter_modules([folder]))
@@ -93,9 +106,11 @@ def find_kernel(name: str) -> Kernel:
     return kernel
 
 
-def parameters_of(spec: Spec) -> Dict[str, Value]:
-    """Its fields as users write them. They make the case's id."""
-    used = {k: v for k, v in spec._asdict().items() if k not in getattr(spec, "unused", ())}
+def parameters_of(spec: Spec, compared: str = "") -> Dict[str, Value]:
+    """Its fields as users write them. They make the case's id. One that is `compared` stays."""
+    unused = set(getattr(spec, "unused", ())) - {compared}
+    fields = {**spec._asdict(), **getattr(spec, "typed", {})}
+    used = {key: item for key, item in fields.items() if key not in unused}
     return {key: spell(item) if isinstance(item, tuple) else item for key, item in used.items()}
 
 

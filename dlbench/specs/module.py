@@ -3,6 +3,7 @@
 from typing import NamedTuple, Optional, Tuple
 
 WIDE = ("float32", "float64")  # Any other dtype is of reduced precision.
+PHASES = ("prefill", "decode")
 
 
 class ModuleJob(NamedTuple):
@@ -16,6 +17,15 @@ class ModuleJob(NamedTuple):
     seed: int = 0
     arrays: str = ""  # The path of the user's own inputs.
     texts: Tuple[str, ...] = ()  # Or their own texts.
+    phase: str = ""  # Of generating text: `prefill` or `decode`. The length is then the context's.
+
+    def of_any_size(self) -> "ModuleJob":
+        """Names what a language model's cases share, since it is exported with free sizes."""
+        return (
+            self._replace(batch_size=None, sequence_length=None, phase=PHASES[0])
+            if self.phase
+            else self
+        )
 
 
 class Traits(NamedTuple):

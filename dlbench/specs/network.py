@@ -19,13 +19,18 @@ class Layer(NamedTuple):
     name: str
     input_shape: Shape
     output_shape: Shape
-    size: int = 0  # A window's side, an embedding's vocabulary, or an LSTM's number of layers.
+    size: int = (
+        0  # A window's side, an embedding's vocabulary, or the number of LSTM layers or heads.
+    )
     stride: int = 1
     pad: int = 0
     bias: bool = False
     spread: float = 0.0  # Its initial weights are uniform within plus and minus this.
     body: Tuple[Any, ...] = ()  # The layers of a residual block's two branches.
     shortcut: Tuple[Any, ...] = ()
+    # Attention has no weights. Its input is the queries, keys and values, side by side.
+    kv_heads: int = 0
+    causal: bool = False
 
     # Plug-ins know the two shapes by these names too.
     takes = property(lambda self: self.input_shape)  # type: ignore[misc]
@@ -35,6 +40,11 @@ class Layer(NamedTuple):
         """By role. An LSTM's gates are in the order i, f, g, o."""
         if self.kind == "batchnorm":
             return dict.fromkeys(("gamma", "beta", *STATE), self.output_shape[:1])
+        if self.kind in ("layer_norm", "rms_norm"):
+            roles = ("gamma", "beta") if self.kind == "layer_norm" else ("gamma",)
+            return dict.fromkeys(roles, self.output_shape[-1:])
+        if self.kind == "position":
+            return {"weight": self.output_shape}
         if self.kind == "embedding":
             return {"weight": (self.size, self.output_shape[-1])}
         if self.kind == "lstm":
@@ -57,6 +67,9 @@ class Layer(NamedTuple):
 
     def multiply_adds(self) -> int:
         """Of its matrix products, for one sample's forward pass."""
+        if self.kind == "attention":
+            steps, features = self.output_shape
+            return steps * features * (steps + 1 if self.causal else 2 * steps)
         if self.kind not in ("dense", "conv", "lstm"):
             return 0
         places = volume(self.output_shape[1:] if self.kind == "conv" else self.output_shape[:-1])
@@ -74,8 +87,17 @@ def is_state(key: str) -> bool:
     return key.rpartition(".")[2] in STATE
 
 
+class Adam(NamedTuple):
+    """AdamW's constants. Every weight decays."""
+
+    beta1: float = 0.9
+    beta2: float = 0.95
+    epsilon: float = 1e-8
+    weight_decay: float = 0.1
+
+
 class Network(NamedTuple):
-    """Trained by SGD on softmax cross-entropy, summed over steps and averaged over the batch."""
+    """Trained on softmax cross-entropy, summed over steps and averaged over the batch."""
 
     name: str
     input: Shape
@@ -83,6 +105,7 @@ class Network(NamedTuple):
     lr: float
     momentum: float
     clip_norm: Optional[float]  # The limit on the norm of all gradients together.
+    adam: Optional[Adam] = None  # Without it, the optimiser is SGD.
 
     @property
     def vocabulary(self) -> int:
@@ -111,8 +134,9 @@ class Network(NamedTuple):
 
     def flops(self, training: bool) -> int:
         """For one sample. Training adds two products for each, less the input's gradient."""
-        learning = [layer.multiply_adds() for layer in walk(self.layers) if layer.tensors()]
-        return 2 * (3 * sum(learning) - learning[0] if training else sum(learning))
+        whole = sum(layer.multiply_adds() for layer in walk(self.layers))
+        first = next(layer for layer in walk(self.layers) if layer.tensors())
+        return 2 * (3 * whole - first.multiply_adds() if training else whole)
 
     def arrange(self, samples: np.ndarray) -> np.ndarray:
         """Inputs or labels, given sample by sample, as the layers take them."""

@@ -3,6 +3,9 @@ import pytest
 
 from dlbench.reference.inputs import round_to
 from dlbench.reference.kernel_check import kernel_check
+from dlbench.specs.functions import activate
+from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.attention import Attention
 from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
 from dlbench.specs.tensors import Output, select
@@ -89,3 +92,49 @@ def test_only_a_16_bit_filter_gradient_may_be_summed_narrowly(dtype, factor, pas
         for name, item in trial.expected.items()
     }
     assert (trial.judge(outputs).fault is None) == passes
+
+
+def judge_forward(spec, forward, dtype):
+    check = kernel_check(spec, dtype, False, 0, 0)
+    y = forward(*(values.take() for values in check.values.values()))
+    return check.judge({"y": Output(select(y, check.expected["y"].selection), y.shape, True)}).fault
+
+
+def attention(shift=0, scale=0.25, share=lambda own: np.repeat(own, 2, 1)):
+    def forward(q, k, v):
+        queries, keys = q.shape[2], k.shape[2]
+        seen = np.tri(queries, keys, keys - queries + shift)
+        weights = np.exp(q @ share(k).swapaxes(2, 3) * scale) * seen
+        return weights / weights.sum(-1, keepdims=True) @ share(v)
+
+    return forward
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"shift": 999},
+        {"shift": 1},
+        {"scale": 1 / 16},
+        {"share": lambda own: np.tile(own, (1, 2, 1, 1))},
+    ],
+    ids=["no mask", "a shifted mask", "a wrong scale", "heads grouped wrongly"],
+)
+def test_a_mistake_in_attention_is_caught(mistake, dtype):
+    spec = Attention(3, 8, 4, 16, 100, 100)
+    assert judge_forward(spec, attention(), dtype) is None
+    assert "relative error" in judge_forward(spec, attention(**mistake), dtype)
+
+
+def test_one_query_must_see_all_of_a_long_cache():
+    spec = Attention(1, 8, 4, 16, 1, 4096)
+    assert judge_forward(spec, attention(), "float32") is None
+    assert judge_forward(spec, attention(shift=-1), "float32")
+
+
+@pytest.mark.parametrize("asked", ["gelu", "gelu-tanh"])
+@pytest.mark.parametrize("run", ["gelu", "gelu-tanh"])
+def test_each_gelu_passes_only_as_itself(asked, run):
+    fault = judge_forward(Activation((8, 64), asked), lambda x: activate(run, x)[0], "float32")
+    assert (fault is None) == (asked == run)

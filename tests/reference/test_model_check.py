@@ -1,5 +1,7 @@
 """The reference against finite differences, and the checks against mistakes planted in PyTorch."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -27,7 +29,7 @@ def step(network, weights, x, y, shares=None):
 
 
 def start(name):
-    network = NETWORKS[name]._replace(clip_norm=None)
+    network = NETWORKS[name]._replace(clip_norm=None, adam=None)
     weights = {key: array.astype(float) for key, array in draw_weights(network, Draw(1)).items()}
     x, y = network.draw_samples(3, [1])
     return network, weights, x if network.vocabulary else x.astype(float), y
@@ -118,11 +120,35 @@ def sum_the_loss(model):
     model.task = model.task._replace(batch_size=1)
 
 
-def first_fault(name, plant):
+def attend_with(**options):
+    def plant(model):
+        import torch
+
+        if "shift" in options:
+            options["attn_mask"] = torch.ones(64, 64, dtype=bool).tril(options.pop("shift"))
+        attend = functools.partial(torch.nn.functional.scaled_dot_product_attention, **options)
+        model._modules["attention4"].attend = attend
+
+    return plant
+
+
+def skip_bias_correction(model):
+    restart = model.restart
+
+    def late_in_training(weights, lr):
+        restart(weights, lr)
+        for weight in model._learned:
+            moments = {name: weight.detach() * 0 for name in ("exp_avg", "exp_avg_sq")}
+            model._optimiser.state[weight] = {"step": weight.new_tensor(1e6), **moments}
+
+    model.restart = late_in_training
+
+
+def first_fault(name, plant, training=True):
     contestant("torch")
     from dlbench.frameworks.torch.backend import TorchBackend
 
-    network, task = choose_model(name).network, Task(6)
+    network, task = choose_model(name).network, Task(2 if name == "gpt" else 6, training)
     operation = LoadModel(network, task).load(
         Context("torch", TorchBackend(WorkerSetup()), native.loop())
     )
@@ -154,6 +180,11 @@ MISTAKES = {
     "gate order": ("lstm", change_gates(swap_gates), "the logits"),
     "a forget bias": ("lstm", change_gates(add_forget_bias), "the logits"),
     "missing clipping": ("lstm", replace_network(clip_norm=None), "the gradient of"),
+    "no causal mask": ("gpt", attend_with(), "the logits"),
+    "a shifted mask": ("gpt", attend_with(shift=1), "the logits"),
+    "a wrong scale": ("gpt", attend_with(is_causal=True, scale=256**-0.5), "the logits"),
+    "the other GELU": ("gpt", set_on("gelu", approximate="tanh"), "the logits"),
+    "no bias correction": ("gpt", skip_bias_correction, "over two steps"),
 }
 
 
@@ -163,6 +194,10 @@ def test_a_planted_mistake_is_caught(mistake):
     assert where in first_fault(model, plant)
 
 
-@pytest.mark.parametrize("model", ["lstm", "resnet"])
+@pytest.mark.parametrize("model", ["lstm", "resnet", "gpt"])
 def test_without_a_mistake_nothing_is_caught(model):
     assert first_fault(model, lambda model: None) is None
+
+
+def test_the_other_gelu_is_caught_in_inference_too():
+    assert "the logits" in first_fault("gpt", MISTAKES["the other GELU"][1], training=False)

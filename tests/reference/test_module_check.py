@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlbench.reference.module_check import float32_fault, measure_agreement, misfit
-from dlbench.worker.modules.outputs import Expected, thin
+from dlbench.reference.module_check import centred, float32_fault, measure_agreement, misfit
+from dlbench.worker.modules.outputs import Expected, Output, thin
 
 
 def whole(values):
@@ -42,3 +42,11 @@ def test_thinning_keeps_to_its_limit_and_to_whole_rows_while_it_can(shape, most)
     assert 0 < output.values.size == len(np.unique(output.values)) <= most
     if len(shape) > 1 and shape[0] * shape[-1] <= most:
         assert (len(output.values), output.values.shape[-1]) == (shape[0], shape[-1])
+
+
+def test_a_large_common_offset_of_logits_hides_no_error():
+    right = np.random.default_rng(0).normal(-100, 1, (1, 1, 50))
+    noisy = right + np.random.default_rng(1).normal(0, 1, right.shape)
+    pair = [[Output(noisy.shape, noisy)]], [Expected("logits", [Output(right.shape, right)], 0)]
+    assert measure_agreement(*pair, 1, False).error < 0.05
+    assert measure_agreement(*centred(*pair), 1, False).error > 0.5

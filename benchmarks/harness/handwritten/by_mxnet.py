@@ -19,7 +19,7 @@ def bound(symbol, backward, arguments, states=None):
     return call
 
 
-def gemm(backward, shape, transpose, order):
+def gemm(backward, shape, **_):
     m, n, k = shape
     arguments, y = {"a": normal(m, k), "b": normal(k, n)}, normal(m, n)
     a, b = mx.sym.var("a"), mx.sym.var("b")

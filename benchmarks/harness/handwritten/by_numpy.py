@@ -9,7 +9,7 @@ def normal(*shape):
     return raw[start : start + raw.size - 16].reshape(shape)
 
 
-def gemm(backward, shape, transpose, order):
+def gemm(backward, shape, **_):
     m, n, k = shape
     a, b, y = normal(m, k), normal(k, n), normal(m, n)
     return {"matmul(out)": lambda: np.matmul(a, b, y), "dot(out)": lambda: np.dot(a, b, y)}

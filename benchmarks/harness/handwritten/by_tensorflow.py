@@ -15,7 +15,7 @@ def modes(name, function, *tensors, xla=False):
     return routes
 
 
-def gemm(backward, shape, transpose, order):
+def gemm(backward, shape, **_):
     m, n, k = shape
     a, b = tf.random.normal((m, k)), tf.random.normal((k, n))
     return modes("raw MatMul", lambda a, b: tf.raw_ops.MatMul(a=a, b=b), a, b, xla=True)

@@ -1,8 +1,12 @@
 import torch
+from torch.nn import functional
 
 
-def gemm(backward, shape, transpose, order):
+def gemm(backward, shape, batch_size, **_):
     m, n, k = shape
+    if batch_size > 1:
+        a, b, y = (torch.randn(batch_size, *own) for own in [(m, k), (k, n), (m, n)])
+        return {"bmm(out)": lambda: torch.bmm(a, b, out=y), "matmul": lambda: a @ b}
     a, b, y = torch.randn(m, k), torch.randn(k, n), torch.empty(m, n)
     return {"mm(out)": lambda: torch.mm(a, b, out=y), "mm": lambda: torch.mm(a, b)}
 
@@ -36,3 +40,39 @@ def rnn(backward, cell, hidden, batch_size, steps):
             return layer(x)[0]
 
     return {"nn.LSTM": passes(backward, forward, x, *layer.parameters())}
+
+
+def attention(backward, batch_size, heads, kv_heads, head_size, queries, keys, **_):
+    q = torch.randn(batch_size, heads, queries, head_size)
+    k, v = torch.randn(2, batch_size, kv_heads, keys, head_size).unbind()
+    attend, grouped = functional.scaled_dot_product_attention, heads > kv_heads
+    routes = {"sdpa": lambda: attend(q, k, v, is_causal=queries > 1, enable_gqa=grouped)}
+    if queries == 1:
+        folded = (batch_size, kv_heads, -1, head_size)
+        routes["sdpa, folded"] = lambda: attend(q.view(folded), k, v).view(q.shape)
+        routes["matmul"] = lambda: (q.view(folded) * head_size**-0.5 @ k.mT).softmax(-1) @ v
+    return {name: passes(backward, call, q, k, v) for name, call in routes.items()}
+
+
+def norm(backward, shape, function):
+    x, gamma, beta = torch.randn(shape), torch.randn(shape[-1]), torch.randn(shape[-1])
+    if function == "layer":
+        layer = lambda: functional.layer_norm(x, shape[-1:], gamma, beta)  # noqa: E731
+        return {"layer_norm": passes(backward, layer, x, gamma, beta)}
+    routes = {
+        "rms_norm": lambda: functional.rms_norm(x, shape[-1:], gamma, 1e-5),
+        "vector_norm": lambda: (
+            x * (x.norm(dim=-1, keepdim=True) ** 2 / shape[-1] + 1e-5).rsqrt() * gamma
+        ),
+    }
+    return {name: passes(backward, call, x, gamma) for name, call in routes.items()}
+
+
+def softmax(backward, shape):
+    x = torch.randn(shape)
+    return {"softmax": passes(backward, lambda: x.softmax(-1), x)}
+
+
+def activation(backward, shape, function):
+    x, call = torch.randn(shape), getattr(functional, function)
+    return {function: passes(backward, lambda: call(x), x)}

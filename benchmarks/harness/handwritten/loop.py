@@ -47,6 +47,7 @@ def main():
     for name in ("OMP", "OPENBLAS", "MKL"):
         os.environ[name + "_NUM_THREADS"] = threads
     os.environ.update(TF_ENABLE_ONEDNN_OPTS="1", MXNET_ENGINE_TYPE="NaiveEngine")
+    os.environ.update(PJRT_NPROC=threads, HF_HUB_DISABLE_TELEMETRY="1")
     os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"  # It would treat an operand as a constant.
     if module_name not in ("by_grpc", "by_socket"):  # Transfers have the stock allocator.
         # Freed memory stays with the process, so that outputs cost no page faults.
@@ -73,6 +74,8 @@ def main():
                 timer = timeit.Timer(getattr(module, request["model"])(request["batch"], 1e-6))
             timer.timeit(2)
             reply = restart_peak_memory()
+        elif "decoder" in request:
+            timer, reply = module.Decoder(**request["decoder"]), None
         elif "memory" in request:
             reply = peak_memory_bytes()
         else:

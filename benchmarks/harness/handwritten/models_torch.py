@@ -1,4 +1,4 @@
-"""The four main models as a PyTorch user would write them. Each function returns a step."""
+"""The main models as a PyTorch user would write them. Each function returns a step."""
 
 import torch
 from torch import nn
@@ -77,6 +77,42 @@ def lstm(batch, rate):
         logits = decode(recur(embed(x))[0].flatten(0, 1))
         (32 * functional.cross_entropy(logits, y.flatten())).backward()
         nn.utils.clip_grad_norm_(learned, 5)
+        optimiser.step()
+
+    return step
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.before, self.joined, self.out = (
+            nn.LayerNorm(256),
+            nn.Linear(256, 768),
+            nn.Linear(256, 256),
+        )
+        self.feed = nn.Sequential(
+            nn.LayerNorm(256), nn.Linear(256, 1024), nn.GELU(), nn.Linear(1024, 256)
+        )
+
+    def forward(self, x):
+        parts = self.joined(self.before(x)).split(256, 2)
+        heads = [own.unflatten(2, (4, 64)).transpose(1, 2) for own in parts]
+        y = functional.scaled_dot_product_attention(*heads, is_causal=True)
+        x = x + self.out(y.transpose(1, 2).flatten(2))
+        return x + self.feed(x)
+
+
+def gpt(batch, rate):
+    embed, positions = nn.Embedding(10000, 256), nn.Parameter(torch.randn(64, 256))
+    blocks = [Decoder() for _ in range(4)]
+    net = nn.Sequential(*blocks, nn.LayerNorm(256), nn.Linear(256, 10000, bias=False))
+    x, y = torch.randint(10000, (2, batch, 64))
+    learned = [embed.weight, positions, *net.parameters()]
+    optimiser = torch.optim.AdamW(learned, rate, (0.9, 0.95), weight_decay=0.1, fused=True)
+
+    def step():
+        optimiser.zero_grad()
+        functional.cross_entropy(net(embed(x) + positions).flatten(0, 1), y.flatten()).backward()
         optimiser.step()
 
     return step

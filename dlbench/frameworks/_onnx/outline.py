@@ -53,6 +53,7 @@ class Outline(NamedTuple):
     outputs: List[Port]
     nodes: List[Node]  # With those in the bodies of loops and branches.
     constants: Dict[str, Constant]
+    values: Sequence[Port] = ()  # Those between nodes, as far as the file describes them.
 
     def has(self, *operators: str) -> bool:
         return any(node.operator in operators for node in self.nodes)
@@ -69,6 +70,7 @@ def read_outline(path: str) -> Outline:
             raise ValueError("it has no outputs")
         _gather(graph, outline, os.path.dirname(path))
         ports = [_port(value) for value in graph.messages(11)]
+        outline = outline._replace(values=[_port(value) for value in graph.messages(13)])
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
     except ValueError as error:

@@ -1,6 +1,6 @@
 from typing import Dict
 
-from dlbench.frameworks.catalogue import Framework, Recipe
+from dlbench.frameworks.catalogue import Framework, ModelConventions, Recipe
 from dlbench.specs.settings import WorkerSetup
 
 
@@ -22,4 +22,5 @@ FRAMEWORK = Framework(
     resident_bytes=250 << 20,
     variables=_variables,
     position=4,
+    habits=ModelConventions("nhwc", lambda network, task, setup: "compiled", eager_update=False),
 )

@@ -12,6 +12,8 @@ from dlbench.specs.settings import KernelJob, WorkerSetup
 
 
 class JaxBackend(Backend):
+    skips_gradients = True
+
     def __init__(self, setup: WorkerSetup) -> None:
         super().__init__(setup)
         if not setup.vendor_kernels:
@@ -73,9 +75,17 @@ class JaxBackend(Backend):
             return [y, *state, *pull_back(given[-1])]
 
         step = in_precision(job.dtype, self.setup, both if job.backward else forward)
-        function = in_mode(execution, step)
+        donated = [arguments.names.index(name) for name in route.updated]
+        function = in_mode(execution, step, donate_argnums=donated)
+
+        def update() -> Any:
+            results = function(*tensors)
+            for position, new in zip(donated, results[1:]):
+                tensors[position] = new
+            return results
+
         return Call(
-            lambda: function(*tensors),
+            update if donated else lambda: function(*tensors),
             lambda results: arguments.name_outputs(results, route.returns),
             lambda: execution,
         )

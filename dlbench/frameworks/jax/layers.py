@@ -2,18 +2,25 @@
 
 from typing import ClassVar, Dict, Mapping
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
 from dlbench.frameworks.backend import Tensor
-from dlbench.frameworks.jax.kernels import normalise, recur
+from dlbench.frameworks.jax.attention import attend
+from dlbench.frameworks.jax.kernels import (
+    ACTIVATIONS,
+    normalise,
+    normalise_rows,
+    recur,
+    reduce_windows,
+)
 from dlbench.frameworks.passes import LayerPass
+from dlbench.specs.kernels.attention import attention_of
 from dlbench.specs.network import STATE, Layer
 
 
 class Pass(LayerPass):
-    activations: ClassVar = {"relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid, "tanh": jnp.tanh}
+    activations: ClassVar = {name.replace("-", "_"): own for name, own in ACTIVATIONS.items()}
 
     def __init__(self, tensors: Mapping[str, Tensor], training: bool, dtype: str) -> None:
         super().__init__(tensors, training)
@@ -37,16 +44,11 @@ class Pass(LayerPass):
             layer, lax.conv_general_dilated(x, w, *window, ("NHWC", "HWIO", "NHWC"))
         )
 
-    def _pool(self, layer: Layer, x: Tensor, start: float, combine: object) -> Tensor:
-        size, stride = ((1, side, side, 1) for side in (layer.size, layer.stride))
-        pad = [(side, side) for side in (0, layer.pad, layer.pad, 0)]
-        return lax.reduce_window(x, start, combine, size, stride, pad)
-
     def _max_pool(self, layer: Layer, x: Tensor) -> Tensor:
-        return self._pool(layer, x, -jnp.inf, lax.max)
+        window = [(side, side) for side in (layer.size, layer.stride, layer.pad)]
+        return reduce_windows(x, layer.kind.partition("_")[0], "nhwc", *window)
 
-    def _average_pool(self, layer: Layer, x: Tensor) -> Tensor:
-        return self._pool(layer, x, 0.0, lax.add) / layer.size**2
+    _average_pool = _max_pool
 
     def _global_pool(self, layer: Layer, x: Tensor) -> Tensor:
         return x.mean((1, 2))
@@ -62,6 +64,21 @@ class Pass(LayerPass):
         y, *running = normalise(x, own, -1, self._training)
         self.statistics.update(zip(map(layer.key, STATE), running))
         return y
+
+    def _layer_norm(self, layer: Layer, x: Tensor) -> Tensor:
+        return normalise_rows(x, *[self._tensors[layer.key(role)] for role in layer.tensors()])
+
+    _rms_norm = _layer_norm
+
+    def _position(self, layer: Layer, x: Tensor) -> Tensor:
+        table = self._tensors[layer.key("weight")][:, None]
+        return (x.reshape(len(table), -1, x.shape[1]) + table).reshape(x.shape).astype(x.dtype)
+
+    def _attention(self, layer: Layer, x: Tensor) -> Tensor:
+        spec = attention_of(layer, len(x) // layer.input_shape[0])
+        heads = x.reshape(spec.queries, spec.batch_size, -1, spec.head_size).transpose(1, 2, 0, 3)
+        y = attend(spec, *jnp.split(heads, [spec.heads, spec.heads + spec.kv_heads], 1))
+        return y.transpose(2, 0, 1, 3).reshape(len(x), -1)
 
     def _embedding(self, layer: Layer, x: Tensor) -> Tensor:
         return self._tensors[layer.key("weight")][x].astype(self._dtype)

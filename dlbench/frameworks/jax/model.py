@@ -18,14 +18,17 @@ except ImportError:
     raise Unavailable("JAX's models need optax in the same interpreter") from None
 
 Tensors = Dict[str, Tensor]
+_TABLES = ("embedding", "position")
 _ORDERS = {2: (1, 0), 4: (2, 3, 1, 0)}
 
 
 class JaxModel(Model):
+    has_adamw = True
+
     def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
         super().__init__(backend, network, task, weights)
         self._orders = {
-            layer.key(role): (0, 1) if layer.kind == "embedding" else _ORDERS.get(len(shape), (0,))
+            layer.key(role): (0, 1) if layer.kind in _TABLES else _ORDERS.get(len(shape), (0,))
             for layer in walk(network.layers)
             for role, shape in layer.tensors().items()
         }
@@ -35,7 +38,9 @@ class JaxModel(Model):
         self._step = in_mode(self._execution, train, donate_argnums=(0, 1, 2))
         self._predict = in_mode(self._execution, infer)
         self._load(weights)
-        self.route = "jax.lax" + (", optax.sgd" if task.training else "")
+        self.route = "jax.lax" + (
+            f", optax.{'adamw' if network.adam else 'sgd'}" if task.training else ""
+        )
 
     def _load(self, weights: Arrays) -> None:
         self._learned: Tensors = {}
@@ -44,9 +49,14 @@ class JaxModel(Model):
             tensor = self.backend.place(weights[key].transpose(order), self.task.storage)
             (self._statistics if is_state(key) else self._learned)[key] = tensor
 
-    def _optimiser(self, lr: Tensor) -> Any:
-        limit, sgd = self.network.clip_norm, optax.sgd(lr, self.network.momentum or None)
-        return sgd if limit is None else optax.chain(optax.clip_by_global_norm(limit), sgd)
+    def _optimiser(self, rates: Tensor) -> Any:
+        """`rates` are the learning rate, and AdamW's epsilon and decay."""
+        limit, adam = self.network.clip_norm, self.network.adam
+        if adam:
+            own = optax.adamw(rates[0], adam.beta1, adam.beta2, rates[1], weight_decay=rates[2])
+        else:
+            own = optax.sgd(rates[0], self.network.momentum or None)
+        return own if limit is None else optax.chain(optax.clip_by_global_norm(limit), own)
 
     def _logits(
         self, training: bool, learned: Tensors, statistics: Tensors, x: Tensor
@@ -57,7 +67,13 @@ class JaxModel(Model):
         return forward.through(self.network.layers, inputs), forward.statistics if training else {}
 
     def _train(
-        self, learned: Tensors, statistics: Tensors, history: Any, lr: Tensor, x: Tensor, y: Tensor
+        self,
+        learned: Tensors,
+        statistics: Tensors,
+        history: Any,
+        rates: Tensor,
+        x: Tensor,
+        y: Tensor,
     ) -> Tuple[Any, ...]:
         def loss_of(own: Tensors) -> Tuple[Tensor, Tuple[Tensor, Tensors]]:
             results = self._logits(True, own, statistics, x)
@@ -66,13 +82,14 @@ class JaxModel(Model):
             return losses.sum() / self.task.batch_size, results
 
         (loss, (logits, after)), gradients = jax.value_and_grad(loss_of, has_aux=True)(learned)
-        changes, history = self._optimiser(lr).update(gradients, history)
+        changes, history = self._optimiser(rates).update(gradients, history, learned)
         return loss, logits, optax.apply_updates(learned, changes), after, history
 
     def restart(self, weights: Arrays, lr: float) -> None:
         self._load(weights)
-        self._lr = self.backend.place(np.array(lr), self.task.storage)
-        self._history = self._optimiser(self._lr).init(self._learned)
+        rates = np.array([lr, *(self.network.adam or ())[2:]])
+        self._rates = self.backend.place(rates, self.task.storage)
+        self._history = self._optimiser(self._rates).init(self._learned)
 
     def read(self, key: str) -> np.ndarray:
         tensor = (self._statistics if is_state(key) else self._learned)[key]
@@ -88,7 +105,7 @@ class JaxModel(Model):
 
     def step(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor]:
         loss, logits, self._learned, self._statistics, self._history = self._step(
-            self._learned, self._statistics, self._history, self._lr, x, y
+            self._learned, self._statistics, self._history, self._rates, x, y
         )
         return loss, logits
 

@@ -29,8 +29,10 @@ class NumpyBackend(Backend):
         return blas_settings(np.__version__)
 
     def place(self, array: np.ndarray, dtype: str) -> np.ndarray:
-        if array.ndim == 2 and not array.flags.c_contiguous and array.flags.f_contiguous:
-            return self.place(array.T, dtype).T
+        if array.ndim > 1 and not array.flags.c_contiguous:
+            swapped = array.swapaxes(-1, -2)
+            if swapped.flags.c_contiguous:
+                return self.place(swapped, dtype).swapaxes(-1, -2)
         return self.refill(aligned(array.shape, dtype), array)
 
     def refill(self, tensor: np.ndarray, array: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """NumPy's routes. With a backward pass, `forward` also takes dy and returns y and the gradients."""
 
 import functools
-from typing import Any, Optional, Tuple
+from typing import Any, Callable, Optional, Tuple
 
 import numpy as np
 
@@ -11,29 +11,38 @@ from dlbench.frameworks.layouts import (
     gemm_views,
     reshaped,
 )
+from dlbench.frameworks.numpy import transformer
 from dlbench.frameworks.numpy.backend import aligned
 from dlbench.frameworks.numpy.recurrent import RecurrentLayer
+from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.attention import Attention
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP, PER_CHANNEL, BatchNorm
 from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
+from dlbench.specs.kernels.norm import Norm
 from dlbench.specs.kernels.rnn import Rnn
+from dlbench.specs.kernels.softmax import Softmax
 from dlbench.specs.settings import KernelJob, WorkerSetup
+from dlbench.specs.tensors import volume
 
 Results = Tuple[np.ndarray, ...]
+_BLOCK = 2**15  # Elements.
 
 
 def gemm(spec: Gemm, job: KernelJob, setup: WorkerSetup) -> Route:
-    m, n, k = spec.sizes
     dtype = _dtype(job)
-    y = aligned((m, n), dtype)
+    y = aligned(spec.output_shape(), dtype)
     views = gemm_views(spec)
     if not job.backward:
         return Route("numpy.matmul", functools.partial(np.matmul, out=y), views, views)
-    da = aligned((k, m), dtype).T if spec.transpose_a else aligned((m, k), dtype)
-    db = aligned((n, k), dtype).T if spec.transpose_b else aligned((k, n), dtype)
+    da, db = views(
+        {name: aligned(own.shape, dtype) for name, own in spec.inputs().items()}
+    ).values()
 
     def both(a: np.ndarray, b: np.ndarray, dy: np.ndarray) -> Results:
-        return np.matmul(a, b, out=y), np.matmul(dy, b.T, out=da), np.matmul(a.T, dy, out=db)
+        np.matmul(dy, b.swapaxes(-1, -2), out=da)
+        np.matmul(a.swapaxes(-1, -2), dy, out=db)
+        return np.matmul(a, b, out=y), da, db
 
     return Route("numpy.matmul", both, views, views)
 
@@ -44,7 +53,7 @@ def conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
     dtype, taps = _dtype(job), list(spec.taps())
     pointwise = (r, s, *spec.stride, top, left) == (1, 1, 1, 1, 0, 0)
     # One image at a time, so that its patches are still in the cache when they are multiplied.
-    padded = np.zeros((c, height + 2 * top, width + 2 * left), dtype)
+    padded = np.zeros((c, height + sum(spec.sides[0]), width + sum(spec.sides[1])), dtype)
     inside = (slice(None), slice(top, top + height), slice(left, left + width))
     steps = [
         size * step
@@ -79,6 +88,9 @@ def conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
     copies = [] if pointwise else ["after an im2col copy"]
     copies += ["with a transposing copy"] if spec.layout == "nhwc" else []
     return Route(" ".join(["numpy.matmul", *copies]), forward)
+
+
+batched_gemm, unevenly_padded_conv = gemm, conv
 
 
 def batchnorm(spec: BatchNorm, job: KernelJob, setup: WorkerSetup) -> Route:
@@ -116,6 +128,62 @@ def batchnorm(spec: BatchNorm, job: KernelJob, setup: WorkerSetup) -> Route:
 def rnn(spec: Rnn, job: KernelJob, setup: WorkerSetup) -> Route:
     layer = RecurrentLayer(spec, _dtype(job), job.backward)
     return Route("numpy.matmul in a loop over steps", layer.both if job.backward else layer.forward)
+
+
+def _by_rows(
+    name: str, spec: "Activation | Softmax | Norm", job: KernelJob, compute: Callable[..., Any]
+) -> Route:
+    """`compute(y, x, *weights)` fills y, and returns the function from dy to the gradients.
+
+    It gets a few rows at a time, so that its many passes find them in the cache.
+    """
+    dtype = _dtype(job)
+    width = 1 if isinstance(spec, Activation) else spec.shape[-1]
+    folded, wide = (volume(spec.shape) // width, width), np.promote_types(dtype, np.float32)
+    y, dx, step = aligned(folded, wide), aligned(folded, wide), max(1, _BLOCK // width)
+    blocks = [slice(start, start + step) for start in range(0, len(y), step)]
+
+    def forward(x: np.ndarray, *rest: np.ndarray) -> Any:
+        x, *weights = (own.astype(wide, copy=False) for own in (x, *rest))
+        dy = weights.pop() if job.backward else None
+        sums = [np.zeros_like(own) for own in weights]
+        for block in blocks:
+            back = compute(y[block], x[block], *weights)
+            if dy is not None:
+                dx[block], *parts = back(dy[block])
+                for whole, part in zip(sums, parts):
+                    whole += part
+        result = y.astype(dtype, copy=False)
+        return result if dy is None else (result, dx.astype(dtype, copy=False), *sums)
+
+    return Route(name + ", on blocks of rows", forward, reshaped(folded), reshaped(spec.shape))
+
+
+def self_gated_activation(spec: Activation, job: KernelJob, setup: WorkerSetup) -> Route:
+    erf = "math.erfc" if job.dtype == "float64" else "a rational erf"
+    name = f"ufuncs and {erf}" if spec.function == "gelu" else "ufuncs"
+    return _by_rows(name, spec, job, functools.partial(transformer.self_gate, spec.function))
+
+
+def softmax(spec: Softmax, job: KernelJob, setup: WorkerSetup) -> Route:
+    return _by_rows("ufuncs", spec, job, transformer.softmax)
+
+
+def norm(spec: Norm, job: KernelJob, setup: WorkerSetup) -> Route:
+    return _by_rows("numpy.einsum and ufuncs", spec, job, transformer.normalise_rows)
+
+
+def attention(spec: Attention, job: KernelJob, setup: WorkerSetup) -> Route:
+    dtype = _dtype(job)
+    wide, attend = np.promote_types(dtype, np.float32), transformer.Attender(spec, job.backward)
+
+    def forward(*tensors: np.ndarray) -> Any:
+        q, k, v, *dy = (own.astype(wide, copy=False) for own in tensors)
+        y, back = attend(q, k, v)
+        results = [own.astype(dtype, copy=False) for own in (y, *(back(*dy) if dy else ()))]
+        return results if dy else results[0]
+
+    return Route("numpy.matmul and ufuncs, on blocks of queries", forward)
 
 
 def _dtype(job: KernelJob) -> "np.dtype[Any]":

@@ -5,8 +5,10 @@ from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tupl
 import numpy as np
 
 from dlbench.frameworks.backend import Arrays
+from dlbench.frameworks.numpy import transformer
 from dlbench.frameworks.numpy.recurrent import RecurrentLayer
 from dlbench.frameworks.passes import method_for
+from dlbench.specs.kernels.attention import attention_of
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP
 from dlbench.specs.kernels.rnn import Rnn
 from dlbench.specs.network import Layer
@@ -165,6 +167,48 @@ class Pass:
     def _tanh(self, layer: Layer, x: np.ndarray) -> Result:
         y = np.tanh(x)
         return y, lambda dy: dy * (1 - y * y)
+
+    def _self_gated(self, layer: Layer, x: np.ndarray) -> Result:
+        y = np.empty_like(x)
+        back = transformer.self_gate(layer.kind.replace("_", "-"), y, x)
+        return y, lambda dy: back(dy)[0]
+
+    def _layer_norm(self, layer: Layer, x: np.ndarray) -> Result:
+        y, own = np.empty_like(x), self._own(layer)
+        to_gradients = transformer.normalise_rows(y, x, *own.values())
+
+        def back(dy: np.ndarray) -> Any:
+            dx, *sums = to_gradients(dy)
+            self.gradients.update(zip(map(layer.key, own), sums))
+            return dx
+
+        return y, back
+
+    _gelu = _gelu_tanh = _silu = _self_gated
+    _rms_norm = _layer_norm
+
+    def _position(self, layer: Layer, x: np.ndarray) -> Result:
+        by_step = (layer.input_shape[0], -1, layer.input_shape[1])
+
+        def back(dy: np.ndarray) -> Any:
+            self.gradients[layer.key("weight")] = dy.reshape(by_step).sum(1)
+            return dy
+
+        return (x.reshape(by_step) + self._own(layer)["weight"][:, None]).reshape(x.shape), back
+
+    def _attention(self, layer: Layer, x: np.ndarray) -> Result:
+        spec = attention_of(layer, len(x) // layer.input_shape[0])
+
+        def by_head(rows: np.ndarray) -> np.ndarray:
+            heads = rows.reshape(spec.queries, spec.batch_size, -1, spec.head_size)
+            return heads.transpose(1, 2, 0, 3)
+
+        def by_step(heads: np.ndarray) -> np.ndarray:
+            return heads.transpose(2, 0, 1, 3).reshape(len(x), -1)
+
+        parts = np.split(by_head(x), [spec.heads, spec.heads + spec.kv_heads], 1)
+        y, back = transformer.Attender(spec, self._training)(*parts)
+        return by_step(y), lambda dy: by_step(np.concatenate(back(by_head(dy)), 1))
 
     def _embedding(self, layer: Layer, x: np.ndarray) -> Result:
         table = self._own(layer)["weight"]

@@ -8,7 +8,7 @@ from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.frameworks.model import Model, Task
 from dlbench.frameworks.numpy.layers import Pass
-from dlbench.specs.network import Network, is_state
+from dlbench.specs.network import Adam, Network, is_state
 
 
 def cross_entropy(logits: np.ndarray, labels: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
@@ -34,9 +34,13 @@ class NumpyTrainer:
         doubt: float = 0.0,
     ) -> None:
         self.weights = weights
-        self.gradient_norm = 0.0  # Of the last step, where the network clips it.
+        self.gradient_norm = (
+            0.0  # Of the last step, where the network clips it or `shares` are given.
+        )
         self._network, self._lr, self._shares, self._doubt = network, lr, shares, doubt
         self._velocity: Arrays = {}
+        self._squares: Arrays = {}
+        self._steps = 0
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         return Pass(self.weights, training=False).through(self._network.layers, x)[0]
@@ -55,13 +59,17 @@ class NumpyTrainer:
         return np.asarray(losses @ shares), logits
 
     def _update(self, gradients: Arrays) -> None:
-        scale, momentum, limit = self._lr, self._network.momentum, self._network.clip_norm
-        if limit is not None:
+        scale, momentum, limit = 1.0, self._network.momentum, self._network.clip_norm
+        if limit is not None or self._shares is not None:
             squares = sum(float(np.vdot(item, item)) for item in gradients.values())
             self.gradient_norm = squares**0.5
-            scale *= limit / max(self.gradient_norm, limit)
+        if limit is not None:
+            scale = limit / max(self.gradient_norm, limit)
+        if self._network.adam:
+            self._adamw(self._network.adam, gradients, scale)
+            return
         for key, change in gradients.items():
-            change *= scale
+            change *= scale * self._lr
             if key in self._velocity:
                 self._velocity[key] *= momentum
                 change += self._velocity[key]
@@ -69,9 +77,30 @@ class NumpyTrainer:
                 self._velocity[key] = change
             self.weights[key] -= change
 
+    def _adamw(self, adam: Adam, gradients: Arrays, scale: float) -> None:
+        self._steps += 1
+        root = (1 - adam.beta2**self._steps) ** 0.5
+        for key, own in gradients.items():
+            if key not in self._velocity:
+                self._velocity[key], self._squares[key] = np.zeros_like(own), np.zeros_like(own)
+            mean, squares = self._velocity[key], self._squares[key]
+            mean *= adam.beta1
+            mean += (1 - adam.beta1) * scale * own
+            own *= own
+            own *= (1 - adam.beta2) * scale**2
+            squares *= adam.beta2
+            squares += own
+            np.sqrt(squares, out=own)
+            own += adam.epsilon * root
+            np.divide(mean, own, out=own)
+            own *= self._lr * root / (1 - adam.beta1**self._steps)
+            self.weights[key] *= 1 - self._lr * adam.weight_decay
+            self.weights[key] -= own
+
 
 class NumpyModel(Model):
     route = "numpy.matmul and ufuncs, with im2col copies"
+    has_adamw = True
 
     def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
         super().__init__(backend, network, task, weights)

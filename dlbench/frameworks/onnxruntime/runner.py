@@ -85,9 +85,9 @@ class OnnxRuntimeRunner(OnnxRunner):
         self._gpu, self._placement = setup.gpu, Placement()
         self._threads: Optional[int] = None  # On a GPU, the driver's would be counted too.
         if setup.gpu is None:
-            before = _thread_ids()
+            before = thread_ids()
             self._session = open_session(path, self._options())
-            self._threads = 1 + len(_thread_ids() - before)  # The caller's own works too.
+            self._threads = 1 + len(thread_ids() - before)  # The caller's own works too.
         else:
             self._open_on_gpu(setup, outline)
         self._memory = ("cpu", 0) if setup.gpu is None else ("cuda", setup.gpu)
@@ -170,7 +170,7 @@ class OnnxRuntimeRunner(OnnxRunner):
             return operator_times(json.load(trace))[_WARMING_CALLS:]
 
 
-def _thread_ids() -> Set[str]:
+def thread_ids() -> Set[str]:
     return set(os.listdir("/proc/self/task"))
 
 

@@ -65,10 +65,15 @@ def input_name(port: Any, inputs: Arrays) -> str:
     return next(name for name in inputs if name in port.get_names())
 
 
+def read_model(path: str) -> Any:
+    with _explained(path):
+        return core().read_model(path)
+
+
 def read_static(path: str, inputs: Arrays) -> Any:
     """An ONNX or IR file, with the shapes of `inputs`."""
+    model = read_model(path)
     with _explained(path):
-        model = core().read_model(path)
         if any(port.get_partial_shape().is_dynamic for port in model.inputs):
             shapes = [inputs[input_name(port, inputs)].shape for port in model.inputs]
             model.reshape(dict(enumerate(map(ov.PartialShape, map(list, shapes)))))
@@ -87,14 +92,27 @@ def _strict_settings(dtype: str) -> Dict[str, Any]:
 
 
 def compile_file(path: str, dtype: str, threads: int, inputs: Arrays, profiled: bool) -> Any:
+    return compile_model(read_static(path, inputs), path, dtype, threads, profiled)
+
+
+def compile_model(
+    model: Any,
+    path: str,
+    dtype: str,
+    threads: int,
+    profiled: bool = False,
+    compressed: bool = False,
+) -> Any:
+    """Activations meet `compressed` weights in int8, as they do by default."""
     strict = _strict_settings(dtype)
+    if compressed:
+        del strict["DYNAMIC_QUANTIZATION_GROUP_SIZE"]
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # Or it would start no more threads than there are cores.
         "PERF_COUNT": profiled,
     }
-    model = read_static(path, inputs)
     with _explained(path):
         compiled = core().compile_model(model, "CPU", {**settings, **strict})
     for name, value in strict.items():

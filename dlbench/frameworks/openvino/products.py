@@ -29,10 +29,13 @@ def _is_constant(node: Any) -> bool:
     return described(node, "layerType") == "Const"
 
 
-def products_of(graph: Any) -> List[Product]:
+def products_of(graph: Any, compressed: bool = False) -> List[Product]:
+    """With `compressed` weights, a product has their type."""
     products = []
     for node in graph.get_ops():
         operator, precision = described(node, "layerType"), described(node, "runtimePrecision")
+        if compressed and operator == _PRODUCTS[0]:
+            precision = node.get_input_element_type(1).get_type_name()
         if operator in _PRODUCTS:
             products.append(Product(operator, DTYPES.get(precision, precision), _weights(node)))
     return products

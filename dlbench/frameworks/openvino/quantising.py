@@ -38,3 +38,8 @@ def quantise(model: Any, calibration: Sequence[Arrays]) -> Any:
         model_type=nncf.ModelType.TRANSFORMER if _has_attention(model) else None,
         advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=fix),
     )
+
+
+def compress_weights(model: Any) -> Any:
+    """The usual int8 of a language model. It needs no calibration."""
+    return _nncf().compress_weights(model)

@@ -24,8 +24,8 @@ def _variables(setup: WorkerSetup) -> Dict[str, str]:
 
 
 def model_execution(network: Network, task: Task, setup: WorkerSetup) -> str:
-    # As for the kernels: on the CPU, these two are far slower without XLA.
-    needs_xla = network.has("lstm") or (network.has("conv") and task.batch_size == 1)
+    # As for the kernels: on the CPU, these are slower without XLA.
+    needs_xla = network.has("lstm", "attention") or (network.has("conv") and task.batch_size == 1)
     return "compiled" if needs_xla and setup.gpu is None else "graph"
 
 

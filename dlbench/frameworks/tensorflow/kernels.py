@@ -4,6 +4,7 @@ A single op is fastest called eagerly, since entering a graph costs about 0.2 ms
 the argument checks of their Python wrappers.
 """
 
+import functools
 from typing import Any, Callable, List
 
 import numpy as np
@@ -20,17 +21,22 @@ from dlbench.frameworks.layouts import (
     scalar_y,
     split_rnn_gradients,
 )
+from dlbench.frameworks.tensorflow import transformer
 from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.adamw import ADAM, STEP, AdamW
 from dlbench.specs.kernels.add import Add
+from dlbench.specs.kernels.attention import Attention
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP, PER_CHANNEL, BatchNorm
 from dlbench.specs.kernels.bias import Bias
 from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.embedding import Embedding
 from dlbench.specs.kernels.gemm import Gemm
 from dlbench.specs.kernels.loss import Loss
+from dlbench.specs.kernels.norm import Norm
 from dlbench.specs.kernels.pool import Pool
 from dlbench.specs.kernels.rnn import WEIGHTS, Rnn
 from dlbench.specs.kernels.sgd import LR, MOMENTUM, Sgd
+from dlbench.specs.kernels.softmax import Softmax
 from dlbench.specs.options import Shape
 from dlbench.specs.settings import KernelJob, WorkerSetup
 
@@ -42,6 +48,13 @@ def gemm(spec: Gemm, job: KernelJob, setup: WorkerSetup) -> Route:
         return matmul(a=a, b=b, transpose_a=transpose_a, transpose_b=transpose_b)
 
     return Route("tf.raw_ops.MatMul", forward, execution="graph" if job.backward else "eager")
+
+
+def batched_gemm(spec: Gemm, job: KernelJob, setup: WorkerSetup) -> Route:
+    def forward(a: Tensor, b: Tensor) -> Tensor:
+        return tf.raw_ops.BatchMatMulV2(x=a, y=b, adj_x=spec.transpose_a, adj_y=spec.transpose_b)
+
+    return _single("tf.raw_ops.BatchMatMulV2", forward, job)
 
 
 def conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
@@ -57,13 +70,15 @@ def conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
         out == -(-size // step) and max(0, (out - 1) * step + span - size) // 2 == pad
         for size, out, step, span, pad in sides
     )
-    padding = "VALID" if spec.pad == (0, 0) else "SAME" if same and not dilated else "EXPLICIT"
+    padding = (
+        "VALID" if not any(map(any, spec.sides)) else "SAME" if same and not dilated else "EXPLICIT"
+    )
     padded = by_hand and padding == "EXPLICIT"
 
     def spatial(values: Any, rest: Any) -> List[Any]:
         return [rest, *values, rest] if layout == "NHWC" else [rest, rest, *values]
 
-    pads = spatial([[pad, pad] for pad in spec.pad], [0, 0])
+    pads = spatial([list(pair) for pair in spec.sides], [0, 0])
     options = {
         "strides": spatial(spec.stride, 1),
         "dilations": spatial(spec.dilation, 1),
@@ -117,6 +132,9 @@ def conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
         rearrange({"w": lambda array: array.transpose(3, 2, 0, 1)}),
         execution=execution,
     )
+
+
+unevenly_padded_conv = conv
 
 
 def batchnorm(spec: BatchNorm, job: KernelJob, setup: WorkerSetup) -> Route:
@@ -246,6 +264,31 @@ def activation(spec: Activation, job: KernelJob, setup: WorkerSetup) -> Route:
     return _single(f"tf.nn.{spec.function}", getattr(tf.nn, spec.function), job)
 
 
+def _composed(name: str, forward: Callable[..., Tensor]) -> Route:
+    """TensorFlow has no operator for it, and only XLA fuses the parts."""
+    return Route(name, forward, execution="compiled")
+
+
+def self_gated_activation(spec: Activation, job: KernelJob, setup: WorkerSetup) -> Route:
+    return _composed(f"{spec.function} from its formula", transformer.SELF_GATED[spec.function])
+
+
+def softmax(spec: Softmax, job: KernelJob, setup: WorkerSetup) -> Route:
+    route = Route("tf.raw_ops.Softmax", lambda x: tf.raw_ops.Softmax(logits=x))
+    return _composed(*route[:2]) if job.backward else route
+
+
+def norm(spec: Norm, job: KernelJob, setup: WorkerSetup) -> Route:
+    return _composed("tf.reduce_mean and rsqrt", transformer.normalise_rows)
+
+
+def attention(spec: Attention, job: KernelJob, setup: WorkerSetup) -> Route:
+    route = _composed("tf.matmul and softmax", functools.partial(transformer.attend, spec))
+    # On the CPU, XLA's products for the gradients are slower than oneDNN's.
+    plain = job.backward and spec.queries > 1 and setup.gpu is None
+    return route._replace(execution="graph") if plain else route
+
+
 def add(spec: Add, job: KernelJob, setup: WorkerSetup) -> Route:
     return _single("tf.raw_ops.AddV2", lambda a, b: tf.raw_ops.AddV2(x=a, y=b), job)
 
@@ -311,3 +354,18 @@ def sgd(spec: Sgd, job: KernelJob, setup: WorkerSetup) -> Route:
 
     name = "ResourceApply" + ("Momentum" if spec.has_momentum else "GradientDescent")
     return Route(name, forward, apart.pack, apart.unpack, "graph", updated=apart.names)
+
+
+def adamw(spec: AdamW, job: KernelJob, setup: WorkerSetup) -> Route:
+    apart, limit = SeparateTensors(spec), spec.clip_norm
+
+    def forward(*variables: Tensor) -> Tensor:
+        weights, gradients, *moments = apart.roles(variables, 4)
+        gradients = tf.clip_by_global_norm(gradients, limit)[0] if limit else gradients
+        constants = tf.constant([LR, STEP, *ADAM], job.storage)
+        transformer.apply_adamw(constants, weights, gradients, *moments)
+        return weights[0].sparse_read(0)
+
+    return Route(
+        "ResourceApplyAdam", forward, apart.pack, apart.unpack, "graph", updated=apart.names
+    )

@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from dlbench.frameworks.backend import Tensor
 from dlbench.frameworks.passes import LayerPass
+from dlbench.frameworks.tensorflow.transformer import SELF_GATED, attend, normalise_rows
+from dlbench.specs.kernels.attention import attention_of
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP
 from dlbench.specs.network import Layer
 
@@ -30,7 +32,12 @@ def _has_vendor_bfloat16() -> bool:
 class Pass(LayerPass):
     """One forward pass, computed in `dtype`. In training it assigns the running statistics."""
 
-    activations: ClassVar = {"relu": tf.nn.relu, "sigmoid": tf.sigmoid, "tanh": tf.tanh}
+    activations: ClassVar = {
+        "relu": tf.nn.relu,
+        "sigmoid": tf.sigmoid,
+        "tanh": tf.tanh,
+        **{name.replace("-", "_"): own for name, own in SELF_GATED.items()},
+    }
 
     def __init__(self, tensors: Dict[str, Tensor], dtype: str, training: bool, cudnn: bool) -> None:
         super().__init__(tensors, training)
@@ -93,6 +100,22 @@ class Pass(LayerPass):
         for variable, values in zip(running, updated if self._training else []):
             variable.assign(values, read_value=False)
         return y if image is x else tf.reshape(y, x.shape)
+
+    def _layer_norm(self, layer: Layer, x: Tensor) -> Tensor:
+        return normalise_rows(x, *[self._tensors[layer.key(role)] for role in layer.tensors()])
+
+    _rms_norm = _layer_norm
+
+    def _position(self, layer: Layer, x: Tensor) -> Tensor:
+        table = self._weight(layer, "weight")[:, None]
+        return tf.reshape(tf.reshape(x, (table.shape[0], -1, x.shape[1])) + table, x.shape)
+
+    def _attention(self, layer: Layer, x: Tensor) -> Tensor:
+        spec = attention_of(layer, x.shape[0] // layer.input_shape[0])
+        heads = tf.reshape(x, (spec.queries, spec.batch_size, -1, spec.head_size))
+        parts = tf.split(heads, [spec.heads, spec.kv_heads, spec.kv_heads], 2)
+        y = attend(spec, *[tf.transpose(own, (1, 2, 0, 3)) for own in parts])
+        return tf.reshape(tf.transpose(y, (2, 0, 1, 3)), (x.shape[0], -1))
 
     def _embedding(self, layer: Layer, x: Tensor) -> Tensor:
         return tf.cast(tf.gather(self._tensors[layer.key("weight")], x), self._dtype)

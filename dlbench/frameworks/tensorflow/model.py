@@ -10,12 +10,15 @@ from dlbench.frameworks.model import Model, Task
 from dlbench.frameworks.tensorflow import model_execution
 from dlbench.frameworks.tensorflow.backend import mode_of
 from dlbench.frameworks.tensorflow.layers import Pass, stored_order
+from dlbench.frameworks.tensorflow.transformer import AdamW
 from dlbench.specs.network import Network, is_state, walk
 
 _MOST_CONSTANTS = 1 << 25  # The graph's optimiser keeps about ten copies of each.
 
 
 class TensorflowModel(Model):
+    has_adamw = True
+
     def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
         super().__init__(backend, network, task, weights)
         setup = backend.setup
@@ -39,7 +42,7 @@ class TensorflowModel(Model):
             "tf.nn": True,
             "NHWC": len(network.input) == 3,
             "CudnnRNN" if self._cudnn else "tf.scan over the cell": network.has("lstm"),
-            "fused SGD": task.training,
+            "fused Adam and a decay" if network.adam else "fused SGD": task.training,
             "constant weights": self._folds,
         }
         self.route = ", ".join(fact for fact, holds in facts.items() if holds)
@@ -48,6 +51,9 @@ class TensorflowModel(Model):
         return self.backend.place(array.transpose(self._orders[key]), self.task.storage)
 
     def _make_optimiser(self) -> None:
+        if self.network.adam:
+            self._optimiser: Any = AdamW(self._learned)
+            return
         self._lr, train = tf.Variable(0, dtype=self.task.storage), tf.compat.v1.train
         if self.network.momentum:
             momentum = tf.constant(self.network.momentum, self.task.storage)
@@ -114,7 +120,10 @@ class TensorflowModel(Model):
             variable.assign(self._stored(key, weights[key]))
         for variable in self._optimiser.variables():
             variable.assign(tf.zeros_like(variable))
-        self._lr.assign(lr)
+        if self.network.adam:
+            self._optimiser.constants.assign([lr, 0, *self.network.adam])
+        else:
+            self._lr.assign(lr)
 
     def read(self, key: str) -> np.ndarray:
         return self.backend.fetch(self._tensors[key]).transpose(np.argsort(self._orders[key]))

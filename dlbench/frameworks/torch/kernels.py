@@ -17,7 +17,9 @@ from dlbench.frameworks.layouts import (
     reshaped,
     scalar_y,
 )
+from dlbench.frameworks.torch.attention import attention_route
 from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.adamw import ADAM, STEP, AdamW
 from dlbench.specs.kernels.add import Add
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP, PER_CHANNEL, BatchNorm
 from dlbench.specs.kernels.bias import Bias
@@ -25,9 +27,12 @@ from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.embedding import Embedding
 from dlbench.specs.kernels.gemm import Gemm
 from dlbench.specs.kernels.loss import Loss
+from dlbench.specs.kernels.norm import EPSILON as NORM_EPSILON
+from dlbench.specs.kernels.norm import Norm
 from dlbench.specs.kernels.pool import Pool
 from dlbench.specs.kernels.rnn import WEIGHTS, Rnn
 from dlbench.specs.kernels.sgd import LR, MOMENTUM, Sgd
+from dlbench.specs.kernels.softmax import Softmax
 from dlbench.specs.options import Shape
 from dlbench.specs.settings import KernelJob, WorkerSetup
 
@@ -35,6 +40,20 @@ from dlbench.specs.settings import KernelJob, WorkerSetup
 def gemm(spec: Gemm, job: KernelJob, setup: WorkerSetup) -> Route:
     views = gemm_views(spec)
     return Route("torch.mm", torch.mm, views, views, takes_out=True)
+
+
+def batched_gemm(spec: Gemm, job: KernelJob, setup: WorkerSetup) -> Route:
+    return gemm(spec, job, setup)._replace(name="torch.bmm", forward=torch.bmm)
+
+
+def unevenly_padded_conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
+    route = conv(spec._replace(same=False), job, setup)
+    below, right = (after - before for before, after in spec.sides)
+
+    def forward(x: Tensor, w: Tensor) -> Tensor:
+        return route.forward(functional.pad(x, (0, right, 0, below)), w)
+
+    return route._replace(name=route.name + ", after a padding copy", forward=forward)
 
 
 def conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
@@ -138,6 +157,34 @@ def activation(spec: Activation, job: KernelJob, setup: WorkerSetup) -> Route:
     return Route(f"torch.{spec.function}", getattr(torch, spec.function))
 
 
+def self_gated_activation(spec: Activation, job: KernelJob, setup: WorkerSetup) -> Route:
+    if spec.function == "gelu-tanh":
+        return Route("gelu, by tanh", lambda x: functional.gelu(x, approximate="tanh"))
+    return Route(spec.function, getattr(functional, spec.function))
+
+
+def softmax(spec: Softmax, job: KernelJob, setup: WorkerSetup) -> Route:
+    return Route("torch.softmax", lambda x: torch.softmax(x, -1))
+
+
+def rms_norm(x: Tensor, gamma: Tensor) -> Tensor:
+    if not hasattr(torch, "rms_norm"):
+        raise Unsupported("PyTorch has rms_norm from version 2.4")
+    return torch.rms_norm(x, gamma.shape, gamma, NORM_EPSILON)
+
+
+def norm(spec: Norm, job: KernelJob, setup: WorkerSetup) -> Route:
+    features = spec.shape[-1:]
+    if spec.centres:
+        return Route(
+            "torch.layer_norm", lambda x, *own: torch.layer_norm(x, features, *own, NORM_EPSILON)
+        )
+    return Route("torch.rms_norm", rms_norm)
+
+
+attention = attention_by_backend = attention_route
+
+
 def add(spec: Add, job: KernelJob, setup: WorkerSetup) -> Route:
     return Route("torch.add", torch.add, takes_out=True)
 
@@ -178,9 +225,30 @@ def clip(gradients: List[Tensor], limit: float) -> None:
     torch._foreach_mul_(gradients, (limit / norm).clamp_(max=1))
 
 
-def sgd(spec: Sgd, job: KernelJob, setup: WorkerSetup) -> Route:
+def _require_eager(job: KernelJob) -> None:
     if job.execution not in (None, "eager"):
         raise Unsupported("PyTorch's fused optimiser runs eagerly")
+
+
+def adamw(spec: AdamW, job: KernelJob, setup: WorkerSetup) -> Route:
+    _require_eager(job)
+    apart, limit = SeparateTensors(spec), spec.clip_norm
+    steps = [torch.tensor(float(STEP), device=setup.device) for _ in spec.sizes]
+    options = {"lr": LR, "beta1": ADAM.beta1, "beta2": ADAM.beta2, "eps": ADAM.epsilon}
+    options.update(weight_decay=ADAM.weight_decay, amsgrad=False, maximize=False)
+
+    def forward(*tensors: Tensor) -> Tensor:
+        weights, gradients, *moments = apart.roles(tensors, 4)
+        if limit:
+            clip(gradients, limit)
+        torch._fused_adamw_(weights, gradients, *moments, [], steps, **options)
+        return weights[0]
+
+    return Route("fused AdamW", forward, apart.pack, apart.unpack, updated=apart.names)
+
+
+def sgd(spec: Sgd, job: KernelJob, setup: WorkerSetup) -> Route:
+    _require_eager(job)
     apart, limit = SeparateTensors(spec), spec.clip_norm
     options = {"lr": LR, "momentum": MOMENTUM * spec.has_momentum, "fused": True}
     options.update(weight_decay=0, dampening=0, nesterov=False, maximize=False)

@@ -1,4 +1,4 @@
-"""A model as torch.nn modules, in channels-last where that pays, with the fused SGD."""
+"""A model as torch.nn modules, in channels-last where that pays, with a fused optimiser."""
 
 import contextlib
 import warnings
@@ -14,9 +14,12 @@ from dlbench.frameworks.layouts import prefers_nchw
 from dlbench.frameworks.model import Model, Task
 from dlbench.frameworks.passes import require_route
 from dlbench.frameworks.torch import model_execution
+from dlbench.frameworks.torch.attention import attend
 from dlbench.frameworks.torch.backend import compile_whole
-from dlbench.frameworks.torch.kernels import clip, lacks_cudnn_rnn
+from dlbench.frameworks.torch.kernels import clip, lacks_cudnn_rnn, rms_norm
+from dlbench.specs.kernels.attention import attention_of
 from dlbench.specs.kernels.batchnorm import EPSILON, KEEP
+from dlbench.specs.kernels.norm import EPSILON as NORM_EPSILON
 from dlbench.specs.network import Layer, Network, walk
 
 # Their gradients do not need their outputs, which the next operation may therefore overwrite.
@@ -71,6 +74,37 @@ class _NarrowRecurrent(_Recurrent):
             return torch.lstm(x, (zeros, zeros), weights, *options)[0].flatten(0, 1)
 
 
+class _Position(nn.Module):  # type: ignore[misc]
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(layer.output_shape))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.unflatten(0, (len(self.weight), -1)) + self.weight[:, None]).flatten(0, 1)
+
+
+class _Attention(nn.Module):  # type: ignore[misc]
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        self.spec = spec = attention_of(layer, 1)
+        self.attend = attend(spec, None, "")  # It needs no mask of its own.
+        self.widths = [own * spec.head_size for own in (spec.heads, spec.kv_heads, spec.kv_heads)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = x.unflatten(0, (self.spec.queries, -1)).split(self.widths, 2)
+        heads = [own.unflatten(2, (-1, self.spec.head_size)).permute(1, 2, 0, 3) for own in parts]
+        return self.attend(*heads).permute(2, 0, 1, 3).reshape(-1, self.widths[0])
+
+
+class _RmsNorm(nn.Module):  # type: ignore[misc]
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(layer.output_shape[-1]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_norm(x.to(self.weight.dtype), self.weight)
+
+
 class _Whole(nn.Module):  # type: ignore[misc]
     """Gives DDP the parameters, whichever way they are run."""
 
@@ -80,6 +114,8 @@ class _Whole(nn.Module):  # type: ignore[misc]
 
 
 class TorchModel(Model):
+    has_adamw = True
+
     def __init__(self, backend: Backend, network: Network, task: Task, weights: Arrays) -> None:
         super().__init__(backend, network, task, weights)
         self._modules: Dict[str, Any] = {}
@@ -114,7 +150,7 @@ class TorchModel(Model):
             "channels last": self._channels_last,
             "autocast": task.dtype == "bfloat16",
             "LSTM without cuDNN": narrow_lstm and lacks_cudnn_rnn(task.dtype, backend.setup),
-            "fused SGD": task.training,
+            "fused AdamW" if network.adam else "fused SGD": task.training,
             "frozen weights": not task.training and self._execution == "graph",
         }
         self.route = ", ".join(fact for fact, holds in facts.items() if holds)
@@ -145,6 +181,13 @@ class TorchModel(Model):
             "relu": lambda: nn.ReLU(in_place),
             "sigmoid": nn.Sigmoid,
             "tanh": nn.Tanh,
+            "silu": nn.SiLU,
+            "gelu": nn.GELU,
+            "gelu_tanh": lambda: nn.GELU("tanh"),
+            "layer_norm": lambda: nn.LayerNorm(input_shape[-1], NORM_EPSILON),
+            "rms_norm": lambda: _RmsNorm(layer),
+            "position": lambda: _Position(layer),
+            "attention": lambda: _Attention(layer),
             "embedding": lambda: nn.Embedding(layer.size, output_shape[-1]),
             "lstm": lambda: recurrent(layer, self.task.dtype == "bfloat16"),
             "residual": lambda: _Residual(
@@ -189,7 +232,11 @@ class TorchModel(Model):
 
     def restart(self, weights: Arrays, lr: float) -> None:
         self._load(weights)
-        self._optimiser = torch.optim.SGD(self._learned, lr, self.network.momentum, fused=True)
+        adam, optim = self.network.adam, torch.optim
+        if adam:
+            self._optimiser = optim.AdamW(self._learned, lr, adam[:2], *adam[2:], fused=True)
+        else:
+            self._optimiser = optim.SGD(self._learned, lr, self.network.momentum, fused=True)
 
     def read(self, key: str) -> np.ndarray:
         return self.backend.fetch(self._tensors[key])

@@ -99,7 +99,7 @@ class TorchRunner(Runner):
             run = torch.inference_mode()(self._forward())
         return run
 
-    def _forward(self, freezing: bool = False) -> Callable[[], Any]:
+    def _callable(self, freezing: bool) -> Any:
         module = self._program.module
         if self._manner.execution == "compiled":
             from torch._inductor import config
@@ -107,7 +107,10 @@ class TorchRunner(Runner):
             config.freezing = freezing
             config.cpp.enable_kernel_profile = self._manner.profiled
             module = torch.compile(module, dynamic=False)
-        args, kwargs = self._program.arrange(self._tensors)
+        return module
+
+    def _forward(self, freezing: bool = False) -> Callable[[], Any]:
+        module, (args, kwargs) = self._callable(freezing), self._program.arrange(self._tensors)
         return lambda: module(*args, **kwargs)
 
     def _traced(self) -> Any:

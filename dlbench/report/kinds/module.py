@@ -8,7 +8,7 @@ from dlbench.report.cases import describe_case, who
 from dlbench.report.charts.chart import Axis, Chart, Guide, Panel, Series
 from dlbench.report.charts.series import rate_of, time_of
 from dlbench.report.columns import BUSY, FIRST, MEMORY, SAMPLES_PER_S, TAILS, TIMES
-from dlbench.report.kinds import operators
+from dlbench.report.kinds import generation, operators
 from dlbench.report.kinds.kind import ChartTopic, FlatRow, KindReport
 from dlbench.report.table import Column
 from dlbench.results.grouping import grouped
@@ -56,7 +56,12 @@ _COLUMNS = [
     *TIMES,
     BUSY,
     *TAILS,
-    dataclasses.replace(SAMPLES_PER_S, overflow="moves"),
+    dataclasses.replace(
+        SAMPLES_PER_S,
+        cell=lambda row: "" if row.work.tokens else SAMPLES_PER_S.cell(row),
+        overflow="moves",
+    ),
+    *generation.COLUMNS,
     MEMORY,
     dataclasses.replace(FIRST, dispensable=0),
     Column("export", _export, overflow="moves"),
@@ -76,6 +81,7 @@ def _flat(row: Row) -> FlatRow:
         **{name: getattr(facts, name, None) for name in names},
         "fall_backs": ("; ".join(facts.fall_backs) or None) if facts else None,
         **operators.flat(row),
+        **generation.flat(row),
     }
     return {name: value for name, value in found.items() if name not in row.entry.parameters}
 
@@ -86,6 +92,7 @@ def _summary(rows: list[Row]) -> Iterator[str]:
 
 def _caveats(rows: list[Row]) -> Iterator[str]:
     known = [(row, facts) for row in rows if (facts := _facts(row))]
+    yield from generation.caveats(rows)
     for _, facts in known:
         if facts.doubt:
             yield f"No output was checked: {facts.doubt}."
@@ -195,6 +202,7 @@ REPORT = KindReport(
     tables=operators.tables,
     findings=[operators.findings],
     topics=[
+        generation.TOPIC,
         ChartTopic(
             "Speed against error",
             "Higher is faster, and further left is more exact. The line is --max-error: nothing "

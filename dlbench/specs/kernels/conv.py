@@ -4,7 +4,7 @@
 framework rearranges them as it likes, off the clock.
 """
 
-from typing import Dict, Iterator, NamedTuple, Optional, Tuple
+from typing import Any, Dict, Iterator, NamedTuple, Optional, Tuple, Union
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from dlbench.specs.tensors import Expected, Input, Selection, Values, volume
 
 LAYOUT = one_of("layout", "nchw|nhwc", "how x and y are stored")
 INPUT_HELP = "the input's size, in this order whatever the layout"
+SAME = "same"
 _WHOLE_BELOW_FLOPS = 2**26
 _GRADIENT_SLACK = 3  # Kernels add up partial gradients in the tensor's own type.
 
@@ -34,6 +35,32 @@ class Conv(NamedTuple):
     dilation: Shape = (1, 1)
     groups: int = 1
     layout: str = "nchw"
+    same: bool = False  # `pad` is that of the top and the left, and follows from the sizes.
+
+    @property
+    def unused(self) -> Tuple[str, ...]:
+        return ("same",)
+
+    @property
+    def typed(self) -> Dict[str, str]:
+        return {"pad": SAME} if self.same else {}
+
+    @property
+    def sides(self) -> Tuple[Tuple[int, int], ...]:
+        """The zeros before and after the height, and the width."""
+        if not self.same:
+            return tuple((pad, pad) for pad in self.pad)
+        sizes = zip(self.input[2:], self.span, self.stride)
+        totals = [max(0, span - 1 - (size - 1) % stride) for size, span, stride in sizes]
+        return tuple((total // 2, total - total // 2) for total in totals)
+
+    @property
+    def is_uneven(self) -> bool:
+        return any(before != after for before, after in self.sides)
+
+    @property
+    def variant(self) -> str:
+        return "unevenly_padded_conv" if self.is_uneven else "conv"
 
     @property
     def order(self) -> Shape:
@@ -47,8 +74,8 @@ class Conv(NamedTuple):
 
     @property
     def output_size(self) -> Shape:
-        sides = zip(self.input[2:], self.pad, self.span, self.stride)
-        return tuple((size + 2 * pad - span) // stride + 1 for size, pad, span, stride in sides)
+        sides = zip(self.input[2:], map(sum, self.sides), self.span, self.stride)
+        return tuple((size + pad - span) // stride + 1 for size, pad, span, stride in sides)
 
     @property
     def weight_shape(self) -> Shape:
@@ -95,6 +122,18 @@ class Conv(NamedTuple):
         if backward:
             expected.update(dx=reference.dx(), dw=reference.dw())
         return expected
+
+
+def _padding(text: str) -> Union[str, Shape]:
+    return SAME if text.lower() == SAME else pair(least=0)("0" if text.lower() == "valid" else text)
+
+
+def conv(**fields: Any) -> Conv:
+    """From the options' values."""
+    if fields.get("pad") != SAME:
+        return Conv(**fields)
+    spec = Conv(**{**fields, "same": True})
+    return spec._replace(pad=tuple(before for before, _ in spec.sides))
 
 
 def _listed(indices: Optional[np.ndarray], size: int) -> np.ndarray:
@@ -158,7 +197,7 @@ class _Reference:
         return Expected(nchw.transpose(order), tuple(selection[a] for a in order), terms, scale)
 
     def _padded(self, x: np.ndarray) -> np.ndarray:
-        return np.pad(x, [(0, 0), (0, 0), *[(pad, pad) for pad in self._spec.pad]])
+        return np.pad(x, [(0, 0), (0, 0), *self._spec.sides])
 
     def _dense_filters(
         self, filters: Optional[np.ndarray], channels: Optional[np.ndarray]
@@ -173,12 +212,12 @@ class _Reference:
 
 KERNEL = Kernel(
     summary="2-D convolution",
-    spec=Conv,
+    spec=conv,
     options=[
         sizes("input", "NxCxHxW", "8x64x56x56,8x256x14x14", INPUT_HELP),
         sizes("filters", "KxRxS", "64x3x3", "K filters of RxS"),
         Option("stride", "N|HxW", pair(), "1", "the step between outputs"),
-        Option("pad", "N|HxW", pair(least=0), "0", "zeros added on each side"),
+        Option("pad", "N|HxW|same", _padding, "0", "zeros on each side; same is TensorFlow's"),
         Option("dilation", "N|HxW", pair(), "1", "the step between a filter's taps"),
         Option("groups", "N", integer(), "1", "independent groups of channels"),
         LAYOUT,

@@ -3,7 +3,7 @@
 The spec has the tensors end to end in one vector, and each framework gets them one by one.
 """
 
-from typing import Dict, List, NamedTuple, Sequence
+from typing import Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -15,13 +15,37 @@ LR, MOMENTUM = 0.125, 0.875  # Every type holds them exactly.
 _MOST_TENSORS = 10_000
 
 
-def _counted(text: str) -> List[Shape]:
+def counted(text: str) -> List[Shape]:
     """Each term's count and size."""
     return [(1, *dimensions("SIZE or COUNTxSIZE", 1, 2)(term))[-2:] for term in text.split("+")]
 
 
-def spell_tensors(counted: Sequence[Shape]) -> str:
-    return "+".join(f"{count}x{size}" if count > 1 else str(size) for count, size in counted)
+def spell_tensors(terms: Sequence[Shape]) -> str:
+    return "+".join(f"{count}x{size}" if count > 1 else str(size) for count, size in terms)
+
+
+def sizes_of(tensors: str) -> List[int]:
+    return [size for count, size in counted(tensors) for _ in range(count)]
+
+
+def require_few(tensors: str) -> None:
+    if sum(count for count, _ in counted(tensors)) > _MOST_TENSORS:
+        raise ValueError(f"that is more than {_MOST_TENSORS:,} tensors")
+
+
+def pick_elements(sizes: Sequence[int], pick: Pick) -> Optional[np.ndarray]:
+    """No tensor is left out."""
+    ends = np.cumsum(sizes)
+    chosen = pick(int(ends[-1]), 2**12)
+    return None if chosen is None else np.union1d(chosen, ends - 1)
+
+
+def clipping(gradients: Values, limit: float) -> float:
+    """What clipping their norm to `limit` multiplies them by. A limit of 0 is none."""
+    squares = np.square(gradients.pool, dtype=np.float64)
+    whole, rest = divmod(gradients.shape[0], len(squares))
+    norm = float(whole * squares.sum() + squares[:rest].sum()) ** 0.5
+    return limit / max(norm, limit) if limit else 1.0
 
 
 class Sgd(NamedTuple):
@@ -31,7 +55,7 @@ class Sgd(NamedTuple):
 
     @property
     def sizes(self) -> List[int]:
-        return [size for count, size in _counted(self.tensors) for _ in range(count)]
+        return sizes_of(self.tensors)
 
     @property
     def has_momentum(self) -> bool:
@@ -43,8 +67,7 @@ class Sgd(NamedTuple):
         return float(sum(self.sizes) ** 0.5 / 2) if self.clip == "on" else 0.0
 
     def check(self) -> None:
-        if sum(count for count, _ in _counted(self.tensors)) > _MOST_TENSORS:
-            raise ValueError(f"that is more than {_MOST_TENSORS:,} tensors")
+        require_few(self.tensors)
 
     def inputs(self) -> Dict[str, Input]:
         vector = Input(self.output_shape())
@@ -61,15 +84,9 @@ class Sgd(NamedTuple):
         return sum(self.sizes) * (2 + 2 * self.has_momentum + 3 * bool(self.clip_norm))
 
     def expect(self, values: Dict[str, Values], backward: bool, pick: Pick) -> Dict[str, Expected]:
-        ends = np.cumsum(self.sizes)
-        chosen = pick(int(ends[-1]), 2**12)
-        chosen = None if chosen is None else np.union1d(chosen, ends - 1)  # No tensor is left out.
-        change, terms = values["g"].take(chosen), 2
-        if self.clip_norm:
-            squares, terms = np.square(values["g"].pool, dtype=np.float64), int(ends[-1])
-            whole, rest = divmod(terms, len(squares))
-            norm = (whole * squares.sum() + squares[:rest].sum()) ** 0.5
-            change *= self.clip_norm / max(norm, self.clip_norm)
+        chosen = pick_elements(self.sizes, pick)
+        change = values["g"].take(chosen) * clipping(values["g"], self.clip_norm)
+        terms = sum(self.sizes) if self.clip_norm else 2
         expected = {}
         if self.has_momentum:
             change += MOMENTUM * values["v"].take(chosen)
@@ -80,21 +97,19 @@ class Sgd(NamedTuple):
         }
 
 
+TENSORS = Option(
+    "tensors",
+    "SIZE+COUNTxSIZE+...",
+    lambda text: spell_tensors(counted(text)),
+    "4x1048576+4x1024",
+    "the sizes of the tensors that one call updates",
+    essential=True,
+)
+CLIP = one_of("clip", "on|off", "by the norm of all the gradients", "off")
 KERNEL = Kernel(
-    summary="the optimiser's update",
+    summary="the update of SGD",
     spec=Sgd,
-    options=[
-        Option(
-            "tensors",
-            "SIZE+COUNTxSIZE+...",
-            lambda text: spell_tensors(_counted(text)),
-            "4x1048576+4x1024",
-            "the sizes of the tensors that one call updates",
-            essential=True,
-        ),
-        one_of("momentum", "on|off", "with a velocity for each weight"),
-        one_of("clip", "on|off", "by the norm of all the gradients", "off"),
-    ],
+    options=[TENSORS, one_of("momentum", "on|off", "with a velocity for each weight"), CLIP],
     rate="bytes",
     passes=("forward",),
     in_place=True,

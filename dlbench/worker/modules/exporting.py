@@ -10,29 +10,16 @@ import torch
 
 from dlbench.errors import Unavailable, Unsupported
 from dlbench.frameworks.backend import Arrays
-from dlbench.frameworks.torch.program import Flattened
 from dlbench.worker.modules.source import Source
 
 
 def export(source: Source, inputs: Arrays, path: str, opset: Optional[int]) -> None:
-    """With the shapes of `inputs`. None is the exporter's usual opset."""
     if importlib.util.find_spec("onnxscript") is None:
         raise Unavailable("PyTorch needs onnxscript to export it: run `pip install onnxscript`")
-    program = source.build(list(inputs))
-    program.restore()
-    program.convert("cpu", torch.float32)
-    tensors = tuple(program.place(inputs, "cpu", torch.float32))
+    module, example, options = source.exportable(inputs, opset)
     try:
         with torch.no_grad():
-            torch.onnx.export(
-                Flattened(program).eval(),
-                tensors,
-                path,
-                input_names=list(inputs),
-                opset_version=opset,
-                dynamo=True,
-                verbose=False,
-            )
+            torch.onnx.export(module.eval(), example, path, dynamo=True, verbose=False, **options)
     except MemoryError:
         raise
     except Exception as error:  # Each stage of the exporter has errors of its own.

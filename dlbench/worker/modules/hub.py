@@ -108,17 +108,25 @@ class HubSource(Source):
             return size.get("height", side), size.get("width", side)
         return size if isinstance(size, (list, tuple)) else [size or _USUAL_IMAGE_SIZE] * 2
 
-    def _tokens(self, size: int) -> Samples:
+    def _tokenizer(self) -> Any:
         job, files = self.job, os.listdir(self.job.path)
-        if not any(name.startswith(("tokenizer.", "vocab.", "spiece.")) for name in files):
-            if job.texts:
-                raise Unavailable(f"{job.path} has no tokenizer; give token ids in an .npz file")
-            shape, count = (size, job.sequence_length or 1), self._config.vocab_size
-            return Samples(
-                lambda n: {"input_ids": samples.random_for(job, n).integers(count, size=shape)},
-                "random tokens, for want of a tokenizer",
-            )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(job.path, **_LOCAL)
+        if any(name.startswith(("tokenizer.", "vocab.", "spiece.")) for name in files):
+            return transformers.AutoTokenizer.from_pretrained(job.path, **_LOCAL)
+        if job.texts:
+            raise Unavailable(f"{job.path} has no tokenizer; give token ids in an .npz file")
+        return None
+
+    def _random_tokens(self, shape: Sequence[int]) -> Samples:
+        job, count = self.job, self._config.vocab_size
+        return Samples(
+            lambda n: {"input_ids": samples.random_for(job, n).integers(count, size=shape)},
+            "random tokens, for want of a tokenizer",
+        )
+
+    def _tokens(self, size: int) -> Samples:
+        job, tokenizer = self.job, self._tokenizer()
+        if tokenizer is None:
+            return self._random_tokens((size, job.sequence_length or 1))
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         most = min(
             tokenizer.model_max_length, getattr(self._config, "max_position_embeddings", 512)

@@ -1,6 +1,6 @@
 """A model's outputs as they travel to the coordinator, and what they are held to."""
 
-from typing import List, NamedTuple, Sequence
+from typing import List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -25,6 +25,14 @@ class Expected(NamedTuple):
     least_size: float = 0.0  # Of a gradient, which may be nothing but rounding around zero.
 
 
+class Traffic(NamedTuple):
+    """The values that a language model must read for its last token."""
+
+    weights: int
+    cache: int
+    sees_all: bool  # Every layer attends to the whole context, with no window.
+
+
 class Reference(NamedTuple):
     name: str  # What it is, in a phrase.
     about: str  # The model and its inputs, in a sentence.
@@ -37,6 +45,7 @@ class Reference(NamedTuple):
     narrow: str = ""  # A dtype below float32 that the model computes in by itself.
     traits: Traits = Traits()
     attends: bool = False  # It calls scaled_dot_product_attention.
+    traffic: Optional[Traffic] = None
 
 
 def values_kept(outputs: int, draws: int) -> int:

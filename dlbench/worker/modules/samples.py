@@ -51,10 +51,17 @@ def random_for(job: ModuleJob, number: int) -> np.random.Generator:
     return np.random.default_rng([job.seed, number])
 
 
-def texts(job: ModuleJob, number: int, batch_size: int, length: int) -> List[str]:
-    """The user's lines in turn, or sentences of our own that fill at least `length` tokens."""
+def texts(
+    job: ModuleJob, number: int, batch_size: int, length: int, joined: bool = False
+) -> List[str]:
+    """The user's lines in turn, or sentences of our own that fill at least `length` tokens.
+
+    Where they are `joined`, each line is followed by enough of the next ones to fill that too.
+    """
     if job.texts:
-        return [job.texts[n % len(job.texts)] for n in _rows(number, batch_size)]
+        lines = range(length if joined else 1)
+        rows = _rows(number, batch_size)
+        return [" ".join(job.texts[(n + line) % len(job.texts)] for line in lines) for n in rows]
     with open(os.path.join(os.path.dirname(__file__), "sample_text.txt")) as file:
         sentences = file.read().splitlines()
     random, count = random_for(job, number), length // 12 + 1  # None has fewer than 12 words.

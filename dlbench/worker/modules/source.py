@@ -4,16 +4,17 @@ import abc
 import functools
 import importlib
 import os
-from typing import Any, Dict, List, Mapping, Optional, Sequence
+from typing import Any, Dict, List, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 import torch
 
 from dlbench.errors import Crash, Unsupported
 from dlbench.frameworks.backend import Arrays
-from dlbench.frameworks.torch.program import Arguments, Program, tensors_in, to_array
+from dlbench.frameworks.torch.program import Arguments, Flattened, Program, tensors_in, to_array
 from dlbench.specs.module import ModuleJob
 from dlbench.worker import seeds
+from dlbench.worker.modules.outputs import Traffic
 from dlbench.worker.modules.samples import Samples, own_arrays
 from dlbench.worker.user_file import run_file
 
@@ -21,6 +22,14 @@ from dlbench.worker.user_file import run_file
 def seed_all(seed: int) -> None:
     torch.set_default_dtype(torch.float32)
     seeds.seed_all(seed)
+
+
+class Exportable(NamedTuple):
+    """The arguments of torch.onnx.export."""
+
+    module: Any
+    example: Tuple[Any, ...]
+    options: Dict[str, Any]
 
 
 class Source(abc.ABC):
@@ -41,13 +50,28 @@ class Source(abc.ABC):
         """The weights that another process might not give the same values."""
         return dict(program.module.state_dict())
 
+    def traffic(self, program: Program, inputs: Arrays) -> Optional[Traffic]:
+        return None
+
+    def exportable(self, inputs: Arrays, opset: Optional[int]) -> Exportable:
+        """With the shapes of `inputs`. None is the exporter's usual opset."""
+        program = self.build(list(inputs))
+        program.restore()
+        program.convert("cpu", torch.float32)
+        tensors = tuple(program.place(inputs, "cpu", torch.float32))
+        options = {"input_names": list(inputs), "opset_version": opset}
+        return Exportable(Flattened(program), tensors, options)
+
 
 @functools.lru_cache(maxsize=None)
 def open_source(job: ModuleJob, folder: str) -> Source:
     """Once in a process, since a file may register operators as it runs."""
     if job.form == "file":
         return FileSource(job, folder)
-    source: Source = importlib.import_module(f"{__package__}.hub").HubSource(job, folder)
+    make = importlib.import_module(f"{__package__}.hub").HubSource  # It sets transformers offline.
+    if job.phase:
+        make = importlib.import_module(f"{__package__}.language").LanguageSource
+    source: Source = make(job, folder)
     return source
 
 

@@ -1,7 +1,7 @@
 """A PyTorch model's right answers, in float64, and how far float32 may be from them."""
 
 import time
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, List, Optional, Sequence, Type
 
 import numpy as np
 import torch
@@ -39,10 +39,12 @@ def make_runner(
     manner: Manner,
     inputs: Arrays,
     built: Optional[Program] = None,
+    kind: Optional[Type[TorchRunner]] = None,
 ) -> TorchRunner:
     program = built or source.build(list(inputs))
     program.restore()
-    return (TorchTrainer if source.job.training else TorchRunner)(backend, program, manner, inputs)
+    kind = kind or (TorchTrainer if source.job.training else TorchRunner)
+    return kind(backend, program, manner, inputs)
 
 
 class _Watcher(TorchDispatchMode):  # type: ignore[misc]
@@ -92,6 +94,7 @@ class _Study:
         self.samples = source.samples(program)
         self.draws = [self.samples.draw(0)]
         self.batch_size = source.batch_size(self.draws[0])
+        self.traffic = source.traffic(program, self.draws[0])
         self.planned = samples.checked_draws(self.batch_size)
         self.traits, self.narrow, self.doubt = Traits(), "", ""
 
@@ -195,7 +198,8 @@ def compute_reference(backend: Backend, source: Source, folder: str, calibrates:
         study.doubt = "the model's outputs are all NaN or infinite"
     inputs_given = samples.describe(study.draws[0], study.samples.origin)
     return Reference(
-        "the model in float64" if wide else "eager PyTorch in float32, since float64 fails",
+        ("one pass with no cache, by " if source.job.phase else "")
+        + ("the model in float64" if wide else "eager PyTorch in float32, since float64 fails"),
         f"{study.model}, with {study.weights:,} weights, on {inputs_given}.",
         study.batch_size,
         study.weights,
@@ -206,4 +210,5 @@ def compute_reference(backend: Backend, source: Source, folder: str, calibrates:
         study.narrow,
         study.traits._replace(channels_last=channels_last),
         study.attends,
+        study.traffic,
     )

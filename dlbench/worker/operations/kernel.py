@@ -1,7 +1,19 @@
 """One kernel case, placed in a framework and ready to be timed."""
 
+import contextlib
 import importlib
-from typing import Callable, Container, Dict, NamedTuple, Optional, Sequence, Set
+from typing import (
+    Any,
+    Callable,
+    Container,
+    Dict,
+    Iterator,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Set,
+    Tuple,
+)
 
 import numpy as np
 
@@ -11,6 +23,13 @@ from dlbench.specs.kernel import Spec, all_inputs, omitted
 from dlbench.specs.settings import ITEM_BYTES, KernelJob
 from dlbench.specs.tensors import Input, Output, Selection, Values, select
 from dlbench.worker.operation import Called, Context, Operation
+
+_VARIANTS = {
+    "batched_gemm": "batched GEMM",
+    "unevenly_padded_conv": "convolution with more padding on one side",
+    "self_gated_activation": "GELU or SiLU",
+    "attention_by_backend": "choice of attention's back end",
+}
 
 
 class LoadKernel(NamedTuple):
@@ -43,8 +62,10 @@ class KernelOperation(Operation):
         super().__init__(context)
         framework, backend, self.cold_cache = self.framework, self.backend, job.cold_cache
         kernels = importlib.import_module(f"dlbench.frameworks.{framework}.kernels")
+        name = getattr(spec, "variant", name)
         if not hasattr(kernels, name):
-            raise Unsupported(f"dlbench has no {name} kernel for {framework}")
+            lacking = _VARIANTS.get(name, name + " kernel")
+            raise Unsupported(f"dlbench has no {lacking} for {framework}")
         if job.weights_only and not backend.skips_gradients:
             raise Unsupported(f"dlbench has no weights pass for {framework}")
         self.job, self.omitted = job, omitted(spec, job)
@@ -58,6 +79,22 @@ class KernelOperation(Operation):
     def timed_call(self) -> Callable[[], object]:
         return self._built().run
 
+    @contextlib.contextmanager
+    def timing(self) -> Iterator[None]:
+        with self.route.around(), super().timing():
+            yield
+
+    def call_once(self) -> Tuple[Any, int]:
+        with self.route.around():
+            return super().call_once()
+
+    def _route_name(self) -> str:
+        route, tensors = self.route, self._arguments.tensors
+        if route.read_back is None:
+            return route.name
+        with route.around():
+            return route.name + route.read_back(*(tensors[:-1] if self.job.backward else tensors))
+
     def verify(self, pools: Arrays, wanted: Dict[str, Selection]) -> KernelCalled:
         self.place(
             {name: Values(pools[name], own.shape).expand() for name, own in self._inputs.items()}
@@ -66,7 +103,8 @@ class KernelOperation(Operation):
         result, elapsed_ns = self.call_once()
         call, route = self._built(), self.route
         found = self._returned(result)
-        called = self.called(elapsed_ns, route.name, call.execution(), found["y"], *found.values())
+        name = self._route_name()
+        called = self.called(elapsed_ns, name, call.execution(), found["y"], *found.values())
         arrays = self.fetch_outputs(result, wanted)
         outputs = {name: _output(arrays[name], wanted[name]) for name in wanted if name in arrays}
         return KernelCalled(called, outputs, route.execution)

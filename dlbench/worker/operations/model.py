@@ -10,7 +10,7 @@ import numpy as np
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays, Tensor
 from dlbench.frameworks.model import Model, Task
-from dlbench.specs.network import Network
+from dlbench.specs.network import Adam, Network
 from dlbench.specs.weights import Draw, checked, draw_weights
 from dlbench.worker import process
 from dlbench.worker.operation import Action, Called, Context, Operation, Sample, Sampled
@@ -42,6 +42,7 @@ class VerifyModel(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     picks: np.ndarray
+    adam: Optional[Adam] = None
 
     def answer(self, operation: "ModelOperation") -> ModelCalled:
         return operation.verify(self)
@@ -98,6 +99,8 @@ class ModelOperation(Operation):
         if importlib.util.find_spec(name) is None:
             raise Unsupported(f"dlbench builds no models in {self.framework}")
         self._build: Callable[..., Model] = importlib.import_module(name).MODEL
+        if network.adam and task.training and not getattr(self._build, "has_adamw", False):
+            raise Unsupported(f"dlbench has no AdamW for {self.framework}")
         self._model: Optional[Model] = None
         self._batch: Tuple[Tensor, ...] = ()
         self._others: Dict[str, Action] = {}  # What a shared step is split by.
@@ -124,6 +127,7 @@ class ModelOperation(Operation):
     def restart(self, seed: int, lr: float) -> Model:
         assert self._model is not None
         if self._task.training:
+            self._model.network = self._model.network._replace(adam=self._network.adam)
             self._model.restart(draw_weights(self._network, Draw(seed)), lr)
         return self._model
 
@@ -157,6 +161,7 @@ class ModelOperation(Operation):
         )
         building_ns = self.loop.now_ns() - start
         if training:
+            model.network = model.network._replace(adam=request.adam)
             model.restart(weights, request.lr)
         del weights
         self._place(request.x[request.picks], request.y[request.picks])

@@ -26,6 +26,7 @@ from dlbench.worker.server import Worker
 from dlbench.worker.user_file import running_users_code
 
 _LONGEST_LEAD_IN_NS = 10**8
+_REPEATED_DRAWS = 2  # One before the timing, and one after it.
 
 
 def _part(name: str) -> Any:
@@ -33,10 +34,11 @@ def _part(name: str) -> Any:
     return importlib.import_module(f"dlbench.worker.modules.{name}")
 
 
-def _onnx_runner(framework: str) -> Type[OnnxRunner]:
-    module = importlib.import_module(f"dlbench.frameworks.{framework}.runner")
-    runner: Type[OnnxRunner] = module.RUNNER
-    return runner
+def _runner_of(framework: str, phase: str) -> Any:
+    folder = f"dlbench.frameworks.{framework}"
+    if phase:
+        return importlib.import_module(f"{folder}.generation").RUNNERS[phase]
+    return importlib.import_module(f"{folder}.runner").RUNNER
 
 
 def _on_cpu(job: ModuleJob, for_gpu: bool) -> ContextManager[Any]:
@@ -98,12 +100,13 @@ class Convert(NamedTuple):
     calibration: List[int]  # The numbers of its draws.
     target: str  # An empty folder.
     tries: bool  # It also makes one call, so that it fails here if the runtime cannot run the file.
+    phase: str
 
     def answer(self, worker: Worker) -> Converted:
         framework, backend, _ = worker.context
         draws = [load_draw(self.folder, number) for number in self.calibration]
         with running_users_code(self.path, backend):
-            runner = _onnx_runner(framework)
+            runner: Type[OnnxRunner] = _runner_of(framework, self.phase)
             converted = runner.convert(backend, self.path, self.dtype, self.target, draws)
             if not self.tries:
                 return Converted(converted, [])
@@ -155,12 +158,14 @@ class ReadProfiles(NamedTuple):
 
 
 def _load_runner(framework: str, backend: Backend, case: LoadModule) -> Runner:
-    inputs = load_draw(case.folder, 0)
+    inputs, phase = load_draw(case.folder, 0), case.job.phase
     if case.converted is not None:
-        return _onnx_runner(framework)(backend, case.converted, case.dtype, inputs)
+        runtime: Type[OnnxRunner] = _runner_of(framework, phase)
+        return runtime(backend, case.converted, case.dtype, inputs)
     source, part = _part("source").open_source(case.job, case.folder), _part("torch_reference")
     manner = part.Manner(case.dtype, case.execution, case.traits, case.profiled)
-    runner: Runner = part.make_runner(backend, source, manner, inputs)
+    kind = _runner_of(framework, phase) if phase else None
+    runner: Runner = part.make_runner(backend, source, manner, inputs, kind=kind)
     return runner
 
 
@@ -168,6 +173,7 @@ class ModuleOperation(Operation):
     def __init__(self, context: Context, case: LoadModule) -> None:
         super().__init__(context)
         self.path, self._folder = case.job.path, case.folder
+        self._keeps_state = bool(case.job.phase)
         start_ns = self.loop.now_ns()
         with running_users_code(self.path, self.backend):
             self.runner = _load_runner(context.framework, self.backend, case)
@@ -192,6 +198,12 @@ class ModuleOperation(Operation):
         with running_users_code(self.path, self.backend):
             return super().sample_device(request)
 
+    def _call_again(self) -> Any:
+        """As a timed call follows another, which shows a cache that was not put back."""
+        if self.runner.setup:
+            self.runner.setup()
+        return self.call_once()[0]
+
     def verify(self, request: VerifyModule) -> ModuleCalled:
         outputs, elapsed_ns, runner = [], 0, self.runner
         with running_users_code(self.path, self.backend):
@@ -199,6 +211,8 @@ class ModuleOperation(Operation):
                 runner.refill(load_draw(self._folder, number))
                 with runner.checking():
                     result, elapsed_ns = self.call_once()
+                    if self._keeps_state and number < _REPEATED_DRAWS:
+                        result = self._call_again()
                     arrays = runner.outputs(result)
                 outputs.append([thin(array, request.kept) for array in arrays])
                 del result, arrays

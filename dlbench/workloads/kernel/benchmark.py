@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dlbench.engine.plan import PlannedGroup, Versus
@@ -20,7 +20,7 @@ SET = Option(
     "NAME",
     str.lower,
     "",
-    "only these sets of --cases; alone, DeepBench's for gemm, conv and rnn: training, "
+    "only these sets of --cases; alone, a built-in set: open-models, or DeepBench's training, "
     "inference-server, inference-device or all",
 )
 
@@ -60,7 +60,15 @@ def _case_options(name: str) -> list[Option]:
 
 def _plan(name: str, options: KernelOptions, planning: Planning) -> list[PlannedGroup]:
     kernel = find_kernel(name)
-    cases = kernel_cases(name, specs_of(name, options, planning), options.sweeps)
+    if kernel.selector and (chosen := options.sweeps.get(kernel.selector[0])):
+        versus = options.versus or (Versus(kernel.selector[0]) if len(chosen) > 1 else None)
+        versus = options.versus if options.revision else versus
+        options = replace(
+            options, framework=options.framework or kernel.selector[1:], versus=versus
+        )
+    compared = (options.versus or Versus()).parameter
+    cases = kernel_cases(name, specs_of(name, options, planning), options.sweeps, compared)
     found = planning.contestants(options, kernel.numpy_by_default)
-    by_framework = (options.versus or Versus()).parameter == "framework"
-    return planning.groups(cases, options, found, kernel.anchor if by_framework else None)
+    return planning.groups(
+        cases, options, found, kernel.anchor if compared == "framework" else None
+    )

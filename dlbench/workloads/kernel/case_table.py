@@ -40,6 +40,8 @@ def read_table(file: TextFile, name: str, warn: Callable[[str], None]) -> list[T
     header_line, header = next(records)
     typed = [_column_name(cell) for cell in header]
     names = [_own_column(name, known, cell) for cell in header]
+    if name == "gemm" and "a" not in names:  # Beside an A, as CUTLASS writes it, B is an operand.
+        names = ["batch" if column == "b" else column for column in names]
     others = [column for column in names if column and column not in known]
     for column in others:
         if others.count(column) > 1 and is_checked(name, column):

@@ -27,7 +27,9 @@ KERNEL_SETTINGS = [
 ]
 
 
-def kernel_cases(name: str, specs: Sequence[Spec], sweeps: Sweeps) -> list[Case]:
+def kernel_cases(
+    name: str, specs: Sequence[Spec], sweeps: Sweeps, compared: str = ""
+) -> list[Case]:
     cases, named = [], bool(sweeps.get("vendor_kernels"))
     for settings in combinations(KERNEL_SETTINGS, with_threads(sweeps), len(specs)):
         job = KernelJob(
@@ -42,7 +44,7 @@ def kernel_cases(name: str, specs: Sequence[Spec], sweeps: Sweeps) -> list[Case]
         cases += [
             Case(
                 name,
-                {**parameters_of(spec), **settings},
+                {**parameters_of(spec, compared), **settings},
                 KernelWorkload(name, spec, job, setup, named),
             )
             for spec in specs

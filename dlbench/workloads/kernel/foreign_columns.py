@@ -17,6 +17,16 @@ _OTHER_NAMES = {
     "gemm": {
         "transpose_a": "(trans|transpose|transposed|op|t)a|a(t|trans|transposed?)",
         "transpose_b": "(trans|transpose|transposed|op|t)b|b(t|trans|transposed?)",
+        "batch": _BATCH,
+    },
+    "attention": {
+        "batch": f"{_BATCH}|b|z",
+        "heads": "(n|num)(attention|q)?heads?|(q|query)heads|h|hq",
+        "kv_heads": "(n|num)?(kv|keyvalue)heads?|n?heads(k|kv)|hkv|hk",
+        "head_size": "headdim|dhead|d",
+        "queries": "seq(uence)?len(gth)?q?|q(uery)?len(gth)?|nctx|sq",
+        "keys": "seq(uence)?len(gth)?(k|kv)|(k|kv|key)len(gth)?|nctxkv|s(k|kv)",
+        "causal": "iscausal",
     },
     "conv": {
         **_WINDOWED,
@@ -54,17 +64,26 @@ def _rows_or_columns(spec: Any, operand: str) -> int:
     return int(sides[(spec.order == "row") != transposed])
 
 
+def _dense_stride(spec: Any, operand: str) -> int | None:
+    """From one matrix of a batch to the next. A single product may name any."""
+    m, n, k = spec.shape
+    return {"a": m * k, "b": k * n}.get(operand, m * n) if spec.batch else None
+
+
 def _batch(spec: Any) -> int:
     return int(next(iter(spec.inputs().values())).shape[0])
 
 
 # The one value that a kernel runs, or how that follows from the case.
-_Fixed = Mapping[str, int | str | Callable[[Any], int]]
+_Fixed = Mapping[str, int | str | Callable[[Any], int | None]]
 _FUSED: _Fixed = {"alpha": 1, "beta": 0, "(use|has)?bias(vector)?|epilogue|activation(type)?": 0}
 _FIXED: dict[str, _Fixed] = {
     "gemm": {
         **_FUSED,
-        f"{_BATCH}|b|groups|groupcount": 1,
+        "b|groups|groupcount": 1,
+        "(batch)?stridea": lambda spec: _dense_stride(spec, "a"),
+        "(batch)?strideb": lambda spec: _dense_stride(spec, "b"),
+        "(batch)?stride[cd]": lambda spec: _dense_stride(spec, "c"),
         "groupedgemm|sparsity": 0,
         "lda": lambda spec: _rows_or_columns(spec, "a"),
         "ldb": lambda spec: _rows_or_columns(spec, "b"),
@@ -75,8 +94,10 @@ _FIXED: dict[str, _Fixed] = {
         "d|(in|filter|kernel|stride|dilation)?depth|(in|filter|kernel|k|stride|dilation)d": 1,
         "depthmultiplier": 1,
         "padd|transposed?|deconv|outputpadding": 0,
-        "pad(ding)?(top|bottom)": lambda spec: spec.pad[0],
-        "pad(ding)?(left|right)": lambda spec: spec.pad[1],
+        "pad(ding)?top": lambda spec: spec.sides[0][0],
+        "pad(ding)?bottom": lambda spec: spec.sides[0][1],
+        "pad(ding)?left": lambda spec: spec.sides[1][0],
+        "pad(ding)?right": lambda spec: spec.sides[1][1],
         "pad(ding)?mode": "zeros",
         "depthwise": lambda spec: spec.groups > 1 and spec.groups == spec.input[1],
     },
@@ -94,6 +115,8 @@ _FIXED: dict[str, _Fixed] = {
         "direction": "unidirectional",
     },
     "batchnorm": {"affine": 1, "(is)?train(ing)?": lambda spec: spec.mode == "train"},
+    "attention": {"dropoutp?|softcap|alibi|(sliding)?window(size)?|(has|use)?(bias|mask)": 0},
+    "norm": {"(elementwise)?affine": 1},
     "activation": {"inplace": 0},
     "add": {"alpha": 1, "inplace|broadcast": 0},
     "loss": {"labelsmoothing": 0, "reduction": "sum"},
@@ -121,7 +144,15 @@ _WORDS = {
     "pass": {"forward": "fwd[di]?|fprop", "backward": "bwd.*|bprop|dgrad", "weights": "wgrad|wrw"},
     "order": {"row": "r|rowmajor", "column": "c|col|col(umn)?major"},
     "transpose": {"none": "nn", "a": "tn", "b": "nt", "ab": "tt"},
-    "function": {"average": "avg|mean", _LACKING: "gelu|silu|swish|elu|leakyrelu"},
+    "function": {
+        "average": "avg|mean",
+        "silu": "swish",
+        "gelu-tanh": "gelu(new|(pytorch)?tanh)",
+        "layer": "layernorm",
+        "rms": "rmsnorm",
+        _LACKING: "elu|leakyrelu",
+    },
+    "causal": {"on": "true|yes|1", "off": "false|no|0"},
     "layout": {"nhwc": "channelslast", "nchw": "channelsfirst"},
 }
 # Real numbers are their own conjugates.
@@ -150,9 +181,9 @@ def own_value(column: str, cell: str) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _fixed(kernel: str, name: str) -> int | str | Callable[[Any], int] | None:
+def _fixed(kernel: str, name: str) -> int | str | Callable[[Any], int | None] | None:
     fixed = _FIXED.get(kernel, {})
-    if kernel in ("activation", "add", "batchnorm", "bias", "loss", "pool"):
+    if kernel in ("activation", "add", "batchnorm", "bias", "loss", "norm", "pool", "softmax"):
         fixed = {**fixed, _BATCH: _batch}
     return next((own for names, own in fixed.items() if re.fullmatch(names, _word(name))), None)
 
@@ -221,7 +252,7 @@ def require_match(
                 raise ValueError(f"{name} is {cell}, and {option} would be {would}; {advice}")
         if not asked and (fixed := _fixed(kernel, name)) is not None:
             only = fixed(spec) if callable(fixed) else fixed
-            if not _is(cell, only):
+            if only is not None and not _is(cell, only):
                 raise ValueError(
                     f"{name} is {cell}, and {kernel} runs this case only with {name} {only}; "
                     "to time that instead, remove the column"

@@ -1,4 +1,4 @@
-"""A kernel's specs: from swept options, from a table, or from DeepBench's."""
+"""A kernel's specs: from swept options, from a table, or from a built-in one."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,19 +16,20 @@ from dlbench.workloads.sweeps import Sweeps, combinations, values_of, with_threa
 Warn = Callable[[str], None]
 
 _SIZES = ("shape", "input", "filters")
+_FOLDERS, _MODELS = ("deepbench", "open_models"), "open-models"
 
 
 def swept_specs(name: str, sweeps: Sweeps, warn: Warn) -> list[Spec]:
     """A combination that makes no sense is skipped, unless that would lose a value asked for."""
     kernel = find_kernel(name)
-    valid, invalid = [], []
+    valid, invalid, used = [], [], set[tuple[str, object]]()
     for fields in combinations(kernel.options, sweeps):
         spec = kernel.spec(**fields)
         if problem := _problem(name, spec):
             invalid.append((fields, problem))
         else:
             valid.append(spec)
-    used = {pair for spec in valid for pair in spec._asdict().items()}
+            used.update(fields.items())
     for fields, problem in invalid:
         if not valid or any(pair not in used for pair in fields.items() if sweeps.get(pair[0])):
             raise InputError(problem)
@@ -42,11 +43,9 @@ def tabled_specs(
     name: str, path: Path | None, sets: Sequence[str], sweeps: Sweeps, warn: Warn
 ) -> list[Spec]:
     """Options that the table has no column for sweep over all of its rows."""
-    kernel = find_kernel(name)
     if path is None:
-        path = Path(__file__).with_name("deepbench") / f"{name}.csv"
-        if not path.exists():
-            raise OptionError("set", f"DeepBench has no {name} cases; name a file with --cases")
+        return _built_in_specs(name, sets or ["all"], sweeps, warn)
+    kernel = find_kernel(name)
     if (file := read_file(path, "CSV")).doubt:
         warn(file.doubt)
     with file.doubted():
@@ -76,6 +75,21 @@ def tabled_specs(
             except ValueError as error:
                 raise InputError(f"{row.place}: {error}") from None
     return specs
+
+
+def _built_in_specs(name: str, sets: Sequence[str], sweeps: Sweeps, warn: Warn) -> list[Spec]:
+    """`all` is all of DeepBench's, where that has the kernel."""
+    deepbench, models = (Path(__file__).parent / own / f"{name}.csv" for own in _FOLDERS)
+    wanted = {models: [own for own in sets if own.startswith(_MODELS) or not deepbench.exists()]}
+    wanted[deepbench] = [own for own in sets if own not in wanted[models]]
+    if wanted[models] and not models.exists():
+        raise OptionError("set", f"no such set has {name} cases; name a file with --cases")
+    return [
+        spec
+        for path, own in wanted.items()
+        if own
+        for spec in tabled_specs(name, path, ["all"] if _MODELS in own else own, sweeps, warn)
+    ]
 
 
 def _in_sets(

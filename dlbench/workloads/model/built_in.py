@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dlbench.layers import (
+    GELU,
     LSTM,
     AveragePool,
     BatchNorm,
@@ -13,11 +14,14 @@ from dlbench.layers import (
     Embedding,
     Flatten,
     GlobalAveragePool,
+    LayerNorm,
     MaxPool,
     Model,
     PadChannels,
+    PositionEmbedding,
     ReLU,
     Residual,
+    SelfAttention,
     Sigmoid,
 )
 
@@ -100,6 +104,16 @@ def _lstm(steps: int) -> Model:
     return Model((steps,), layers, lr=0.1, momentum=0, clip_norm=5)
 
 
+def _gpt() -> Model:
+    words, width = 10_000, 256
+    block = [
+        Residual([LayerNorm(), SelfAttention(heads=4)]),
+        Residual([LayerNorm(), Dense(4 * width), GELU(), Dense(width)]),
+    ]
+    layers = [Embedding(words, width), PositionEmbedding(), *block * 4, LayerNorm()]
+    return Model((64,), [*layers, Dense(words, bias=False)], lr=1e-3, optimizer="adamw")
+
+
 @dataclass(frozen=True)
 class BuiltInModel:
     summary: str
@@ -112,6 +126,7 @@ MODELS = {
     "alexnet": BuiltInModel("three convolutions, on CIFAR-10", _alexnet),
     "resnet": BuiltInModel("ResNet-56, on CIFAR-10", _resnet56, 16),
     "lstm": BuiltInModel("two LSTM layers, on Penn Treebank", lambda: _lstm(32), 16),
+    "gpt": BuiltInModel("a four-layer transformer, on Penn Treebank", _gpt, 8),
     "fcn5-synthetic": BuiltInModel("fcn5, 26,752 wide", lambda: _fcn(26_752, [2048] * 3, 26_752)),
     "fcn8": BuiltInModel("the same with eight layers", lambda: _fcn(26_752, [2048] * 6, 26_752)),
     "alexnet-imagenet": BuiltInModel("AlexNet, on 224x224 images", _alexnet_imagenet, 16),

@@ -29,7 +29,7 @@ KERNEL_BUDGET_SHARE = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class ExplainOptions(MeasuringOptions):
-    usual_budget_s, usual_frameworks = 3.0, "PyTorch, TensorFlow and MXNet, if found"
+    usual_budget_s, usual_frameworks = 3.0, "PyTorch, TensorFlow, MXNet and JAX, if found"
 
 
 def find(name: str) -> Benchmark[ExplainOptions] | None:
@@ -49,7 +49,7 @@ def _plan(name: str, options: ExplainOptions, planning: Planning) -> list[Planne
     able = [item for item in found if find_framework(item.framework).habits]
     if not (able or planning.lenient):
         raise InputError(
-            "only the steps of torch, tensorflow and mxnet can be explained; "
+            "only the steps of torch, tensorflow, mxnet and jax can be explained; "
             + ("name one in --framework" if options.framework else how_to_get("torch"))
         )
     if others := [item.label for item in found if options.framework and item not in able]:
@@ -102,13 +102,14 @@ def _cases(step: PlannedRow, metric: Metric) -> Iterator[tuple[Case, list[str]]]
         return  # As with BatchNorm over one value. The step's own row says so.
     for call, layers in calls:
         widened = task.dtype == "bfloat16" and find_kernel(call.kernel).wide_only
+        is_update = find_kernel(call.kernel).in_place
         settings = {
             "context": "model",
             "pass": call.pass_name,
             "dtype": task.storage if widened else task.dtype,
             "device": setup.device,
             "threads": setup.threads,
-            "execution": "eager" if call.kernel == "sgd" and habits.eager_update else execution,
+            "execution": "eager" if is_update and habits.eager_update else execution,
         }
         if model.vendor_kernels_named:
             settings["vendor_kernels"] = step.entry.parameters["vendor_kernels"]

@@ -36,4 +36,5 @@ def load_model(path: Path) -> tuple[Model, str]:
         )
     # The digest is in case ids, so it keeps the spelling that saved results have.
     text = repr(model._network).replace("input_shape", "takes").replace("output_shape", "gives")
+    text = text.replace(", kv_heads=0, causal=False", "").replace(", adam=None", "")
     return model, hashlib.sha256(text.encode()).hexdigest()[:6]

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from dlbench.frameworks.model import Task
 from dlbench.specs.kernel import Spec
 from dlbench.specs.kernels.activation import Activation
+from dlbench.specs.kernels.adamw import AdamW
 from dlbench.specs.kernels.add import Add
+from dlbench.specs.kernels.attention import attention_of
 from dlbench.specs.kernels.batchnorm import BatchNorm
 from dlbench.specs.kernels.bias import Bias
 from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.embedding import Embedding
 from dlbench.specs.kernels.gemm import Gemm
 from dlbench.specs.kernels.loss import Loss
+from dlbench.specs.kernels.norm import Norm
 from dlbench.specs.kernels.pool import Pool
 from dlbench.specs.kernels.rnn import Rnn
 from dlbench.specs.kernels.sgd import Sgd, spell_tensors
@@ -38,14 +41,19 @@ def kernels_of(network: Network, task: Task, layout: str) -> dict[KernelCall, li
     found.chain(network.layers, learns=False)
     if task.training:
         found.add("loss", "loss", Loss((found.rows, network.classes)), "backward")
-        found.add("update", "sgd", _update(network), "forward")
+        found.add("update", "adamw" if network.adam else "sgd", _update(network), "forward")
     return found.calls
 
 
-def _update(network: Network) -> Sgd:
+def _update(network: Network) -> Sgd | AdamW:
     sizes = Counter(volume(shape) for key, shape in network.tensors().items() if not is_state(key))
     tensors = spell_tensors([(sizes[size], size) for size in sorted(sizes, reverse=True)])
-    return Sgd(tensors, "on" if network.momentum else "off", "on" if network.clip_norm else "off")
+    clip = "on" if network.clip_norm else "off"
+    return (
+        AdamW(tensors, clip)
+        if network.adam
+        else Sgd(tensors, "on" if network.momentum else "off", clip)
+    )
 
 
 class _StepKernels:
@@ -111,8 +119,17 @@ class _StepKernels:
                 BatchNorm(self._stored(input_shape), self._axis(input_shape), mode),
                 pass_name,
             )
-        elif kind in ("relu", "sigmoid", "tanh"):
-            self.add(name, "activation", Activation(self._stored(input_shape), kind), pass_name)
+        elif kind in ("relu", "sigmoid", "tanh", "gelu", "gelu_tanh", "silu"):
+            function = kind.replace("_", "-")
+            self.add(name, "activation", Activation(self._stored(input_shape), function), pass_name)
+        elif kind in ("layer_norm", "rms_norm"):
+            norm = Norm(self._stored(input_shape), kind.removesuffix("_norm"))
+            self.add(name, "norm", norm, pass_name)
+        elif kind == "attention":
+            self.add(name, kind, attention_of(layer, batch), pass_name)
+        elif kind == "position":  # It is a bias that a whole sample shares.
+            each = Bias((batch, volume(input_shape)))
+            self.add(name, "bias", each, "weights" if training else "forward")
         elif kind == "global_pool":
             self.add(name, "pool", Pool(image, "global", layout=self._layout), pass_name)
         elif kind in ("max_pool", "average_pool"):

@@ -14,7 +14,7 @@ from dlbench.engine.workload import Refused
 from dlbench.errors import InputError, OptionError
 from dlbench.frameworks.onnxruntime import HOW_TO_GET_CUDA
 from dlbench.options import one, repeated
-from dlbench.specs.module import ModuleJob
+from dlbench.specs.module import PHASES, ModuleJob
 from dlbench.specs.options import Option, choice, integer, one_of
 from dlbench.specs.settings import DTYPE_ALIASES, ITEM_BYTES, QUANTISED
 from dlbench.workloads.benchmark import Benchmark, Planning
@@ -30,9 +30,20 @@ NAMES: dict[str, str] = {}
 MAX_ERROR = 0.05
 _SIZES = [
     Option("batch_size", "N", integer(1, 1 << 20), "", "(default: the file's own, or 1)"),
-    Option("sequence_length", "N", integer(1, 1 << 20), "", f"in tokens (default: {USUAL_LENGTH})"),
+    Option(
+        "sequence_length",
+        "N",
+        integer(1, 1 << 20),
+        "",
+        f"in tokens; the context (default: {USUAL_LENGTH})",
+    ),
 ]
-_MODE = one_of("mode", "infer|train", "a forward pass, or a step with AdamW")
+_MODE = one_of(
+    "mode",
+    "infer|train|prefill|decode",
+    "a forward pass; a step with AdamW; a language model's first token, or a later one",
+)
+_PROFILED_MODE = one_of("mode", "infer|train", "a forward pass, or a step with AdamW")
 _DTYPES = [*ITEM_BYTES, QUANTISED]
 _SETTINGS = [
     own._replace(
@@ -73,7 +84,10 @@ def find_for(command: str, name: str, about: str) -> Benchmark[ModuleOptions] | 
     is_file = name.lower().endswith(".py") and is_module_file(Path(name))
     if not (is_file or name.startswith("hf:") or name.lower().endswith(".onnx")):
         return None
-    swept = {"cases": [*_SIZES, _MODE], "settings": _SETTINGS}
+    swept = {
+        "cases": [*_SIZES, _MODE if command == "macro" else _PROFILED_MODE],
+        "settings": _SETTINGS,
+    }
     plan = functools.partial(_plan, name, command == "explain")
     return Benchmark((command, name), about, swept, ModuleOptions, plan)
 
@@ -123,6 +137,11 @@ def _case(
     settings = {own.name: point[own.name] for own in [_MODE, *_SETTINGS] if own.name in point}
     given = {name: value for name, value in point.items() if name not in settings}
     sizes: dict[str, Any] = source.completed(given, inputs.form if inputs else None)
+    phase = settings["mode"] if settings["mode"] in PHASES else ""
+    if phase:
+        if inputs and inputs.arrays:
+            raise OptionError("inputs", f"{phase} takes a text file, and no arrays")
+        sizes = source.for_generation(phase, given)
     job = ModuleJob(
         source.form,
         source.path,
@@ -131,6 +150,7 @@ def _case(
         tuple((name, str(value)) for name, value in source.assignments(sizes).items()),
         training=settings["mode"] == "train",
         seed=options.seed or 0,
+        phase=phase,
     )
     if inputs:
         job, sizes["inputs"] = job._replace(arrays=inputs.arrays, texts=inputs.texts), inputs.name

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,11 @@ def _client(name: str) -> Iterator[Any]:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # It is read on import.
     try:
         import huggingface_hub
-        from huggingface_hub import errors
+        from huggingface_hub import errors, utils
     except ImportError:
         raise InputError(f"hf:{name} needs a package: run `pip install transformers`") from None
+    if not sys.stderr.isatty():
+        utils.disable_progress_bars()
     huggingface_hub.logging.set_verbosity_error()
     try:
         yield huggingface_hub

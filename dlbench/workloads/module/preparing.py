@@ -37,6 +37,7 @@ from dlbench.workloads.module.sources import Source
 from dlbench.workloads.module.workload import RUNTIMES, ModuleWorkload, Prepared, imports_for
 
 _TIMEOUT_S = 3600.0
+_NOT_PLAIN = "dlbench exports a cache only where every layer attends to the whole context"
 
 T = TypeVar("T")
 
@@ -52,11 +53,14 @@ def with_preparation(groups: Sequence[PlannedGroup], source: Source) -> list[Pla
 
 def _jobs(group: PlannedGroup | None) -> set[ModuleJob]:
     workloads = [row.workload for row in group.rows] if group else []
-    return {own.job for own in workloads if isinstance(own, ModuleWorkload)}
+    jobs = {own.job for own in workloads if isinstance(own, ModuleWorkload)}
+    return jobs | {job.of_any_size() for job in jobs}
 
 
 def _opsets(reference: Reference) -> list[int | None]:
     """Opset 23 has attention as one operator, which is faster, but older runtimes lack it."""
+    if reference.traffic:
+        return [23]
     return [23, None] if reference.attends else [None]
 
 
@@ -138,15 +142,22 @@ class _Preparer:
         except Failure as failure:
             return Refused(workload.kind, failure.reason, status=failure.status)
 
+    def _case(self, job: ModuleJob, revision: Revision | None) -> _Case:
+        if (job, revision) not in self._cases:
+            self._cases[job, revision] = _Case(
+                tempfile.TemporaryDirectory(prefix="dlbench-"), revision
+            )
+        return self._cases[job, revision]
+
     def _prepare(self, workload: ModuleWorkload, who: Contestant) -> Prepared:
         job = workload.job
         _require_packages(job, who)
-        if (key := (job, who.revision)) not in self._cases:
-            self._cases[key] = _Case(tempfile.TemporaryDirectory(prefix="dlbench-"), who.revision)
-        case = self._cases[key]
+        case = self._case(job, who.revision)
         reference = case.once("reference", lambda: self._study(job, case))
         if who.framework not in RUNTIMES:
             return Prepared(case.folder.name, reference)
+        if reference.traffic and not reference.traffic.sees_all:
+            raise Failure("unsupported", _NOT_PLAIN)
         *preferred, last = _opsets(reference)
         for opset in preferred:
             try:
@@ -168,34 +179,39 @@ class _Preparer:
         job, dtype = workload.job, workload.dtype
         case, first = self._cases[job, who.revision], reference.draws
         folder, device = case.folder.name, workload.setup.device
+        shared = self._case(job.of_any_size(), who.revision)
 
         def export() -> tuple[str, float]:
             if job.form == "onnx":
                 return job.path, 0.0
             with self._worker(self._maker("torch", case), job, "the export") as own:
-                return self._export(own, job, folder, opset)
+                return self._export(own, job, case, opset)
 
         def convert() -> tuple[Converted, float]:
             calibration = range(first, first + calibrating_draws(reference.batch_size))
-            draws = list(calibration) if dtype == QUANTISED else [0]
-            tries = bool(opset) or (reference.attends and device != "cpu")
-            request = Convert(path, dtype, folder, draws, tempfile.mkdtemp(dir=folder), tries)
+            draws = list(calibration) if dtype == QUANTISED and not job.phase else [0]
+            tries = not job.phase and (bool(opset) or (reference.attends and device != "cpu"))
+            target = tempfile.mkdtemp(dir=shared.folder.name)
+            request = Convert(path, dtype, folder, draws, target, tries, job.phase)
             with self._worker(who, job, f"{who.label}'s file", workload.setup) as process:
                 began = awake_s()
                 return process.ask(request, self._timeout_s), awake_s() - began
 
-        path, export_s = case.once(("export", opset), export)
-        converted, convert_s = case.once((who.framework, who.python, device, dtype, opset), convert)
+        path, export_s = shared.once(("export", opset), export)
+        converted, convert_s = shared.once(
+            (who.framework, who.python, device, dtype, opset), convert
+        )
         on_cpu = frozenset(converted.on_cpu)
         return Prepared(
             folder, reference, converted.path, export_s + convert_s, on_cpu, case.imported
         )
 
     def _export(
-        self, process: Process, job: ModuleJob, folder: str, opset: int | None
+        self, process: Process, job: ModuleJob, case: _Case, opset: int | None
     ) -> tuple[str, float]:
+        folder = self._case(job.of_any_size(), case.revision).folder.name
         path, began = os.path.join(folder, f"model{opset or ''}.onnx"), awake_s()
-        process.ask(Export(job, folder, path, opset, self._for_gpu), self._timeout_s)
+        process.ask(Export(job, case.folder.name, path, opset, self._for_gpu), self._timeout_s)
         return path, awake_s() - began
 
     def _maker(self, framework: str, case: _Case) -> Contestant:
@@ -215,14 +231,15 @@ class _Preparer:
         exports &= any(own.framework in RUNTIMES and not own.missing for own in self._named)
         with self._worker(who, job, "the reference or the export") as process:
             reference = process.ask(
-                ComputeReference(job, folder, self._calibrates, self._for_gpu), self._timeout_s
+                ComputeReference(job, folder, self._calibrates and not job.phase, self._for_gpu),
+                self._timeout_s,
             )
             if case.revision:
                 case.imported = process.ask(ListImports(), self._timeout_s)
-            opset = _opsets(reference)[0]
+            opset, shared = _opsets(reference)[0], self._case(job.of_any_size(), case.revision)
             if exports:
                 with contextlib.suppress(Failure):  # It is kept for the rows that need the file.
-                    case.once(("export", opset), lambda: self._export(process, job, folder, opset))
+                    shared.once(("export", opset), lambda: self._export(process, job, case, opset))
         return reference
 
     @contextlib.contextmanager

@@ -16,6 +16,7 @@ from dlbench.workloads.python_files import read_python, stem_of
 
 USUAL_LENGTH = 128
 _LENGTH_VARIABLES = ("sequence_length", "seq_length", "seq_len")
+_CAUSAL_HEADS = ("ForCausalLM", "LMHeadModel")
 
 Sizes = dict[str, Value]  # `batch_size`, `sequence_length` and each --param, as far as given.
 
@@ -32,6 +33,12 @@ class Source(abc.ABC):
 
     def assignments(self, sizes: Sizes) -> dict[str, Value]:
         return {k: v for k, v in sizes.items() if k not in ("batch_size", "sequence_length")}
+
+    def for_generation(self, phase: str, given: Sizes) -> Sizes:
+        """As `completed`, where the length is a context's."""
+        raise OptionError(
+            "mode", f"{phase} is for a language model, as in hf:distilbert/distilgpt2"
+        )
 
     def fetch(self) -> None:  # noqa: B027
         """Downloads what a worker needs, if anything. Raises InputError."""
@@ -160,13 +167,30 @@ class HubModel(Source):
         if not takes_text and ("sequence_length" in given or own_inputs == "texts"):
             option = "sequence_length" if "sequence_length" in given else "inputs"
             raise OptionError(option, f"{self.name} takes no text")
-        most = self._config.get("max_position_embeddings") or self._config.get("n_positions")
-        if isinstance(most, int) and int(given.get("sequence_length", 0)) > most:
+        if (most := self._most_tokens) and int(given.get("sequence_length", 0)) > most:
             raise OptionError("sequence_length", f"{self.name} takes at most {most} tokens")
         usual: Sizes = {"batch_size": 1}
         if takes_text and not own_inputs:
             usual["sequence_length"] = min(USUAL_LENGTH, most or USUAL_LENGTH)
         return {**usual, **given}
+
+    @property
+    def _most_tokens(self) -> int | None:
+        most = self._config.get("max_position_embeddings") or self._config.get("n_positions")
+        return most if isinstance(most, int) else None
+
+    def for_generation(self, phase: str, given: Sizes) -> Sizes:
+        sizes, heads = self.completed(given, None), self._config.get("architectures") or []
+        if "sequence_length" not in sizes or not any(own.endswith(_CAUSAL_HEADS) for own in heads):
+            raise OptionError(
+                "mode", f"{phase} is for a causal language model, and {self.name} is none"
+            )
+        if phase == "decode" and sizes["sequence_length"] == (most := self._most_tokens):
+            if "sequence_length" not in given:
+                return {**sizes, "sequence_length": int(sizes["sequence_length"]) - 1}
+            cause = f"{self.name} takes {most} tokens with the new one"
+            raise OptionError("sequence_length", f"{cause}, so give a context below that")
+        return sizes
 
     def fetch(self) -> None:
         if self._remote:

@@ -1,7 +1,7 @@
 """A user's model as the engine's workload: a process for each row, held to one reference."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -13,8 +13,8 @@ from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workload import Executor, Kind, Verified, Workload
 from dlbench.frameworks.runner import RunFacts
-from dlbench.reference.module_check import float32_fault, measure_agreement, misfit
-from dlbench.results.records import ModuleFacts, Work
+from dlbench.reference.module_check import centred, float32_fault, measure_agreement, misfit
+from dlbench.results.records import ModuleFacts, Roofline, Work
 from dlbench.specs.module import WIDE, ModuleJob
 from dlbench.specs.settings import ITEM_BYTES, WorkerSetup
 from dlbench.worker.modules.outputs import Output, Reference
@@ -27,6 +27,7 @@ from dlbench.worker.operations.module import (
 )
 from dlbench.worker.revision_imports import Imported
 from dlbench.worker.snapshots import Array
+from dlbench.workloads.roofline import probe_roofline
 
 RUNTIMES = ("onnxruntime", "openvino")  # They take an ONNX file.
 _PROFILED_CALLS = 7  # In each replicate.
@@ -68,7 +69,22 @@ class ModuleWorkload(Workload):
         return dataclasses.replace(self, setup=setup, dtype=dtype, execution=execution)
 
     def work(self) -> Work:
-        return Work(samples=self.prepared.reference.batch_size if self.prepared else None)
+        job, samples = self.job, self.prepared.reference.batch_size if self.prepared else None
+        each = {"prefill": job.sequence_length, "decode": 1}.get(job.phase)
+        return Work(samples=samples, tokens=samples and each and samples * each)
+
+    def read_bytes(self, converted: float | None) -> int | None:
+        """The least that decoding a token reads, with that share of the weights in `dtype`."""
+        traffic = self.prepared and self.prepared.reference.traffic
+        if not traffic or self.job.phase != "decode":
+            return None
+        share, size = 1.0 if converted is None else converted, ITEM_BYTES.get(self.dtype, 1)
+        cache = traffic.cache * ITEM_BYTES.get(self.dtype, 4)  # int8 leaves it in float32.
+        return cache + round(traffic.weights * (share * size + (1 - share) * 4))
+
+    def roofline(self, cpus: Sequence[int], again: bool = False) -> Roofline | None:
+        size = self.read_bytes(None)
+        return probe_roofline(self.setup, "float32", size, 1, cpus, again) if size else None
 
     def footprint_bytes(self) -> int:
         # The weights in float32 and a packed copy or, in training, gradients and AdamW's state.
@@ -208,6 +224,7 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
                 export_s=self._prepared.export_s,
                 graph_breaks=facts.graph_breaks,
                 fall_backs=list(facts.fall_backs),
+                read_bytes=workload.read_bytes(facts.converted),
             ),
         )
         self._require_setup(workload.vendor_kernels_named)
@@ -228,9 +245,11 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
         reference, outputs = self._reference, self._outputs
         if fault := misfit(outputs, reference.expected):
             raise Failure("wrong-result", fault)
-        agreement = measure_agreement(
-            outputs, reference.expected, reference.batch_size, self._workload.job.training
+        job = self._workload.job
+        compared = (
+            centred(outputs, reference.expected) if job.phase else (outputs, reference.expected)
         )
+        agreement = measure_agreement(*compared, reference.batch_size, job.training)
         if self.runtime.dtype in WIDE and (fault := float32_fault(outputs, reference.expected)):
             when = "it was right at first, but on new inputs " if number else ""
             raise Failure("wrong-result", when + fault, agreement.error)

@@ -74,9 +74,16 @@ def test_a_column_that_asks_for_other_work_refuses_the_file(read, kernel, cells,
         read(kernel, cells)
 
 
-def test_a_batch_of_products_is_never_timed_as_one(read):
-    with pytest.raises(InputError, match=r"cases\.csv:2: batch is 7, .* only with batch 1"):
-        read("gemm", {"batch": 7, **GEMM})
+@pytest.mark.parametrize("column", ["batch", "batch_count", "batchCount", "B"])
+def test_a_batch_of_products_is_read(read, column):
+    [spec] = read("gemm", {column: 7, **GEMM, "transA": "T", "transB": "N"})
+    assert (spec.batch_size, spec.transpose) == (7, "a")
+
+
+def test_a_batch_that_shares_an_operand_is_refused(read):
+    assert read("gemm", {"batch_count": 1, **GEMM, "stride_a": 0})
+    with pytest.raises(InputError, match=r"cases\.csv:2: stride_a is 0"):
+        read("gemm", {"batch_count": 7, **GEMM, "stride_a": 0})
 
 
 def test_the_option_that_a_refusal_names_meets_it(read):

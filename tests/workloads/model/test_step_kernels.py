@@ -60,7 +60,7 @@ def test_every_layer_that_computes_has_a_kernel_and_every_weight_is_updated(mode
     named = {name.partition(".")[0] for layers in found.values() for name in layers}
     idle = ("flatten", "pad_channels")
     assert named >= {layer.name for layer in walk(network.layers) if layer.kind not in idle}
-    [update] = [call.spec for call in found if call.kernel == "sgd"]
+    [update] = [call.spec for call in found if call.kernel in ("sgd", "adamw")]
     assert volume(update.inputs()["w"].shape) == network.parameters()
 
 
