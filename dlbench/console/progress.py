@@ -32,7 +32,7 @@ class RunProgress:
 
     def begin(self, estimates_s: list[float], open_ended: bool) -> None:
         self._estimates_s = estimates_s
-        self._open_ended = open_ended
+        self._open_ended, self._began = open_ended, time.monotonic()
         self._total_s = sum(estimates_s)
         self._done_groups, self._done_s = 0, 0.0
         self._measured_s = self._drawn_at = self._share = 0.0
@@ -61,7 +61,7 @@ class RunProgress:
     def end_group(self, group: Group) -> None:
         self._done_s += self._estimates_s[self._done_groups]
         self._done_groups += 1
-        self._measured_s += group.elapsed_s
+        self._measured_s = time.monotonic() - self._began
 
     def starting_workers(self) -> None:
         self._draw("importing the frameworks")

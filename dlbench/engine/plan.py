@@ -48,7 +48,7 @@ class SamplingLimits:
     margin: float = 0.02
     seed: int = 0
     detect: float | None = None  # A fraction. With it, a pilot sets the budget and the replicates.
-    fork: bool = False
+    start: str | None = None  # `fresh` or `fork`. None leaves it to the kind of workload.
     quiet_wait_s: float = 0.0  # For each group.
     metric: Metric = "wall"
     gate: float | None = None  # A fraction.

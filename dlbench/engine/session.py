@@ -19,7 +19,8 @@ from dlbench.engine.cluster.world import start_ranks
 from dlbench.engine.plan import Observer, PlannedGroup
 from dlbench.engine.resuming import new_header, open_output
 from dlbench.engine.schedule.estimate import Estimator
-from dlbench.engine.schedule.group import GroupRun
+from dlbench.engine.schedule.group import GroupRun, measure_in_turn
+from dlbench.engine.schedule.replication import plan_replication
 from dlbench.engine.schedule.sizing import size_to_detect
 from dlbench.engine.workers.checkouts import Checkouts
 from dlbench.engine.workers.pool import WorkerPool
@@ -29,6 +30,8 @@ from dlbench.results.writer import SaveError
 from dlbench.system.disturbances import find_disturbances
 from dlbench.system.limits import busy_shares, cpus_by_preference
 from dlbench.system.machine import describe_machine
+
+_LONGEST_BATCH_S = 16.0
 
 
 class Progress(Observer, Protocol):
@@ -142,25 +145,48 @@ def measure_groups(
     job: LauncherJob | None = None,
 ) -> None:
     """In new workers, which have all ended when it returns."""
-    estimates_s = list(map(Estimator(with_imports=False).group_s, groups))
+    batches = _batches(groups)
+    estimator = Estimator()
+    estimates_s = [sum(map(estimator.group_s, batch)) for batch in batches]
     with contextlib.ExitStack() as ending:
         progress.begin(estimates_s, any(group.limits.detect or group.runner for group in groups))
         ending.callback(progress.end)
-        hosts, fork = Hosts(cpus), any(group.limits.fork for group in groups)
+        hosts, fork = Hosts(cpus), any(group.limits.start == "fork" for group in groups)
         ending.callback(hosts.close)
         ranks = functools.partial(start_ranks, hosts)
         pool = WorkerPool(cpus, progress.starting_workers, fork, progress.note, ranks, checkouts)
         ending.callback(pool.close)
         if job:
             hosts.gather(job)
-        for planned in groups:
-            progress.begin_group(planned.id)
-            if planned.runner:
-                group = planned.runner(planned, pool, progress)
+        for batch in batches:
+            first, *others = batch
+            progress.begin_group(first.id + (f", and {len(others)} more" if others else ""))
+            if first.runner:
+                measured = [first.runner(first, pool, progress)]
             else:
-                sized = (
-                    size_to_detect(planned, pool, progress) if planned.limits.detect else planned
-                )
-                group = GroupRun(sized, pool, progress).measure()
-            keep(group)
-            progress.end_group(group)
+                sized = [size_to_detect(first, pool, progress)] if first.limits.detect else batch
+                measured = measure_in_turn([GroupRun(own, pool, progress) for own in sized])
+            for group in measured:
+                keep(group)
+            progress.end_group(measured[-1])
+
+
+def _batches(groups: Sequence[PlannedGroup]) -> list[list[PlannedGroup]]:
+    """Neighbours whose replicates take turns. A kill loses a whole batch, so each is short."""
+
+    def can_join(batch: list[PlannedGroup]) -> bool:
+        sampling_s = sum(own.limits.budget_s * len(own.rows) for own in batch)
+        return sampling_s <= _LONGEST_BATCH_S and all(
+            plan_replication(own).reloads
+            and not (own.runner or own.limits.detect)
+            and own.rows[0].entry.benchmark == batch[0].rows[0].entry.benchmark
+            for own in (batch[0], batch[-1])
+        )
+
+    batches: list[list[PlannedGroup]] = []
+    for group in groups:
+        if batches and can_join([*batches[-1], group]):
+            batches[-1].append(group)
+        else:
+            batches.append([group])
+    return batches

@@ -22,6 +22,8 @@ class Kind:
     times_each_call: bool = False  # Its tails are reported, so each call is a sample of its own.
     once_in_a_job: bool = False  # Otherwise each task of a launcher's job measures its own node.
     takes_revisions: bool = False  # Its workers can import from a git revision.
+    forks: bool = False  # Its replicates may be forks; see schedule/replication.py.
+    reloads: bool = False  # Its replicates may share a worker.
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,7 @@ class Framework(NamedTuple):
     helpers: Optional[Callable[[List["Membership"]], List["Helper"]]] = None
     habits: Optional[ModelConventions] = None  # With them, it has every kernel that a model needs.
     on_request: bool = False  # For dlbench's own kernels and models, it runs only when named.
+    needless: Sequence[str] = ()  # Slow modules that it imports if it can, and dlbench never calls.
 
 
 def find_framework(name: str) -> Framework:

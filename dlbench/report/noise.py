@@ -1,10 +1,12 @@
 """What the machine did to a run, and what to do about it."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from dlbench.results.contention import Cause
 from dlbench.results.rows import Row, disturbed_share
 
+_MOST_MOVEMENT = 1.1  # From a ratio's lowest replicate to its highest.
 _CAUSES = {
     "rivals": "other programs took the processors",
     "quota": "a cgroup's CPU quota held the threads back",
@@ -23,6 +25,25 @@ def contention_warning(row: Row) -> str | None:
     return row.spoiled_by and f"no verdict, because {cause_and_advice(row.spoiled_by)}"
 
 
+def _moving(rows: Sequence[Row]) -> Iterator[str]:
+    """Of ratios between frameworks, which answer differently to the host's state."""
+    frameworks = {(row.group, row.entry.name): row.entry.framework for row in rows}
+    spans = [
+        (math.exp(min(row.log_ratios)), math.exp(max(row.log_ratios)), row.entry.label)
+        for row in rows
+        if len(row.log_ratios) > 2
+        and frameworks.get((row.group, row.baseline or ""), row.entry.framework)
+        != row.entry.framework
+    ]
+    if moved := [own for own in spans if own[1] > _MOST_MOVEMENT * own[0]]:
+        low, high, label = max(moved, key=lambda own: own[1] / own[0])
+        yield (
+            f"{len(moved)} of {len(spans)} ratios moved during the run, most of all one of "
+            f"{label}'s: from {low:.2f} to {high:.2f}. A host's state affects frameworks "
+            "unequally, so a later run may fall outside those intervals."
+        )
+
+
 def noise_notes(rows: Sequence[Row]) -> Iterator[str]:
     timed = sum(bool(row.timing) for row in rows)
     for cause, event in _CAUSES.items():
@@ -37,5 +58,6 @@ def noise_notes(rows: Sequence[Row]) -> Iterator[str]:
             yield f"At times {event}; those samples are left out."
     if any(row.contention for row in rows):
         yield "contended is the share of a row's sampling for which it waited for a processor."
+    yield from _moving(rows)
     if (share := disturbed_share(rows)) >= 0.1:
         yield f"The machine was noisy: {share:.0%} of the samples were disturbed."

@@ -94,10 +94,11 @@ def _medians(rows: dict[int, Measured], numbers: set[int], whole: bool) -> dict[
     return dict(zip(rows, map(list, zip(*by_replicate, strict=True)), strict=True))
 
 
-def judge(group: Group) -> tuple[dict[int, list[float]], dict[int, Contention]]:
+def judge(group: Group) -> tuple[dict[int, list[float]], dict[int, Contention], list[int]]:
     """By position in the group: each replicate's seconds for one call, and any contention.
 
-    The rows that are not spoiled have the same replicates, so that they can be paired.
+    The rows that are not spoiled have the same replicates, so that they can be paired. The third
+    result has those replicates' numbers.
     """
     timed = {position: row for position, row in enumerate(group.rows) if row.sampled}
     every = {number for row in timed.values() for number in range(len(row.replicates))}
@@ -106,7 +107,7 @@ def judge(group: Group) -> tuple[dict[int, list[float]], dict[int, Contention]]:
         for position, row in timed.items()
     }
     if not any(causes.values()):
-        return _medians(timed, every, whole=True), {}
+        return _medians(timed, every, whole=True), {}, sorted(every)
     least = min(_LEAST_REPLICATES, len(every))
     usable = {n: own for n, row in timed.items() if len(own := _usable(row)) >= least}
     shared = every.intersection(*usable.values())
@@ -116,4 +117,4 @@ def judge(group: Group) -> tuple[dict[int, list[float]], dict[int, Contention]]:
     spoiled = {position: row for position, row in timed.items() if position not in sound}
     medians = _medians(sound, shared, whole=False) | _medians(spoiled, every, whole=True)
     found = {n: Contention(statistics.mode(own), n in spoiled) for n, own in causes.items() if own}
-    return medians, found
+    return medians, found, sorted(shared)

@@ -291,6 +291,9 @@ class Group(Record, frozen=True, kw_only=True):
     elapsed_s: float  # Everything but starting workers.
     rows: Annotated[list[Measured], Meta(min_length=1)]
     forked: bool = False
+    origins: Index = 0  # Replicate n comes from process n modulo this. 0 is a process for each.
+    reloaded: bool = False  # Replicates ran in those very processes, and not in forks of them.
+    trimmed: bool = False  # With enough replicates, its ratios are trimmed means.
     retry: bool = False  # It replaces an earlier line's group, which has a failed row.
     metric: Metric = "wall"  # What its ratios rest on.
     gate: Annotated[float, Meta(ge=0)] | None = None  # The slowdown that fails the run; a fraction.

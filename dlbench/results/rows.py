@@ -27,8 +27,17 @@ from dlbench.results.records import (
 from dlbench.results.step_parts import InStep, share_steps
 from dlbench.results.training import Training, summarise_training
 from dlbench.specs.options import Value
-from dlbench.stats.intervals import Estimate, Verdict, geometric_mean, paired_ratio, verdict
+from dlbench.stats.clusters import by_cluster, clusters_differ
+from dlbench.stats.intervals import (
+    Estimate,
+    Verdict,
+    from_logs,
+    geometric_mean,
+    paired_ratio,
+    verdict,
+)
 from dlbench.stats.power import log_ratios, replicates_to_settle
+from dlbench.stats.trimming import trimmed
 from dlbench.system.nvml import typical_mhz
 
 # A sample this far above its replicate's median is counted as disturbed. It is still used.
@@ -94,7 +103,7 @@ class Row:
     anchored: Anchored | None
     roofline: Roofline | None
     training: Training | None
-    log_ratios: list[float]  # Each replicate's.
+    log_ratios: list[float]  # The independent values that the ratio rests on.
     settling: Settling | None
     contention: Contention | None
     spoiled_by: Cause | None  # The contention that spoiled its time, or its baseline's.
@@ -146,7 +155,7 @@ def disturbed_share(rows: Iterable[Row]) -> float:
 
 
 def summarise(group: Group) -> list[Row]:
-    walls, contention = judge(group)
+    walls, contention, numbers = judge(group)
     medians, devices = walls, device_timings(group)
     if by_device := group.metric == "device":
         medians = {position: own.medians_s for position, own in devices.items()}
@@ -154,9 +163,9 @@ def summarise(group: Group) -> list[Row]:
     pooled = {position: [geometric_mean(own).value] for position, own in medians.items()}
     summable = pooled if spoiled else medians
 
-    def paired(position: int, other: int) -> tuple[list[float], list[float]]:
+    def paired(position: int, other: int) -> list[float]:
         source = pooled if spoiled & {position, other} else medians
-        return source[position], source[other]
+        return _independent(log_ratios(source[position], source[other]), numbers, group)
 
     # Timed alone, a kernel's launches leave gaps that a step's queue would hide.
     busy = {n: own.busy_medians_s for n, own in devices.items() if by_device}
@@ -167,15 +176,14 @@ def summarise(group: Group) -> list[Row]:
         baseline = _baseline(group, measured.entry.baseline)
         ratio, logs, wall_word = None, [], None
         if position in medians and baseline is not None and baseline != position:
-            ratio = paired_ratio(*paired(position, baseline))
-            logs = log_ratios(*paired(position, baseline))
+            ratio = from_logs(logs := paired(position, baseline))
             if by_device and not spoiled & {position, baseline}:
                 wall_word = verdict(paired_ratio(walls[position], walls[baseline]), group.margin)
         replicates = measured.replicates if position in medians else []
         timing = None
         if replicates:
             device = devices.get(position)
-            timing = _timing(measured, walls[position], summable[position], device, group.metric)
+            timing = _timing(measured, walls[position], summable[position], device, group)
         training = summarise_training(replicates, measured.entry)
         causes = [contention[n].cause for n in spoiled if n in (position, baseline)]
         judged = training is None or len(replicates) > 1
@@ -211,16 +219,28 @@ def summarise(group: Group) -> list[Row]:
                 revision=measured.revision,
                 gate=group.gate,
                 is_planned_baseline=measured.entry.baseline == position,
-                settling=_settling(logs, group) if word == "unclear" and not training else None,
+                settling=_settling(logs, group, len(numbers))
+                if word == "unclear" and not training
+                else None,
             )
         )
     return rows
 
 
-def _settling(logs: list[float], group: Group) -> Settling | None:
+def _independent(logs: list[float], numbers: list[int], group: Group) -> list[float]:
+    """From the log ratios of the replicates with those numbers, what a ratio rests on."""
+    origins = [number % group.origins for number in numbers] if group.origins else []
+    if len(origins) == len(logs) and clusters_differ(logs, origins):
+        return list(map(statistics.fmean, by_cluster(logs, origins)))
+    return trimmed(logs) if group.trimmed else logs
+
+
+def _settling(logs: list[float], group: Group, replicates: int) -> Settling | None:
     if (count := replicates_to_settle(logs, group.margin)) is None:
         return None
-    return Settling(float(f"{group.budget_s * count / len(logs):.2g}"), count)
+    growth = count / len(logs)
+    count = math.ceil(growth * replicates) if group.trimmed or group.origins else count
+    return Settling(float(f"{group.budget_s * growth:.2g}"), count)
 
 
 def _baseline(group: Group, planned: int) -> int | None:
@@ -230,14 +250,14 @@ def _baseline(group: Group, planned: int) -> int | None:
 
 
 def _anchored(
-    group: Group, position: int, paired: Callable[[int, int], tuple[list[float], list[float]]]
+    group: Group, position: int, paired: Callable[[int, int], list[float]]
 ) -> Anchored | None:
     row = group.rows[position]
     if (anchor := row.entry.anchor) is None or not (row.sampled and group.rows[anchor].sampled):
         return None
     for parameter, value in group.rows[anchor].entry.parameters.items():
         if row.entry.parameters.get(parameter) != value:
-            return Anchored(parameter, value, paired_ratio(*paired(position, anchor)))
+            return Anchored(parameter, value, from_logs(paired(position, anchor)))
     return None
 
 
@@ -263,8 +283,10 @@ def _timing(
     medians: list[float],
     summable: list[float],
     device: DeviceTiming | None,
-    metric: Metric,
+    group: Group,
 ) -> Timing:
+    # A worker's later replicates find its start-up done.
+    started = measured.replicates[: group.origins if group.reloaded else None]
     samples = disturbed = wall_ns = cpu_ns = 0
     phases: dict[str, list[float]] = {}
     for replicate in measured.replicates:
@@ -284,9 +306,9 @@ def _timing(
     phases_s = {name: statistics.median(parts) for name, parts in phases.items() if parts}
     return Timing(
         time_s=time_s,
-        first_call_s=statistics.median(item.first_call_ns for item in measured.replicates) / 1e9,
+        first_call_s=statistics.median(item.first_call_ns for item in started) / 1e9,
         device=device,
-        metric_s=device.time_s if device and metric == "device" else time_s,
+        metric_s=device.time_s if device and group.metric == "device" else time_s,
         throttled_samples=_throttled_samples(measured.replicates),
         replicates=len(medians),
         samples=samples,

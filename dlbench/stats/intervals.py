@@ -26,8 +26,11 @@ def student_t(degrees: int) -> float:
 
 
 def geometric_mean(values: Sequence[float]) -> Estimate:
-    """With Student's interval on the logarithms."""
-    logs = [math.log(value) for value in values]
+    return from_logs([math.log(value) for value in values])
+
+
+def from_logs(logs: Sequence[float]) -> Estimate:
+    """The geometric mean, with Student's interval on the logarithms."""
     centre = statistics.fmean(logs)
     if len(logs) < 2:
         return Estimate(math.exp(centre), None, None)

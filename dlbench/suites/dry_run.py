@@ -57,9 +57,12 @@ def _estimated(
         capacity_bytes = pool.capacity_bytes()
         return {
             group.id: [
-                (row, failure, None if failure else estimator.row_s(row, group.limits))
-                for row, failure in zip(
-                    group.rows, foresee_refusals(group, pool, capacity_bytes), strict=True
+                (row, failure, None if failure else time_s)
+                for row, failure, time_s in zip(
+                    group.rows,
+                    foresee_refusals(group, pool, capacity_bytes),
+                    estimator.rows_s(group),
+                    strict=True,
                 )
             ]
             for group in plan

@@ -1,6 +1,6 @@
 """A worker's entry point, run by its path in any interpreter: `bootstrap.py DESCRIPTOR`.
 
-With a framework's name after that, it is a fork server.
+With a framework's name after that, it is a fork server. Further words are modules to do without.
 """
 
 import os
@@ -31,5 +31,5 @@ if __name__ == "__main__":
 
     mount_in_worker()
     if len(sys.argv) > 2:
-        serve_forks(int(sys.argv[1]), sys.argv[2])
+        serve_forks(int(sys.argv[1]), sys.argv[2], sys.argv[3:])
     serve(int(sys.argv[1]))

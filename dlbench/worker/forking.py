@@ -6,19 +6,20 @@ import importlib
 import os
 import socket
 import time
+from typing import Sequence
 
 from dlbench.worker import process, protocol
 from dlbench.worker.server import serve
 
 
-def serve_forks(descriptor: int, framework: str) -> None:
+def serve_forks(descriptor: int, framework: str, needless: Sequence[str]) -> None:
     """A request is one byte with two descriptors: the worker's channel, and its output.
 
     The reply is the worker's process id.
     """
     process.tie_to_parent()
     channel = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, fileno=descriptor)
-    with process.rare_collections():
+    with process.rare_collections(), process.without(needless):
         importlib.import_module(f"dlbench.frameworks.{framework}.backend")
     if hasattr(gc, "freeze"):
         gc.freeze()  # A collection in a worker would write to every page, and so copy it.
@@ -55,5 +56,4 @@ def _become_worker(descriptor: int, output: int, middle: int) -> None:
     os.close(output)
     while os.getppid() == middle:  # `serve` ties its life to its parent's.
         time.sleep(0.001)
-    process.shuffle_heap()
     serve(descriptor)

@@ -6,11 +6,13 @@ import gc
 import os
 import random
 import signal
-from typing import Iterator, List, Optional
+import sys
+from typing import Iterator, List, Optional, Sequence
 
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _padding: List[bytearray] = []
+layout = random.Random()  # Of the heap. The workers of one replicate draw the same numbers.
 
 
 def _write(path: str, text: str) -> bool:
@@ -55,8 +57,20 @@ def restart_peak_memory() -> bool:
 
 def shuffle_heap() -> None:
     """Moves what is allocated next. Otherwise an array's alignment could pass for a change."""
-    draw = random.SystemRandom().randrange
+    draw = layout.randrange
     _padding[:] = [bytearray(draw(1 << draw(5, 17))) for _ in range(64)]
+
+
+@contextlib.contextmanager
+def without(modules: Sequence[str]) -> Iterator[None]:
+    """For so long, importing them fails."""
+    hidden = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def return_freed_memory() -> None:

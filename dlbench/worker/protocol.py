@@ -16,7 +16,7 @@ from typing import Any, Dict, List, NamedTuple, Optional
 
 import numpy as np
 
-VERSION = 8
+VERSION = 9
 LENGTH = struct.Struct("<Q")
 _TYPE = "$type"  # No name in a message begins so.
 

@@ -26,6 +26,8 @@ class Start(NamedTuple):
     cpus: List[int]  # To be pinned to; empty for no pinning.
     native_directory: str
     imports: Sequence[str] = ()  # Slow ones besides, made while other workers start too.
+    layout_seed: Optional[int] = None
+    needless: Sequence[str] = ()  # Modules that the framework is to do without.
 
 
 class Ready(NamedTuple):
@@ -45,8 +47,7 @@ class Load(NamedTuple):
     case: Any
 
     def answer(self, worker: "Worker") -> None:
-        if revision_imports.finder():
-            process.shuffle_heap()
+        process.shuffle_heap()
         with process.rare_collections():
             worker.slots[self.slot] = self.case.load(worker.context)
 
@@ -94,7 +95,8 @@ class Worker:
         if start.protocol != protocol.VERSION:
             raise Unavailable("dlbench was changed while it ran; start it again")
         loop = native.loop(start.native_directory)
-        with process.rare_collections():
+        process.layout.seed(start.layout_seed)
+        with process.rare_collections(), process.without(start.needless):
             module = importlib.import_module(f"dlbench.frameworks.{start.framework}.backend")
             for name in start.imports:
                 importlib.import_module(name)

@@ -78,10 +78,14 @@ class MeasuringOptions:
         positive(1e6), "SECONDS", "sampling time a row (default: {usual_budget_s:g})"
     )
     replicates: int | None = one(
-        integer(1, MOST_REPLICATES), "N", "processes a row (default: 3 to 10, by the budget)"
+        integer(1, MOST_REPLICATES), "N", "independent timings of a row (default: 3 to 24)"
     )
     detect: float | None = one(_percentage, "PERCENT", "size the run to find this difference")
-    start: str | None = one(choice("fresh", "fork"), "fresh|fork", "of replicates (default: fresh)")
+    start: str | None = one(
+        choice("fresh", "fork"),
+        "fresh|fork",
+        "an import for each replicate, or one for all (default: a few)",
+    )
     wait_for_quiet: float | None = one(
         positive(1e6, or_zero=True), "SECONDS", "a group's longest wait for unshared cores"
     )
@@ -141,7 +145,7 @@ class MeasuringOptions:
             margin=(self.margin or min(2, (self.detect or 4) / 2)) / 100,
             detect=self.detect and self.detect / 100,
             quiet_wait_s=self.wait_for_quiet or 0.0,
-            fork=self.start == "fork",
+            start=self.start,
             seed=self.seed or 0,
             metric=self.metric or "wall",
         )

@@ -153,7 +153,7 @@ def test_exports(dlbench):
 def test_revisions_get_many_turns_of_equal_counts():
     """The pilot's times differ by the machine's noise, which must not become a bias."""
     times_s = [4e-4, 7e-4, 1e-6]
-    usual, own = (schedule(times_s, 0.125, of_revisions=flag) for flag in (False, True))
+    usual, own = (schedule(times_s, 0.125, (), flag, flag) for flag in (False, True))
     assert usual.shares[0] != usual.shares[1]
     assert own.shares[0] == own.shares[1] != own.shares[2]
     assert own.rounds >= 4 * usual.rounds

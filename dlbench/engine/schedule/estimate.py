@@ -7,6 +7,7 @@ from dlbench import native
 from dlbench.engine.gpu_use import BURST_S
 from dlbench.engine.plan import PlannedGroup, PlannedRow, SamplingLimits
 from dlbench.engine.schedule import pilot
+from dlbench.engine.schedule.replication import Replication, plan_replication
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.system.limits import most_threads
@@ -14,7 +15,7 @@ from dlbench.system.limits import most_threads
 _SHARE_OF_PEAK = 0.4
 _GPU_FLOP_PER_S = 1e13
 _BYTES_PER_S = 1e9  # Of a transfer, and of loading and checking a case's tensors.
-_IMPORTED_BYTES_PER_S = 1e8
+_IMPORTED_BYTES_PER_S = 2e8
 _DETECT_BUDGET_S = 10.0
 
 
@@ -26,16 +27,21 @@ def _core_flop_per_s() -> float:
 class Estimator:
     """Takes a run's groups in order, and counts each import once."""
 
-    def __init__(self, with_imports: bool = True) -> None:
-        self._with_imports = with_imports
+    def __init__(self) -> None:
         self._at_once = most_threads()
-        self._started: set[WorkerKey] = set()
+        self._started: set[object] = set()
 
     def group_s(self, group: PlannedGroup) -> float:
-        return sum(self.row_s(row, group.limits) or 0.0 for row in group.rows)
+        return sum(filter(None, self.rows_s(group)))
 
-    def row_s(self, row: PlannedRow, limits: SamplingLimits) -> float | None:
+    def rows_s(self, group: PlannedGroup) -> list[float | None]:
         """None for a row that cannot run, or that takes no worker."""
+        replication = plan_replication(group)
+        return [self._row_s(row, group.limits, replication) for row in group.rows]
+
+    def _row_s(
+        self, row: PlannedRow, limits: SamplingLimits, replication: Replication
+    ) -> float | None:
         workload, calls = row.workload, row.workload.fixed_calls()
         if workload.refusal(row.contestant) or not (keys := workload.workers(row.contestant, 0)):
             return None
@@ -43,7 +49,9 @@ class Estimator:
         rate = setup.threads * _core_flop_per_s() if setup.gpu is None else _GPU_FLOP_PER_S
         call_s = (work.flops or 0) / rate + (work.payload_bytes or 0) / _BYTES_PER_S
         budget_s = _DETECT_BUDGET_S if limits.detect else limits.budget_s
-        replicates = limits.replicates or (1 if calls else pilot.default_replicates(budget_s))
+        replicates = limits.replicates or (
+            1 if calls else replication.affordable(budget_s, call_s, 1e-9)
+        )
         if calls:
             sampling_s = replicates * calls * call_s
         else:
@@ -54,12 +62,14 @@ class Estimator:
             sampling_s *= 2 if limits.metric == "device" else 1.2
             sampling_s += (replicates * pilot.CLOCK_WINDOW_S + BURST_S) * row.budget_share
         checks_s = replicates * (4 * call_s + workload.footprint_bytes() / _BYTES_PER_S)
-        imports_s = self._imports_s(row, replicates) if self._with_imports else 0.0
-        return sampling_s + checks_s + imports_s
+        keys = [key for number in range(replicates) for key in replication.keys(row, number)]
+        return sampling_s + checks_s + self._imports_s(keys)
 
-    def _imports_s(self, row: PlannedRow, replicates: int) -> float:
-        keys = {key for n in range(replicates) for key in row.workload.workers(row.contestant, n)}
-        count = sum(key.layout.most_on_a_host if key.layout else 1 for key in keys - self._started)
-        self._started |= keys
-        each_s = find_framework(row.contestant.framework).resident_bytes / _IMPORTED_BYTES_PER_S
+    def _imports_s(self, keys: list[WorkerKey]) -> float:
+        framework = find_framework(keys[0].contestant.framework)
+        found = {(key.parent if framework.forks else None) or key: key for key in keys}
+        new = [key for name, key in found.items() if name not in self._started]
+        self._started |= found.keys()
+        count = sum(key.layout.most_on_a_host if key.layout else 1 for key in new)
+        each_s = framework.resident_bytes / _IMPORTED_BYTES_PER_S
         return each_s * count / max(1, min(count, self._at_once))

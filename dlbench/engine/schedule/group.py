@@ -1,8 +1,9 @@
 """Measures one group: replicate after replicate, each in interleaved rounds."""
 
+import itertools
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from dlbench.engine.schedule import pilot
 from dlbench.engine.schedule.admission import Admission
 from dlbench.engine.schedule.device import ROUNDS_BESIDE_WALL_TIME
 from dlbench.engine.schedule.order import balanced_orders
+from dlbench.engine.schedule.replication import plan_replication
 from dlbench.engine.schedule.revision_checks import agreement
 from dlbench.engine.schedule.row import RowRun
 from dlbench.engine.workers.key import WorkerKey
@@ -36,15 +38,22 @@ class GroupRun:
         self._planned, self._pool, self._observer = planned, pool, observer
         self._limits = limits = planned.limits
         self._rows = [RowRun(row, limits) for row in planned.rows]
-        self._replicates = limits.replicates or pilot.default_replicates(limits.budget_s)
+        self._replication = plan_replication(planned)
+        self._replicates = self._replication.usual
         self._admission = Admission(pool)
         self._rounds = 0
         self._forked = False
         self._patience_s = limits.quiet_wait_s
         self._random = random.Random(f"{limits.seed}/{planned.id}")
-        self._began = time.monotonic() - pool.starting_s
+        self._began = self._own_s = 0.0
 
     def measure(self) -> Group:
+        [group] = measure_in_turn([self])
+        return group
+
+    def replicates(self) -> Iterator[None]:
+        """Measures the next one each time that it is advanced."""
+        self._began = time.monotonic() - self._pool.starting_s
         smallest_first = sorted(self._rows, key=lambda row: row.planned.workload.footprint_bytes())
         self._each(smallest_first, lambda row: self._admission.admit(row.planned))
         replicate = 0
@@ -59,8 +68,15 @@ class GroupRun:
                     row.spent_s = before_s  # Another row's failure is not on this one's clock.
             for row in self._rows:
                 row.release()
-        rows = list(map(self._result, self._rows))
-        return self._planned.record(rows, self._elapsed_s(), self._forked)
+            self._own_s = self._elapsed_s()
+            yield
+            self._began = time.monotonic() - self._pool.starting_s - self._own_s
+
+    def record(self) -> Group:
+        rows, origins = list(map(self._result, self._rows)), self._replication.origins or 0
+        group = self._planned.record(rows, self._own_s, self._forked)
+        reloads, forks = self._replication.reloads, self._replication.forks
+        return replace(group, origins=origins, reloaded=reloads, trimmed=forks)
 
     def _result(self, row: RowRun) -> Measured:
         revision = row.planned.contestant.revision
@@ -100,7 +116,7 @@ class GroupRun:
             key
             for replicate in replicates
             for row in self._live()
-            for key in row.planned.workload.workers(row.planned.contestant, replicate)
+            for key in self._replication.keys(row.planned, replicate)
         ]
 
     def _run_replicate(self, replicate: int) -> None:
@@ -116,9 +132,10 @@ class GroupRun:
                 timeout_s=self._limits.timeout_s,
             )
             with self._observer.preparing(row.planned.entry.name):
-                row.begin(self._pool, replicate, budget_s)
+                row.begin(self._pool, self._replication.keys(row.planned, replicate), budget_s)
 
-        self._forked |= any(map(self._pool.fork_servers.forks, self._keys([replicate])))
+        if self._limits.start == "fork":
+            self._forked |= any(map(self._pool.fork_servers.forks, self._keys([replicate])))
         for ordinal, needed_bytes in self._admission.gpu_bytes.items():
             self._pool.make_room_on(self._pool.gpu(ordinal), needed_bytes)
         # Shuffled, so that no row always gets the first pick of memory.
@@ -180,11 +197,21 @@ class GroupRun:
     def _fix_schedule(self, rows: list[RowRun]) -> None:
         """Once, from the pilot. No result can lengthen or shorten the run after this."""
         times_s, budget_s = [row.pilot_s or 0.0 for row in rows], self._limits.budget_s
+        beginning_s = max(row.spent_s for row in rows)
+        self._replicates = max(
+            self._replicates, self._replication.affordable(budget_s, max(times_s), beginning_s)
+        )
         if max(times_s) > budget_s and self._limits.replicates is None:
             self._replicates = pilot.LEAST_REPLICATES
         parts = [row.planned.budget_share for row in rows]
-        of_revisions = rows[0].planned.contestant.revision is not None
-        schedule = pilot.schedule(times_s, budget_s / self._replicates, parts, of_revisions)
+        alike = len({row.planned.contestant.framework for row in rows}) == 1
+        alike = alike and not any(row.planned.entry.layers for row in rows)
+        # Several threads take long to get back up to speed.
+        on_one = all(len(row.cpus_in_use) == 1 for row in rows)
+        short = rows[0].planned.contestant.revision is not None or (alike and on_one)
+        schedule = pilot.schedule(
+            times_s, budget_s / self._replicates, parts, alike or short, short
+        )
         self._rounds = schedule.rounds
         for row, share in zip(rows, schedule.shares, strict=True):
             singly = row.planned.workload.kind.times_each_call
@@ -200,3 +227,14 @@ class GroupRun:
                 f"{self._planned.id}: a call takes up to {max(times_s):.3g} s, too long for the "
                 f"budget; taking the minimum of {calls} samples, in about {total_s:.0f} s"
             )
+
+
+def measure_in_turn(runs: Sequence[GroupRun]) -> list[Group]:
+    """A replicate of each, and then the next of each.
+
+    A shared host stays in one state for seconds, and that state can move a ratio. Replicates that
+    lie further apart meet more of its states, so that their scatter shows it.
+    """
+    for _ in itertools.zip_longest(*(run.replicates() for run in runs)):
+        pass
+    return [run.record() for run in runs]

@@ -17,11 +17,13 @@ _STEADY_WITHIN = 1.05
 _MOST_WINDOWS = 60
 _TURN_S = 0.02  # Short, so that the turns of a round meet the same machine.
 _MOST_ROUNDS = 100
-# Revisions suffer alike from cold caches. A median of few rounds is what would limit their gate.
+# For rows that suffer alike from cold caches. A median of few rounds is what would limit them.
 _SHORT_TURN_S, _MANY_ROUNDS = 0.005, 12
 _ALIKE_WITHIN = 4
 _BLOCKS_IN_A_TURN = 5
 _CALLS_IN_A_TURN = 3  # The first call of a turn finds cold caches; a median of three drops it.
+# Tensors that nearly fill the last cache take five calls to win it back from another row.
+_CALLS_IN_A_WARM_TURN = 15
 _ENOUGH_ROUNDS = 5
 CLOCK_WINDOW_S = 0.25  # Longer than a GPU takes to answer a power cap.
 _CLOCK_STEADY_WITHIN = 1.02
@@ -95,10 +97,11 @@ def schedule(
     call_times_s: Sequence[float],
     replicate_budget_s: float,
     budget_shares: Sequence[float] = (),
-    of_revisions: bool = False,
+    alike: bool = False,
+    short_turns: bool = False,
 ) -> Schedule:
     """The rounds of one replicate, given how long a call takes in each row."""
-    if of_revisions:
+    if alike:
         # A turn's first calls are slower, so unequal counts would bias every replicate alike.
         slowest_s = max(call_times_s)
         call_times_s = [
@@ -106,8 +109,9 @@ def schedule(
         ]
     slowest_calls = replicate_budget_s / max(call_times_s)
     if slowest_calls >= _CALLS_IN_A_TURN * _ENOUGH_ROUNDS:
-        slowest_calls /= _CALLS_IN_A_TURN
-    turn_s, enough = (_SHORT_TURN_S, _MANY_ROUNDS) if of_revisions else (_TURN_S, _ENOUGH_ROUNDS)
+        warm = max(_ENOUGH_ROUNDS, slowest_calls / _CALLS_IN_A_WARM_TURN)
+        slowest_calls = slowest_calls / _CALLS_IN_A_TURN if short_turns else warm
+    turn_s, enough = (_SHORT_TURN_S, _MANY_ROUNDS) if short_turns else (_TURN_S, _ENOUGH_ROUNDS)
     rounds = min(slowest_calls, max(replicate_budget_s / turn_s, enough), _MOST_ROUNDS)
     rounds = max(LEAST_ROUNDS, math.floor(rounds))
     shares = []

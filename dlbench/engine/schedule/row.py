@@ -15,6 +15,7 @@ from dlbench.engine.quiet import read_yardstick
 from dlbench.engine.schedule import pilot
 from dlbench.engine.schedule.device import DeviceMethod, device_turn
 from dlbench.engine.schedule.revision_checks import require_own_code
+from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workload import Executor, Samples, Verified
 from dlbench.results.records import (
@@ -74,10 +75,9 @@ class RowRun:
     def lost_its_worker(self) -> bool:
         return self._executor is not None and not self._executor.alive
 
-    def begin(self, pool: WorkerPool, replicate: int, warm_up_limit_s: float) -> None:
+    def begin(self, pool: WorkerPool, keys: list[WorkerKey], warm_up_limit_s: float) -> None:
         """Prepares a replicate, verifies its first call and warms it up."""
         workload = self.planned.workload
-        keys = workload.workers(self.planned.contestant, replicate)
         self._executor = workload.executor(pool, keys, self._limits.seed)
         self._turns, self._device_turns = [], []
         self._cpus = pool.cpus

@@ -1,11 +1,12 @@
 """What tells one worker from another."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from dlbench.engine.contestants import Contestant
+from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.settings import WorkerSetup
 
 Launcher = Literal["local", "mpirun", "srun", "job"]
@@ -45,6 +46,13 @@ class WorkerKey:
     imports: tuple[str, ...] = ()  # Modules that it imports as it starts, after its framework.
     # A request that it answers as it starts, and stays inside: users' tests, which serve many rows.
     session: Hashable = None
+    parent: tuple[Hashable, WorkerSetup, int] | None = None  # Its fork server, which others share.
+
+    @property
+    def needless(self) -> Sequence[str]:
+        """The modules that its framework is to do without. Users' code may need any."""
+        own = self.owner or self.session
+        return () if own else find_framework(self.contestant.framework).needless
 
     @property
     def local_gpu(self) -> int | None:

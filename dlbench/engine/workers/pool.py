@@ -5,6 +5,7 @@ Those that run users' code do not, since that may change anything in its process
 
 import functools
 import os
+import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -93,6 +94,7 @@ class WorkerPool:
         self.quiet_waiter = QuietWaiter()
         self.note = note
         self._guard = Guard()
+        self._first_seed = secrets.randbits(31)
         self.fork_servers = ForkServers(fork, self._variables)
         self._start_ranks = start_ranks
         self._checkouts = checkouts
@@ -217,8 +219,13 @@ class WorkerPool:
         self.fork_servers.close()
         self._guard.close()
 
+    def _layout_seed(self, key: WorkerKey) -> int:
+        """Another for each run and replicate, and the same for the rows that are compared."""
+        return self._first_seed + key.replicate
+
     def _variables(self, key: WorkerKey) -> dict[str, str]:
-        inherited = {**os.environ, **self._guard.variables}
+        hashing = {"PYTHONHASHSEED": str(self._layout_seed(key) % 2**32)}
+        inherited = {**hashing, **os.environ, **self._guard.variables}
         if revision := key.contestant.revision:
             assert self._checkouts is not None
             inherited |= self._checkouts.variables(revision)
@@ -284,7 +291,14 @@ class WorkerPool:
         pinned = setup.gpu is None and setup.threads < len(self.cpus)
         cpus = self.cpus[: setup.threads] if pinned else []
         start = Start(
-            protocol.VERSION, key.contestant.framework, setup, cpus, native.directory(), key.imports
+            protocol.VERSION,
+            key.contestant.framework,
+            setup,
+            cpus,
+            native.directory(),
+            key.imports,
+            self._layout_seed(key),
+            key.needless,
         )
         guard = self._guard if key.owner or key.session else None
         process = WorkerProcess(self.fork_servers.launch(key), guard)

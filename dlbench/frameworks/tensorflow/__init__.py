@@ -37,6 +37,7 @@ FRAMEWORK = Framework(
     position=2,
     usual=True,
     forks=True,
+    needless=("keras",),
     distributes=True,
     habits=ModelConventions("nhwc", model_execution, eager_update=False),
 )

@@ -27,6 +27,8 @@ SET = Option(
 
 @dataclass(frozen=True, kw_only=True)
 class KernelOptions(MeasuringOptions):
+    usual_budget_s = 1.0
+
     cases: Path | None = one(Path, "FILE.csv", "take the cases from a table", "cases")
 
 

@@ -24,7 +24,7 @@ from dlbench.workloads.roofline import probe_roofline
 
 @dataclass(frozen=True)
 class KernelWorkload(Workload):
-    kind = Kind("kernel", takes_revisions=True)
+    kind = Kind("kernel", takes_revisions=True, reloads=True)
 
     name: str
     spec: Spec

@@ -42,6 +42,8 @@ def _parameter(text: str) -> Option:
 
 @dataclass(frozen=True, kw_only=True)
 class ScriptOptions(MeasuringOptions):
+    usual_budget_s = 1.0
+
     param: tuple[Option, ...] = repeated(
         _parameter, "name=VALUE,...", "a parameter, which the file reads as case.name", "cases"
     )

@@ -29,7 +29,7 @@ _ONLY_LATER = "; its first call was right, so if it changes its input, return (s
 class ScriptWorkload(Workload):
     """What it does and needs is not known."""
 
-    kind = Kind("script", takes_revisions=True)
+    kind = Kind("script", takes_revisions=True, forks=True)
 
     path: str
     parameters: dict[str, Value]

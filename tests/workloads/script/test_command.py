@@ -227,3 +227,10 @@ def test_the_manuals_own_benchmark_runs(own):
 def test_bad_input_gets_one_line(dlbench, source, words, cause):
     (dlbench.folder / "own.py").write_text(source)
     assert cause in dlbench.refusal("micro", "own.py", *words)
+
+
+def test_by_default_both_sides_of_a_replicate_are_forks_of_one_import_for_all_cases(dlbench, own):
+    dlbench.variables["PYTHONHASHSEED"] = "random"
+    own(LOGGING, "--framework=a=numpy,b=numpy", "--replicates=3", "--param=n=1,2")
+    _, pids, hashes = zip(*map(str.split, (dlbench.folder / "log").open()), strict=True)
+    assert (len(set(pids)), sorted(map(hashes.count, set(hashes)))) == (12, [4, 4, 4])

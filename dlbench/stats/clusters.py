@@ -1,0 +1,29 @@
+"""Replicates that come from one process, and so may share its bias."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+_LEVEL = 0.05
+
+
+def by_cluster(values: Sequence[float], clusters: Sequence[int]) -> list[list[float]]:
+    return [
+        [value for value, own in zip(values, clusters, strict=True) if own == cluster]
+        for cluster in sorted(set(clusters))
+    ]
+
+
+def clusters_differ(logs: Sequence[float], clusters: Sequence[int]) -> bool:
+    """By a one-way analysis of variance. If so, a cluster's values count as one."""
+    from scipy.special import fdtrc
+
+    found, centre = by_cluster(logs, clusters), statistics.fmean(logs)
+    among, within = len(found) - 1, len(logs) - len(found)
+    if not (among and within):
+        return False
+    between = math.fsum(len(own) * (statistics.fmean(own) - centre) ** 2 for own in found)
+    rest = math.fsum((log - statistics.fmean(own)) ** 2 for own in found for log in own)
+    return bool(
+        between and (not rest or fdtrc(among, within, between / among * within / rest) < _LEVEL)
+    )
