@@ -4,6 +4,7 @@ EXTRAS ?= torch,tensorflow,transformers,onnxruntime,openvino,dev
 OTHERS := jax paddle caffe cntk theano pytensor
 TRITON := 3.9.0
 BIN := .venv/bin
+LOG := .venv/install.log
 NATIVE := CMakeLists.txt $(wildcard cmake/* csrc/*.?pp csrc/*/*.?pp)
 
 PYTEST := $(BIN)/python -m pytest --numprocesses 3 --dist loadgroup
@@ -48,6 +49,8 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt $(NATIVE)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dlbench needs Python 3.11 or later: make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[$(EXTRAS)]'
-	touch $@
+	@test -x $(BIN)/pip || { echo "Creating .venv"; $(PYTHON) -m venv .venv; }
+	@echo "Installing dlbench[$(EXTRAS)], which takes a few minutes; the log is $(LOG)"
+	@$(BIN)/python -m pip install --constraint constraints.txt --editable '.[$(EXTRAS)]' >$(LOG) 2>&1 \
+		|| { cat $(LOG) >&2; echo "The install failed; its log is above, and in $(LOG)." >&2; exit 1; }
+	@touch $@

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -26,6 +27,7 @@ _COMMANDS = {
     "doctor": "check each framework, and this machine",
     "env": "create, list or remove a framework's own environment",
 }
+_POINTS = re.compile("`dlbench |belongs to `")  # The message names a better command already.
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,11 +35,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(words: Sequence[str]) -> int:
-    parser = Parser(
-        "dlbench",
-        "Which framework, version or setting is faster, and by how much?",
-        "Try `dlbench micro gemm`. Each command has its own --help.",
-    )
+    try:
+        return _run(words)
+    except InputError as error:
+        from dlbench.cli.pointers import better_command
+
+        command, word = (
+            [*words, "", ""][:2] if words and words[0] in _COMMANDS else ["", *words, ""][:2]
+        )
+        is_about_it = command not in ("bisect", "check-tool", "env") and word and word in str(error)
+        if (
+            is_about_it
+            and not _POINTS.search(str(error))
+            and (better := better_command(command, word))
+        ):
+            raise InputError(
+                f"{str(error).partition('; choose from')[0]}; try `{better}`"
+            ) from None
+        raise
+
+
+def _run(words: Sequence[str]) -> int:
+    parser = Parser("dlbench", "Which framework, version or setting is faster, and by how much?")
     parser.add_argument("--version", action="version", version=f"dlbench {__version__}")
     command = parser.choose("command", _COMMANDS, words).replace("-", "_")
     status: int = importlib.import_module(f"dlbench.cli.commands.{command}").run(words[1:])

@@ -17,18 +17,12 @@ from dlbench.workloads import registry
 from dlbench.workloads.benchmark import Benchmark, Options
 from dlbench.workloads.option_owners import advice_on
 
-OWN_MODELS = (
-    "MODEL may also be your own: hf:NAME for a Hugging Face model or its folder, an .onnx file, or "
-    "a Python file with Model and get_inputs(), or with a MODEL from dlbench.layers."
-)
-
 
 def run_benchmark(
     command: str,
     words: Sequence[str],
     noun: str,
     about: str,
-    epilog: str | None = None,
     **others: str,
 ) -> int:
     usual, files = registry.DEFAULTS[command], command in registry.FURTHER_FILES
@@ -38,9 +32,7 @@ def run_benchmark(
         if not words[0].startswith("-"):
             advice = registry.advice_on_name(command, words[0], *others)
             raise InputError(f"no {noun} {words[0]!r}; {advice}")
-        parser = Parser(
-            f"dlbench {command}", about + ("." if files else f" (default: {usual})."), epilog
-        )
+        parser = Parser(f"dlbench {command}", about + ("." if files else f" (default: {usual})."))
         parser.refuse_choice(noun, {**registry.summaries(command), **others}, words)
     options = read_options(benchmark, words[1:])
     session = benchmark.session(options, say)

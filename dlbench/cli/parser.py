@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from dlbench.cli.examples import examples_for
 from dlbench.errors import InputError
 from dlbench.options import Flag, Given, declared_flags, read_values
 from dlbench.specs.options import flag_of, near_miss, suggestion
@@ -18,6 +19,9 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             prog.replace("%", "%%"), description=description, epilog=epilog, allow_abbrev=False
         )
+
+    def format_help(self) -> str:
+        return super().format_help() + examples_for(self.prog)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(message.removeprefix("argument "))

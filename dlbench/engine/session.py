@@ -57,6 +57,7 @@ class Session:
     selected: Sequence[PlannedGroup]  # To be measured now. A resumed file may hold the others.
     retry_failed: bool
     checkouts: Checkouts
+    suite: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.retry_failed and not self.resume:
@@ -86,6 +87,7 @@ class Session:
                 if row.contestant.revision and not row.workload.refusal(row.contestant):
                     self.checkouts.prepare(row.contestant.revision, say)
         header = new_header(command, self.groups[0].limits.seed, describe_machine())
+        header = replace(header, planned_groups=len(self.selected), suite=list(self.suite))
         writer, finished = open_output(
             self.output, self.stem, self.resume, header, self.groups, say
         )

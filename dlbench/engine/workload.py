@@ -136,6 +136,10 @@ class Workload(abc.ABC):
         """The host memory that one executor needs beyond its idle workers."""
         return 0
 
+    def loading_s(self) -> float:
+        """Roughly, for a replicate: all but its calls. Only estimates use it."""
+        return self.footprint_bytes() / 1e9
+
     def reference_bytes(self) -> int:
         """What the coordinator needs for a moment, to compute the right answer."""
         return 0

@@ -37,10 +37,11 @@ def _moving(rows: Sequence[Row]) -> Iterator[str]:
     ]
     if moved := [own for own in spans if own[1] > _MOST_MOVEMENT * own[0]]:
         low, high, label = max(moved, key=lambda own: own[1] / own[0])
+        more = f" ({len(moved)} of {len(spans)} moved by over 10%)" if moved[1:] else ""
         yield (
-            f"{len(moved)} of {len(spans)} ratios moved during the run, most of all one of "
-            f"{label}'s: from {low:.2f} to {high:.2f}. A host's state affects frameworks "
-            "unequally, so a later run may fall outside those intervals."
+            f"A ratio of {label}'s moved from {low:.2f} to {high:.2f} during the run{more}. A "
+            "host's state affects frameworks unequally, so a later run may fall outside the "
+            "interval."
         )
 
 
@@ -56,8 +57,6 @@ def noise_notes(rows: Sequence[Row]) -> Iterator[str]:
             )
         elif met:
             yield f"At times {event}; those samples are left out."
-    if any(row.contention for row in rows):
-        yield "contended is the share of a row's sampling for which it waited for a processor."
     yield from _moving(rows)
     if (share := disturbed_share(rows)) >= 0.1:
         yield f"The machine was noisy: {share:.0%} of the samples were disturbed."

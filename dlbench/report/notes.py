@@ -74,6 +74,10 @@ def write_notes(rows: list[Row]) -> list[str]:
         notes += [note(row) for note, cell in explained for row in own if cell(row)]
     if compared := [row for row in rows if row.revision and not row.is_planned_baseline]:
         notes += result_notes(compared, namer(compared))
+    if any(row.contention for row in rows):
+        notes.append(
+            "contended is the share of a row's sampling for which it waited for a processor."
+        )
     notes += [*noise_notes(rows), *(note for report, own in kinds for note in report.caveats(own))]
     for labels in (row.entry.labels.items() for row in rows if row.entry.labels):
         notes.append("The config's labels: " + ", ".join(f"{key} {text}" for key, text in labels))

@@ -30,6 +30,11 @@ class Source:
     def day(self) -> str:
         return self.header.started[:10]
 
+    @property
+    def unfinished(self) -> str | None:
+        done, planned = len({row.group for row in self.rows}), self.header.planned_groups
+        return f"it has {done:,} of its {planned:,} groups" if done < planned else None
+
     @functools.cached_property
     def timed(self) -> list[Row]:
         return [row for row in self.rows if row.timing and not row.entry.layers]
@@ -121,17 +126,18 @@ def latest_rows(sources: Sequence[Source]) -> list[Row]:
 
 
 def run_pairs(sources: Sequence[Source]) -> list[RunPair]:
-    """For cases in common: a machine's last file against its first, and against the first
-    machine's last."""
+    """For cases in common: a machine's last file against the one before it and against its first,
+    and against the first machine's last."""
     found = {}
     for position, new in enumerate(sources):
         before = [old for old in sources[:position] if old.cases & new.cases]
         own = [old for old in before if old.machine == new.machine]
         others = [old for old in before if old.machine == before[0].machine != new.machine]
-        for old in own[:1] + others[-1:]:
-            found[old, new.machine, frozenset(old.cases & new.cases)] = new
+        for role, olds in enumerate([own[-1:], own[:1], others[-1:]]):
+            for old in olds:
+                found[role, new.machine, frozenset(old.cases & new.cases)] = old, new
     compared = [
         RunPair(old, new, compare_runs((old.header, old.groups), (new.header, new.groups)))
-        for (old, _, _), new in found.items()
+        for old, new in dict.fromkeys(found.values())
     ]
     return [run_pair for run_pair in compared if run_pair.comparison.pairs]

@@ -30,6 +30,8 @@ class Header(Record, frozen=True, kw_only=True):
     seed: int
     started: str
     machine: Machine
+    planned_groups: Index = 0  # 0 in older files.
+    suite: list[str] = []  # A user's own, as lines of TOML, without its output or any secret.
 
 
 class Load(Record, frozen=True, kw_only=True):

@@ -286,7 +286,7 @@ def _timing(
     group: Group,
 ) -> Timing:
     # A worker's later replicates find its start-up done.
-    started = measured.replicates[: group.origins if group.reloaded else None]
+    started = measured.replicates[: (group.reloaded and group.origins) or None]
     samples = disturbed = wall_ns = cpu_ns = 0
     phases: dict[str, list[float]] = {}
     for replicate in measured.replicates:

@@ -22,7 +22,8 @@ from dlbench.specs.options import flag_of, suggestion
 from dlbench.suites.config_file import parse_config
 from dlbench.suites.config_plan import ConfigPlan
 from dlbench.suites.items import GivenOptions, Item
-from dlbench.suites.shipped import find_file
+from dlbench.suites.sharing import shareable
+from dlbench.suites.shipped import find_file, shipped_suites
 from dlbench.suites.suite import read_suite
 from dlbench.system.text_files import TextFile, read_file
 from dlbench.workloads.benchmark import Planning, require_devices
@@ -100,7 +101,10 @@ def _plan(
         planning.notes.append(f"{_WOULD_REFUSE}: {first.output}: already exists")
     notes, stem = [*(config.notes if config else []), *planning.notes], safe_name(stem) or "suite"
     retry = asked.retry_failed or (first.retry_failed and resume)
-    session = Session(plan, stem, first.output, resume, notes, selected, retry, planning.checkouts)
+    kept = [] if config or path in shipped_suites().values() else shareable(text)
+    session = Session(
+        plan, stem, first.output, resume, notes, selected, retry, planning.checkouts, kept
+    )
     return session, first.format
 
 

@@ -55,11 +55,13 @@ class Machine(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.cpu}, {cores}, {self.memory_bytes / 2**30:.0f} GiB"
 
 
+def is_no_secret(variable: str) -> bool:
+    return variable in _RECORDED_VARIABLES
+
+
 def describe_variables(variables: Iterable[tuple[str, str]]) -> str:
     """Each one's name, with its value only if that is known to be no secret."""
-    return " ".join(
-        f"{name}={value}" if name in _RECORDED_VARIABLES else name for name, value in variables
-    )
+    return " ".join(f"{name}={value}" if is_no_secret(name) else name for name, value in variables)
 
 
 def describe_machine() -> Machine:

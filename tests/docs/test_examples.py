@@ -83,6 +83,7 @@ def home(dlbench):
     folder = dlbench.folder
     (folder / "data").symlink_to(FASHION)
     shutil.copytree(ROOT / "configs", folder / "configs")
+    shutil.copytree(ROOT / "examples", folder / "examples")
     (folder / "gram.py").write_text(source_with("own-code.md", "def matrix"))
     (folder / "net.py").write_text(source_with("own-models.md", "def get_inputs"))
     (folder / "rmsnorm.py").write_text(source_with("judge.md", "def get_inputs"))
@@ -112,6 +113,13 @@ def test_options(dlbench, home, block):
             assert re.search("unexpected '--end'|takes --end;", dlbench.refusal(*words, "--end"))
 
 
+# Its later steps use the files that the earlier ones wrote.
+TUTORIAL = blocks("sh", [ROOT / "docs/tutorial.md"])
+WHOLE_TUTORIAL = pytest.param(
+    "".join(block.values[0] for block in TUTORIAL), id="tutorial", marks=pytest.mark.slow
+)
+
+
 def by_cost(block):
     is_long = block.id.rpartition("-")[0] in LONG_PAGES
     mark = pytest.mark.exhaustive if is_long else pytest.mark.slow
@@ -119,7 +127,9 @@ def by_cost(block):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("block", [by_cost(block) for block in EXAMPLES])
+@pytest.mark.parametrize(
+    "block", [*(by_cost(own) for own in EXAMPLES if own not in TUTORIAL), WHOLE_TUTORIAL]
+)
 def test_commands(dlbench, home, block):
     for words in commands(block):
         if ELSEWHERE.search(" ".join(words)):
@@ -129,7 +139,8 @@ def test_commands(dlbench, home, block):
             subprocess.run([sys.executable, ROOT / rest[0], *rest[1:]], cwd=home, check=True)
             continue
         # Whether a gate passes is a matter of real times.
-        dlbench.run(*rest, status=(0, 1) if {"--fail-on-regression", "bisect"} & {*words} else 0)
+        gated, rejected = {"--fail-on-regression", "bisect"} & {*words}, "shortcut" in words[-1]
+        dlbench.run(*rest, status=(0, 1) if gated else int(rejected))
 
 
 def test_python(dlbench):

@@ -95,6 +95,22 @@ def transfers(**options):
     ]
 
 
+def transports():
+    def sent(size, number, name):
+        row = case(
+            by("numpy", size * (1 + number)),
+            "grpc",
+            Work(payload_bytes=size << 20, moved_bytes=size << 20),
+            "transfer",
+            size=f"{size}MiB",
+            transport=name,
+        )
+        return replace(row, entry=replace(row.entry, name=f"transport={name}"))
+
+    names = list(enumerate(["tcp", "stream", "bytes"]))
+    return [replace(group(*(sent(size, *own) for own in names)), id=str(size)) for size in (4, 64)]
+
+
 def scaling(**options):
     rows = []
     for ranks in (1, 2):

@@ -168,7 +168,7 @@ def test_the_command_can_be_run_again(page):
     ]
     machine = replace(HEADER.machine, variables={"XLA_FLAGS": "--a --b"})
     [run] = page(([], {"command": words, "machine": machine})).runs
-    assert run.command == "env 'XLA_FLAGS=--a --b' dlbench micro 'my file.py' --seed 3"
+    assert run.command == ["env 'XLA_FLAGS=--a --b' dlbench micro 'my file.py' --seed 3"]
 
 
 # Machado, Oliveira and Fernandes (2009), at full severity, for linear RGB.
@@ -190,3 +190,29 @@ def test_the_colours_stay_apart_for_colour_blind_readers(sight):
 
     for one, other in itertools.combinations(COLOURS.values(), 2):
         assert np.linalg.norm(lab(one) - lab(other)) > 12, (one, other)
+
+
+def test_the_overview_names_a_winner_only_if_it_beats_every_rival(page):
+    close = group(by("numpy", 2), by("torch", 1), by("mxnet", 1.01, scatter=(0.9, 1, 1.1)))
+    [line] = page([close]).overview
+    assert (line.answer, [cell.tone for cell in line.cells]) == (
+        "no clear winner",
+        ["", "faster", "faster"],
+    )
+
+
+def test_a_ratio_that_moved_during_the_run_gets_a_caution(page):
+    moving = group(by("numpy", 1), by("torch", 1, scatter=(0.6, 1, 1.2)))
+    assert any("from 0.60 to 1.20" in text for text in page([moving]).cautions)
+    assert page(runs.gemm()).cautions == []
+
+
+@pytest.mark.parametrize("ratio", [0.001, 0.3, 0.83, 0.97, 0.999])
+@pytest.mark.parametrize("high", [1.001, 1.4, 30])
+def test_a_ratios_axis_has_a_tick_on_each_side_of_1(ratio, high):
+    series = Series(
+        "torch", "torch", [(0, Estimate(ratio, None, None)), (1, Estimate(high, None, None))]
+    )
+    panel = Panel(Axis(categories=["a", "b"]), Axis("", "ratio", log=True), [series], level=1)
+    ticks = list(_figure(Chart("", "dots", [panel])).axes[0].get_xticks())
+    assert (ticks[0] < 1 < ticks[-1], 1 in ticks, len(ticks) <= 7) == (True,) * 3

@@ -1,15 +1,20 @@
 """The page, made by the real command and opened in headless Chromium."""
 
+import io
+import os
 import shutil
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
+from msgspec.structs import replace
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from dlbench.report.charts.palette import COLOURS
 from dlbench.results.records import Work
-from tests.recorded import write
+from tests.recorded import by, case, group, measured, write
 from tests.report import runs
 from tests.running import Dlbench, missing
 
@@ -62,14 +67,14 @@ def page(visit, folder):
 
 def column(grid, heading):
     place = grid.locator("th").all_inner_texts().index(heading) + 1
-    return grid.locator(f"td:nth-child({place})").all_inner_texts()
+    return grid.locator(f"tbody td:nth-child({place})").all_inner_texts()
 
 
-def test_findings_come_first_and_every_chart_is_drawn(page):
+def test_the_overview_comes_first_and_every_chart_is_drawn(page):
     headings = page.locator("h2").all_inner_texts()
-    assert (headings[0], headings[-1], len(headings)) == ("Findings", "Machine and command", 16)
+    assert (headings[0], headings[-1], len(headings)) == ("Overview", "Machine and command", 17)
     assert page.locator("nav a").all_inner_texts() == headings
-    boxes = [svg.bounding_box() for svg in page.locator("figure svg").all()]
+    boxes = [svg.bounding_box() for svg in page.locator("figure svg:visible").all()]
     assert len(boxes) >= 12
     assert all(box["width"] > 600 and box["height"] > 100 for box in boxes)
 
@@ -77,7 +82,7 @@ def test_findings_come_first_and_every_chart_is_drawn(page):
 def test_labels_stay_text(page):
     assert page.locator("img, main i:not(.guide i)").count() == 0
     assert page.locator("script").count() == 1
-    for place in ("#time-and-ratio figure", "#all-results table", "#findings"):
+    for place in ("#time-and-ratio figure", "#all-results table", "#findings", "#overview"):
         text = "".join(page.locator(place).all_text_contents())
         assert all(label in text for label in HOSTILE), place
     assert f"{HOSTILE[0]} died" in page.locator("#failures").inner_text()
@@ -91,13 +96,13 @@ def test_a_framework_has_one_colour_throughout(folder):
 
 def test_a_table_sorts_by_value_across_units_and_filters(page):
     grid = page.locator("#all-results .grid").first
-    grid.locator("input").fill("NEW <img")
+    grid.locator("input").first.fill("NEW <img, gemm")
     assert grid.locator("output").inner_text() == "3 of 3 rows"
     for wanted in (["13.1 µs", "839 µs", "53.7 ms"], ["53.7 ms", "839 µs", "13.1 µs"]):
         grid.get_by_role("button", name="time", exact=True).click()
         assert column(grid, "time") == wanted
-    grid.get_by_role("button", name="shape").click()
-    assert column(grid, "shape") == ["64x64x64", "256x256x256", "1024x1024x1024"]
+    grid.get_by_role("button", name="case").click()
+    assert column(grid, "case") == [f"shape {n}x{n}x{n}" for n in (64, 256, 1024)]
 
 
 @pytest.mark.parametrize("kind", ["png", "svg"])
@@ -128,7 +133,7 @@ def test_5000_cases_show_a_hundred_rows_and_keep_them_all(visit, dlbench):
     page = visit(path)
     grid = page.locator("#all-results .grid")
     assert grid.locator("output").inner_text() == "100 of 10,000 rows"
-    assert page.locator("*").count() < 5000
+    assert page.locator("*").count() < 8000
     for _ in range(2):
         grid.get_by_role("button", name="time", exact=True).click()
     assert column(grid, "time")[0] == "76.5 ms"
@@ -158,3 +163,135 @@ def test_nothing_is_overwritten_or_left_behind(dlbench):
     assert "no such folder" in dlbench.refusal(*options, "--charts", "new", "--output", "no/page")
     assert "too long" in dlbench.refusal(*options, "--output", "x" * 300)
     assert [path.name for path in dlbench.folder.iterdir()] == ["r.jsonl"]
+
+
+@pytest.fixture
+def made(visit, dlbench):
+    """Opens the page of some files, each given as its groups, or those and its header's fields."""
+
+    def make(*files, **options):
+        for number, file in enumerate(files):
+            groups, header = file if isinstance(file, tuple) else (file, {})
+            write(dlbench.folder / f"{number}.jsonl", groups, **header)
+        names = [f"{number}.jsonl" for number in range(len(files))]
+        dlbench.run("report", *names, "--format=html", "--output=page.html")
+        return visit(dlbench.folder / "page.html", **options)
+
+    return make
+
+
+def test_cautions_and_then_the_winners_are_on_the_first_screen(made):
+    page = made(([*runs.gemm(), *runs.batchnorm()], {"planned_groups": 9}))
+    caution, lines = page.locator(".cautions"), page.locator("#overview .line")
+    assert "unfinished: it has 5 of its 9 groups" in caution.inner_text()
+    assert caution.bounding_box()["y"] < lines.first.bounding_box()["y"] < 400
+    assert lines.locator(".wins span:first-child").all_inner_texts() == ["torch"] * 5
+    assert lines.first.locator(".slower").inner_text().split("\n") == [
+        "mxnet",
+        "1.500× [1.499, 1.501]",
+        "slower",
+    ]
+
+
+def test_one_table_spans_the_benchmarks_and_filters_as_a_reader_means_it(made):
+    page = made([*runs.gemm(), *runs.batchnorm(), *runs.transports()])
+    grid = page.locator("#all-results .grid")
+    box, count = grid.locator("input").first, grid.locator("tbody tr").count
+    for query, rows in {
+        "torch": 5,
+        "4MiB": 3,
+        "axis 2": 2,
+        "axis 3": 0,
+        "mxnet gemm": 3,
+        "": 16,
+    }.items():
+        box.fill(query)
+        assert count() == rows, query
+    grid.get_by_label("Filter by verdict").fill("slower")
+    grid.get_by_label("Filter by benchmark").fill("batch")
+    assert column(grid, "framework") == ["mxnet"] * 2
+    page.goto("about:blank")
+    page.go_back()
+    page.locator("#all-results output", has_text="2 of 2 rows").wait_for(timeout=5000)
+
+
+def test_a_step_that_is_not_explained_keeps_its_verdict(made):
+    [steps] = runs.breakdown()
+    rows = [row for row in steps.rows if not row.entry.layers or row.entry.name == "mxnet"]
+    rows = [
+        replace(row, entry=replace(row.entry, baseline=n * (n > 1))) for n, row in enumerate(rows)
+    ]
+    text = made([replace(steps, rows=rows)]).locator("#findings").inner_text()
+    assert ("mxnet takes 1.4" in text, "no rival" in text) == (True, False)
+
+
+def test_a_regression_since_the_run_before_and_a_new_failure_are_named(made):
+    works = group(case(by("torch", 1), "rnn", hidden=4))
+    fails = group(case(measured("torch", (), "crash", "it died"), "rnn", hidden=4))
+    files = [
+        [*runs.gemm([64], slowed=2), works],
+        [*runs.gemm([64]), works],
+        [*runs.gemm([64], slowed=2), fails],
+    ]
+    dated = [(own, {"started": f"2026-0{n}-01T00:00:00+00:00"}) for n, own in enumerate(files, 1)]
+    slower, broken = made(*dated).locator("#overview .headline").all_inner_texts()
+    assert slower.startswith("Against 1.jsonl, 2.jsonl is slower in 2 of 2 rows")
+    assert broken.endswith("torch, rnn: hidden 4 (crash).")
+
+
+def test_a_gates_verdict_heads_the_overview(made):
+    page = made([replace(own, gate=0.05) for own in runs.gemm()])
+    assert page.locator(".headline").inner_text().startswith("Regression: of 3 compared, 3 are")
+
+
+def test_a_suites_command_is_copied_by_keyboard_and_runs_when_pasted(
+    visit, dlbench, tmp_path_factory
+):
+    (dlbench.folder / "own").mkdir()
+    (dlbench.folder / "own/it's.toml").write_text(
+        """description = "it's $(touch gone) `100%s`"
+        defaults = { output = "r.jsonl", budget = 0.01, replicates = 1, threads = 1 }
+        contestants.a = { framework = "numpy", env = { TOKEN = "hush" } }
+        benchmark = [{ micro = "gemm", shape = "8x8x8" }]"""
+    )
+    dlbench.run("run", "--seed", "3", "own/it's.toml")
+    dlbench.run("report", "own/r.jsonl", "--format=html", "--output=page.html")
+    assert "hush" not in (dlbench.folder / "own/r.jsonl").read_text()
+    page = visit(dlbench.folder / "page.html", permissions=["clipboard-read"])
+    page.locator("#machine button").focus()
+    page.keyboard.press("Enter")
+    command = page.evaluate("navigator.clipboard.readText()")
+    variables = {
+        **os.environ,
+        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.defpath]),
+    }
+    for folder in (dlbench.folder, tmp_path_factory.mktemp("elsewhere")):
+        subprocess.run(["sh", "-ec", command], cwd=folder, env=variables, check=True)
+        assert (len(list(folder.glob("results/*.jsonl"))), (folder / "gone").exists()) == (1, False)
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_verdicts_and_whole_charts_are_on_the_screen(made, width):
+    both = [*runs.gemm(), *runs.transports()]
+    page = made(both, both, viewport={"width": width, "height": 800})
+    shown = page.locator("figure svg:visible, th:has-text('verdict')")
+    edges = [(box := own.bounding_box())["x"] + box["width"] for own in shown.all()]
+    assert max(edges) <= width
+    assert page.locator("#all-results .hint").is_visible() or width > 390
+
+
+def test_the_dark_theme_reaches_the_charts(visit, folder):
+    page = visit(folder / "page.html", color_scheme="dark")
+    for place in ("#overview", "#roofline figure"):
+        picture = Image.open(io.BytesIO(page.locator(place).first.screenshot())).convert("L")
+        assert max(picture.getcolors())[1] < 60
+
+
+def test_a_saved_chart_explains_itself_and_its_marks_can_be_told_apart(made):
+    page = made([*runs.batchnorm(), *runs.transports()])
+    chart = page.locator("#batchnorm-by-axis svg").first
+    text = " ".join(chart.text_content().split())
+    assert [part for part in ("Test CPU", "mxnet 1.0", "95% interval") if part not in text] == []
+    assert chart.locator("[style*='stroke: #ffffff; stroke-width: 3.2']").count() == 4
+    strokes = page.locator("#latency-and-bandwidth svg").first.inner_html()
+    assert ["#332288" in strokes, "#cc79a7" in strokes, "#222222" in strokes] == [True, True, False]

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from dlbench.cli.measuring import OWN_MODELS, run_benchmark
+from dlbench.cli.measuring import run_benchmark
 
 
 def run(words: Sequence[str]) -> int:
-    return run_benchmark("macro", words, "model", "Compare frameworks on a whole model", OWN_MODELS)
+    return run_benchmark("macro", words, "model", "Compare frameworks on a whole model")

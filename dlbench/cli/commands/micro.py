@@ -6,5 +6,4 @@ from dlbench.cli.measuring import run_benchmark
 
 
 def run(words: Sequence[str]) -> int:
-    own = "KERNEL may also be a Python file of your own that defines benchmark(case)."
-    return run_benchmark("micro", words, "kernel", "Compare frameworks on one kernel", own)
+    return run_benchmark("micro", words, "kernel", "Compare frameworks on a kernel or a file")

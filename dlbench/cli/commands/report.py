@@ -68,6 +68,8 @@ def _read(paths: Sequence[Path], pictured: bool) -> list[list[Source]]:
     for path, sources in zip(paths, files, strict=True):
         if not any(source.rows for source in sources):
             say(f"{path} has no finished case")
+        elif why := sources[-1].unfinished:
+            warn(f"{path}: the run is unfinished: {why}")
     return files
 
 

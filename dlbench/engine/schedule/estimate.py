@@ -1,7 +1,9 @@
 """Roughly how long a group will take, before anything has run."""
 
 import functools
+import math
 import os
+from dataclasses import astuple
 
 from dlbench import native
 from dlbench.engine.gpu_use import BURST_S
@@ -12,9 +14,11 @@ from dlbench.engine.workers.key import WorkerKey
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.system.limits import most_threads
 
-_SHARE_OF_PEAK = 0.4
+_SHARE_OF_PEAK = 0.3
 _GPU_FLOP_PER_S = 1e13
-_BYTES_PER_S = 1e9  # Of a transfer, and of loading and checking a case's tensors.
+_BYTES_PER_S = 1e9  # Of a transfer.
+_MOVED_BYTES_PER_S = 1e10
+_TURN_S = 0.003  # Beyond its calls.
 _IMPORTED_BYTES_PER_S = 2e8
 _DETECT_BUDGET_S = 10.0
 
@@ -48,6 +52,7 @@ class Estimator:
         work, setup = workload.work(), keys[0].setup
         rate = setup.threads * _core_flop_per_s() if setup.gpu is None else _GPU_FLOP_PER_S
         call_s = (work.flops or 0) / rate + (work.payload_bytes or 0) / _BYTES_PER_S
+        call_s = max(call_s, (work.moved_bytes or 0) / _MOVED_BYTES_PER_S * (setup.gpu is None))
         budget_s = _DETECT_BUDGET_S if limits.detect else limits.budget_s
         replicates = limits.replicates or (
             1 if calls else replication.affordable(budget_s, call_s, 1e-9)
@@ -55,13 +60,16 @@ class Estimator:
         if calls:
             sampling_s = replicates * calls * call_s
         else:
-            sampling_s = max(
-                1.1 * budget_s * row.budget_share, replicates * pilot.LEAST_ROUNDS * call_s
+            rounds, [share] = astuple(
+                pilot.schedule([max(call_s, 1e-6)], budget_s / replicates, [row.budget_share])
+            )
+            sampling_s = (
+                replicates * rounds * (1.1 * math.prod(share) * max(call_s, 1e-6) + _TURN_S)
             )
         if workload.has_device_time():  # The clock's warm-up, the burst, and the device's rounds.
             sampling_s *= 2 if limits.metric == "device" else 1.2
             sampling_s += (replicates * pilot.CLOCK_WINDOW_S + BURST_S) * row.budget_share
-        checks_s = replicates * (4 * call_s + workload.footprint_bytes() / _BYTES_PER_S)
+        checks_s = replicates * (4 * call_s + workload.loading_s())
         keys = [key for number in range(replicates) for key in replication.keys(row, number)]
         return sampling_s + checks_s + self._imports_s(keys)
 

@@ -24,7 +24,7 @@ class Axis:
 @dataclass(frozen=True)
 class Series:
     name: str
-    framework: str  # It gives the colour.
+    framework: str  # It gives the colour. A transport may stand in its place.
     points: Sequence[Point]
 
 
@@ -50,6 +50,7 @@ class Chart:
     title: str
     style: Style
     panels: Sequence[Panel]
+    caption: str = ""  # How to read it, and where it was measured.
 
 
 def exactly(value: float) -> Estimate:

@@ -19,7 +19,7 @@ from dlbench.report.charts.chart import Chart, Panel, Series  # noqa: E402
 from dlbench.report.charts.palette import Look, colour_of, looks  # noqa: E402
 from dlbench.report.charts.scales import set_scale, wrapped  # noqa: E402
 
-_WIDTH = 9.0  # Inches.
+WIDE, NARROW = 9.0, 4.4  # Inches. A narrow chart has its panels one above another.
 _MOST_VECTORS = 1000  # A panel with more points holds them as a picture, which stays small.
 _MOST_IN_LEGEND = 24
 _GREY = "#555555"
@@ -29,7 +29,6 @@ _STYLE = {
     "font.size": 9,
     "text.parse_math": False,  # A label's $ is a dollar sign.
     "svg.fonttype": "none",
-    "svg.hashsalt": "dlbench",
     "axes.axisbelow": True,
     "axes.edgecolor": "#999999",
     "axes.spines.top": False,
@@ -43,11 +42,14 @@ _STYLE = {
 Looks = dict[tuple[str, str], Look]
 
 
-def draw(chart: Chart, kinds: Sequence[str]) -> list[bytes]:
+def draw(chart: Chart, kinds: Sequence[str], width: float = WIDE) -> list[bytes]:
     """As `svg` or `png`, whatever the user's own matplotlib settings are."""
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
+    salt = {
+        "svg.hashsalt": f"dlbench {width}"
+    }  # The two widths of a chart share a page, and no id.
+    with style.context(["default", _STYLE, salt]), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of glyphs that only the browser's fonts have.
-        figure, files = _figure(chart), [io.BytesIO() for _ in kinds]
+        figure, files = _figure(chart, width), [io.BytesIO() for _ in kinds]
         for kind, file in zip(kinds, files, strict=True):
             unstamped = dict.fromkeys(
                 ["Creator", "Date", "Format", "Type"] if kind == "svg" else []
@@ -56,10 +58,14 @@ def draw(chart: Chart, kinds: Sequence[str]) -> list[bytes]:
         return [file.getvalue() for file in files]
 
 
-def _figure(chart: Chart) -> Figure:
+def _figure(chart: Chart, width: float = WIDE) -> Figure:
+    is_wide, letters = width == WIDE, round(12.5 * width)
     known = looks(series for panel in chart.panels for series in panel.series)
     sideways = chart.style in ("dots", "bars", "stacks")
-    categories = [wrapped(text, 36, 4) for text in chart.panels[0].along.categories]
+    categories = [
+        wrapped(text, 36, 4) if is_wide else wrapped(text, 20, 5)
+        for text in chart.panels[0].along.categories
+    ]
     height = 3.1
     if sideways:
         marks = 2 if chart.style == "stacks" else _crowd(chart.panels[0])
@@ -69,21 +75,33 @@ def _figure(chart: Chart) -> Figure:
     listed = [] if _names_its_lines(chart.panels[0], known) else listed
     names = [wrapped(name, 44, 2) for name in listed[:_MOST_IN_LEGEND]]
     legend = "\n".join(names).split("\n")
-    columns = max(1, 112 // (max(map(len, legend)) + 9))
-    title = wrapped(chart.title, 96, 3)
+    columns = max(1, letters // (max(map(len, legend)) + 9))
+    title = wrapped(chart.title, round(0.85 * letters), 3 if is_wide else 5)
+    caption = wrapped(chart.caption, 150, 5) if is_wide else ""
+    shape = (1, len(chart.panels)) if is_wide else (len(chart.panels), 1)
+    height *= shape[0]
     height += 0.2 * (title.count("\n") + 2 + math.ceil(len(legend) / columns))
-    figure = Figure((_WIDTH, height), layout="constrained")
+    foot = 0.15 * len(caption.splitlines())
+    whole = Figure((width, height + foot), layout="constrained")
+    figure: Any = whole
+    if caption:
+        parts: Any = whole.subfigures(2, height_ratios=[height, foot])
+        figure, below = parts
+        below.text(0.01, 0.1, caption, fontsize=7.5, color=_GREY, va="bottom")
     figure.suptitle(title, x=0.01, ha="left", fontsize=10, fontweight="bold")
     handles: dict[str, Any] = {}
-    grid = figure.subplots(1, len(chart.panels), sharey=sideways, squeeze=False)
-    for axes, panel in zip(grid[0], chart.panels, strict=True):
+    grid = figure.subplots(*shape, sharey=sideways and is_wide, squeeze=False)
+    for axes, panel in zip(grid.flat, chart.panels, strict=True):
         if chart.style == "stacks":
             handles = _stacks(axes, panel)
         else:
             handles = {**_marks(axes, panel, chart.style, known), **handles}
-        (_dress_sideways if sideways else _dress_upright)(axes, panel, categories)
+        if sideways:
+            _dress_sideways(axes, panel, categories)
+        else:
+            _dress_upright(axes, panel, 6 if is_wide else 3)
         view = None if chart.style == "stacks" else _view(panel)
-        set_scale(axes, "x" if sideways else "y", panel.values, view)
+        set_scale(axes, "x" if sideways else "y", panel.values, view, is_wide)
     if names:
         unnamed = len(listed) - len(names)
         figure.legend(
@@ -95,7 +113,7 @@ def _figure(chart: Chart) -> Figure:
             frameon=False,
             handlelength=3.2 if chart.style == "lines" else 1.6,
         )
-    return figure
+    return whole
 
 
 def _names_its_lines(panel: Panel, known: Looks) -> bool:
@@ -139,6 +157,8 @@ def _marks(axes: Any, panel: Panel, kind: str, known: Looks) -> dict[str, Any]:
                 lane = list(known).index((series.name, series.framework))
                 places = places + step * (lane - (len(known) - 1) / 2)
             colour = look.colour if kind == "dots" else "#000000"
+            if kind == "bars":  # A white edge keeps the line in sight on a dark bar.
+                axes.hlines(places, lows, highs, "white", linewidth=3.2, zorder=3)
             axes.hlines(places, lows, highs, colour, linewidth=1.2, zorder=3)
         else:
             # One line, broken by NaN, is drawn far sooner than a line for each.
@@ -196,7 +216,7 @@ def _dress_sideways(axes: Any, panel: Panel, categories: list[str]) -> None:
     axes.set_ylim(len(categories) - 0.5, -0.5)
 
 
-def _dress_upright(axes: Any, panel: Panel, categories: list[str]) -> None:
+def _dress_upright(axes: Any, panel: Panel, most_names: int) -> None:
     if panel.level is not None:
         axes.axhline(panel.level, color=_GREY, linewidth=0.9)
     for guide in panel.guides:
@@ -204,9 +224,8 @@ def _dress_upright(axes: Any, panel: Panel, categories: list[str]) -> None:
         where = {"xytext": (0, 5), "textcoords": "offset points", "ha": "right", "color": _GREY}
         axes.annotate(wrapped(guide.text, 40, 1), guide.points[-1], **where)
     axes.margins(y=0.1)
-    set_scale(axes, "x", panel.along)
-    if categories:
-        step = math.ceil(len(categories) / 6)
-        names = [wrapped(text, 20, 3) for text in panel.along.categories]
-        axes.set_xticks(range(0, len(names), step), names[::step])
+    set_scale(axes, "x", panel.along, is_wide=most_names > 3)
+    if names := [wrapped(text, 20 if most_names > 3 else 14, 3) for text in panel.along.categories]:
+        places = range(len(names) - 1, -1, -math.ceil(len(names) / most_names))  # From the newest.
+        axes.set_xticks(places, [names[place] for place in places])
         axes.set_xlim(-0.4, len(names) - 0.6)

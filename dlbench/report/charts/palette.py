@@ -21,6 +21,8 @@ COLOURS = {
     "onnxruntime": "#117733",
     "openvino": "#7744FF",
 }
+# A chart of transports has one framework, so they can take the others' colours.
+_TRANSPORTS = {"protobuf": "#E69F00", "bytes": "#56B4E9", "stream": "#CC79A7", "tcp": "#332288"}
 _OTHERS = "#666666"
 _MARKERS = "os^DvPX<>p*"
 _DASHES = ("solid", "dashed", "dotted", "dashdot")
@@ -35,7 +37,7 @@ class Look:
 
 
 def colour_of(framework: str) -> str:
-    return COLOURS.get(framework, _OTHERS)
+    return COLOURS.get(framework) or _TRANSPORTS.get(framework, _OTHERS)
 
 
 def looks(series: Iterable[Series]) -> dict[tuple[str, str], Look]:

@@ -2,6 +2,7 @@
 
 from dlbench.report.cases import describe_case, who
 from dlbench.report.charts.chart import Axis, Chart, Panel, Point, Series, exactly
+from dlbench.report.charts.series import colour_keys
 from dlbench.results.records import Group, Measured
 from dlbench.results.rows import summarise
 
@@ -26,9 +27,11 @@ def samples(group: Group) -> Chart:
         if row.timing and not row.entry.layers
     ][:_MOST_ROWS]
     title, describe = describe_case([row for _, row in shown])
+    named = {who(row, describe(row)): (measured, row) for measured, row in shown}
+    keys = colour_keys({name: [row] for name, (_, row) in named.items()})
     series = [
-        Series(who(row, describe(row)), row.entry.framework, points)
-        for measured, row in shown
+        Series(name, keys[name], points)
+        for name, (measured, _) in named.items()
         if (points := _points(measured))
     ]
     values = Axis("one call", "seconds", log=True)

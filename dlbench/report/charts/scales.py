@@ -11,6 +11,17 @@ from dlbench.report.cases import printable
 from dlbench.report.charts.chart import Axis, Unit
 
 _MOST_TICKS = 7
+# Ticks for ratios, from the finest to the coarsest.
+_RATIOS = [
+    *(
+        [1 + step * n for n in range(-9, 10)]
+        for step in (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
+    ),
+    [0.25, 0.33, 0.5, 0.6, 0.8, 1, 1.2, 1.5, 2, 3, 4],
+    [0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10],
+    [first * 10.0**power for power in range(-3, 4) for first in (1, 2, 5)],
+    *([base**power for power in range(-9, 10)] for base in (10.0, 1000.0)),
+]
 
 
 def wrapped(text: str, width: int, lines: int) -> str:
@@ -36,18 +47,31 @@ def tick_text(value: float, unit: Unit) -> str:
     return f"{value:z.6g}" + ("×" if unit == "ratio" else "")
 
 
-def _locator(axis: Axis, low: float, high: float) -> ticker.Locator:
+def _ratio_ticks(low: float, high: float, most: int) -> list[float]:
+    """They may reach past the view, so that each side of 1 that it shows has a tick."""
+    for ticks in _RATIOS:
+        below, above = [own for own in ticks if own < 1], [own for own in ticks if own > 1]
+        ends = (min(low, below[-1]) if low < 1 else low, max(high, above[0]) if high > 1 else high)
+        shown = [own for own in ticks if ends[0] <= own <= ends[1]]
+        if ticks[0] <= low and high <= ticks[-1] and len(shown) <= most:
+            break
+    return shown
+
+
+def _locator(axis: Axis, low: float, high: float, most: int) -> ticker.Locator:
     if axis.ticks:
-        return ticker.FixedLocator(axis.ticks[:: math.ceil(len(axis.ticks) / _MOST_TICKS)])
+        return ticker.FixedLocator(axis.ticks[:: math.ceil(len(axis.ticks) / most)])
     if not axis.log or high < 4 * low:
-        return ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10])
+        return ticker.MaxNLocator(most - 2, steps=[1, 2, 2.5, 5, 10])
     if axis.unit == "bytes":
-        return ticker.LogLocator(2 if high < 64 * low else 4, numticks=_MOST_TICKS)
-    steps = (1, 2, 5) if high < 100 * low else (1,)
-    return ticker.LogLocator(subs=steps, numticks=_MOST_TICKS)
+        return ticker.LogLocator(2 if high < 64 * low else 4, numticks=most)
+    steps = (1, 2, 5) if high < (100 if most > 5 else 30) * low else (1,)
+    return ticker.LogLocator(subs=steps, numticks=most)
 
 
-def set_scale(axes: Any, side: str, axis: Axis, most: tuple[float, float] | None = None) -> None:
+def set_scale(
+    axes: Any, side: str, axis: Axis, most: tuple[float, float] | None = None, is_wide: bool = True
+) -> None:
     """After the data is drawn. `side` is x or y."""
     scale = getattr(axes, f"{side}axis")
     if axis.log:
@@ -56,8 +80,13 @@ def set_scale(axes: Any, side: str, axis: Axis, most: tuple[float, float] | None
     if most:
         low, high = scale.get_view_interval()
         axes.set(**{f"{side}lim": (max(low, most[0]), min(high, most[1]))})
-    scale.set_major_locator(_locator(axis, *scale.get_view_interval()))
+    (low, high), count = scale.get_view_interval(), _MOST_TICKS if is_wide or side == "y" else 5
+    if axis.unit == "ratio" and axis.log and (ticks := _ratio_ticks(low, high, count)):
+        axes.set(**{f"{side}lim": (min(low, ticks[0]), max(high, ticks[-1]))})
+        scale.set_major_locator(ticker.FixedLocator(ticks))
+    else:
+        scale.set_major_locator(_locator(axis, low, high, count))
     scale.set_minor_locator(ticker.NullLocator())
     scale.set_major_formatter(lambda value, _: tick_text(value, axis.unit))
-    scale.set_label_text(wrapped(axis.label, 48, 2))
+    scale.set_label_text(wrapped(axis.label, 48 if is_wide else 34, 2))
     scale.grid(color="#E4E4E4", linewidth=0.6)

@@ -28,9 +28,23 @@ def inverse(own: Estimate, amount: float = 1) -> Estimate:
     )
 
 
+def colour_keys(curves: Curves) -> dict[str, str]:
+    """Each curve's framework or, where one framework is on several transports, its transport."""
+    frameworks = {name: own[0].entry.framework for name, own in curves.items()}
+    transports = {
+        name: {row.entry.parameters.get("transport") for row in own} for name, own in curves.items()
+    }
+    if len(set(frameworks.values())) > 1 or any(
+        len(own) > 1 or None in own for own in transports.values()
+    ):
+        return frameworks
+    return {name: str(own.pop()) for name, own in transports.items()}
+
+
 def series_of(curves: Curves, point: Callable[[Row], Point | None]) -> list[Series]:
+    keys = colour_keys(curves)
     found = [
-        Series(name, own[0].entry.framework, sorted(filter(None, map(point, own)), key=_place))
+        Series(name, keys[name], sorted(filter(None, map(point, own)), key=_place))
         for name, own in curves.items()
     ]
     return [series for series in found if series.points]

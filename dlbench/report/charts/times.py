@@ -27,6 +27,8 @@ def by_case(
     """A panel for each figure. Cases that are too many to name are lined up by their time."""
     cases = list(grouped(rows, lambda row: row.entry.case).values())
     curves = grouped(rows, who)
+    if len(curves) == 1 and len({row.entry.parameters.get("transport") for row in rows}) > 1:
+        curves = grouped(rows, lambda row: who(row, str(row.entry.parameters["transport"])))
     style: Style = "dots"
     if len(cases) == 1:  # Each row gets a line, under its own name.
         cases, along = list(curves.values()), Axis(categories=list(curves))

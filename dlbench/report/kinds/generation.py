@@ -66,6 +66,6 @@ def _against_context(rows: list[Row]) -> Iterator[Chart]:
 
 TOPIC = ChartTopic(
     "Token time against context",
-    "Lower is faster. A decoded token reads the whole cache, so its time rises with the context.",
+    "Lower is faster. One context was measured after another, so the lines also hold any drift.",
     _against_context,
 )

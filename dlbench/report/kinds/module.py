@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator
 from dlbench.report import numbers
 from dlbench.report.cases import describe_case, who
 from dlbench.report.charts.chart import Axis, Chart, Guide, Panel, Series
-from dlbench.report.charts.series import rate_of, time_of
+from dlbench.report.charts.series import rate_of
 from dlbench.report.columns import BUSY, FIRST, MEMORY, SAMPLES_PER_S, TAILS, TIMES
 from dlbench.report.kinds import generation, operators
 from dlbench.report.kinds.kind import ChartTopic, FlatRow, KindReport
+from dlbench.report.ranking import contenders
 from dlbench.report.table import Column
 from dlbench.results.grouping import grouped
 from dlbench.results.records import ModuleFacts
 from dlbench.results.rows import Row
 from dlbench.specs.module import WIDE
-from dlbench.stats.intervals import MARGIN, paired_ratio, verdict
 
 _LEAST_DRAWN_ERROR = 1e-9  # An axis of logarithms has no zero.
 _MOST_ANSWERS = 6
@@ -128,25 +128,17 @@ def _notes(rows: list[Row]) -> Iterator[str]:
             )
 
 
-def _is_faster(one: Row, other: Row) -> bool:
-    assert one.timing is not None
-    assert other.timing is not None
-    return verdict(paired_ratio(one.timing.medians_s, other.timing.medians_s), MARGIN) == "faster"
-
-
 def _answer(rows: list[Row]) -> str:
     """The fastest must clearly beat each of the others."""
-    timed = sorted((row for row in rows if row.timing), key=lambda row: time_of(row).value)
-    eligible = [row for row in timed if row.verified]
-    if not eligible:
+    if not (eligible := [row for row in rows if row.timing and row.verified]):
         return "no contestant is verified"
-    best, *others = eligible
-    if not others:
-        return f"only {best.entry.name} qualifies"
-    if close := [row.entry.name for row in others if not _is_faster(best, row)]:
-        names = ", ".join([best.entry.name, *close[:-1]])
+    best, *close = (row.entry.name for row in contenders(eligible))
+    if len(eligible) == 1:
+        return f"only {best} qualifies"
+    if close:
+        names = ", ".join([best, *close[:-1]])
         return f"this run can't tell which is the fastest of {names} and {close[-1]}"
-    return f"the fastest is {best.entry.name}"
+    return f"the fastest is {best}"
 
 
 def _conclusions(rows: list[Row]) -> Iterator[str]:

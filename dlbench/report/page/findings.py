@@ -9,12 +9,13 @@ from dlbench.report.comparison import describe_contention
 from dlbench.report.kinds.registry import by_kind
 from dlbench.report.noise import noise_notes
 from dlbench.report.numbers import times
-from dlbench.results.collection import RunPair
+from dlbench.results.collection import RunPair, Source
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.stats.intervals import MARGIN, Estimate, verdict
 
 _MOST_OF_A_KIND = 12
+_MOST_NAMED = 5
 _MANY_VERDICTS = 20
 _WORDS = {"faster": "faster", "slower": "slower", "same": "the same", "unclear": "unclear"}
 
@@ -70,7 +71,7 @@ def _verdicts(rows: list[Row]) -> Iterator[str]:
         times_s += [row.reported.batch_s for row in own if row.reported]
         ends = [numbers.duration(pick(times_s), 3) for pick in (min, max) if times_s]
         if ends:
-            yield f"{label} takes {' to '.join(dict.fromkeys(ends))}; no rival was interleaved."
+            yield f"{label} takes {' to '.join(dict.fromkeys(ends))}; no rival has a time."
 
 
 def compare(run_pair: RunPair) -> Iterator[str]:
@@ -85,8 +86,26 @@ def compare(run_pair: RunPair) -> Iterator[str]:
             text += " A run had no quiet moment, so some of that may be the machine's doing."
         yield text
     yield from (f"{line}." for line in describe_contention(pairs))
-    if broke := sum(pair.broke for pair in pairs):
-        yield f"{broke:,} of the rows that had a time in {old} have none in {new}."
+    if broke := [pair.new for pair in pairs if pair.broke]:
+        names = [f"{row.entry.label}, {describe_case([row])[0]} ({row.status})" for row in broke]
+        more = f"; and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+        listed = "; ".join(names[:_MOST_NAMED]) + more
+        yield f"These had a time in {old}, and have none in {new}: {listed}."
+
+
+def latest_change(compared: Sequence[RunPair]) -> Iterator[str]:
+    """For each machine, its last run against the one before it."""
+    own = [item for item in compared if item.old.machine == item.new.machine]
+    for same in grouped(own, lambda item: item.new.machine).values():
+        yield from compare(
+            max(same, key=lambda item: (item.new.header.started, item.old.header.started))
+        )
+
+
+def unfinished(sources: Sequence[Source]) -> Iterator[str]:
+    for source in sources:
+        if why := source.unfinished:
+            yield f"The run in {source.name} is unfinished: {why}. --resume measures the rest."
 
 
 def cautions(rows: Sequence[Row]) -> Iterator[str]:

@@ -1,9 +1,10 @@
 """The page's tables. They have the terminal's figures, with a column for each thing to sort by."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from dlbench.report.cases import describe_case, who
+from dlbench.report.cases import describe_case, facts_of, phrase_of, shared_facts, who
+from dlbench.report.columns import RATIO, VERDICT
 from dlbench.report.layout import fill_columns, kinds_tables
 from dlbench.report.notes import number_routes, write_notes
 from dlbench.report.table import Table
@@ -38,7 +39,11 @@ def from_table(table: Table, section_heading: str, line_heading: str) -> Grid:
         for line in section.lines
     ]
     columns = [section_heading, line_heading, *table.headings, "failure"]
-    return _without_empty_columns(Grid(table.title, columns, rows, table.notes))
+    # The answer comes first, so that a phone shows it.
+    first = (section_heading, line_heading, RATIO.heading, VERDICT.heading)
+    order = sorted(range(len(columns)), key=lambda n: columns[n] not in first)
+    rows = [[row[n] for n in order] for row in rows]
+    return _without_empty_columns(Grid(table.title, [columns[n] for n in order], rows, table.notes))
 
 
 def _filed(sources: Sequence[Source]) -> list[tuple[str, Row]]:
@@ -46,28 +51,41 @@ def _filed(sources: Sequence[Source]) -> list[tuple[str, Row]]:
     return [(source.name * (len(sources) > 1), row) for source in sources for row in source.rows]
 
 
+def _case_namer(rows: list[Row]) -> Callable[[Row], str]:
+    """By what differs within a benchmark, and always by its first parameter."""
+    shared = {
+        benchmark: shared_facts(own).keys() - list(own[0].entry.parameters)[:1]
+        for benchmark, own in grouped(rows, lambda row: row.entry.benchmark).items()
+    }
+    return lambda row: phrase_of(facts_of(row, shared[row.entry.benchmark]))
+
+
 def results(sources: Sequence[Source]) -> Iterator[Grid]:
-    finished = [(file, r) for file, r in _filed(sources) if r.status == "ok" and not r.entry.layers]
-    for filed in grouped(finished, lambda item: item[1].entry.benchmark).values():
-        own = [row for _, row in filed]
-        given = [row.entry.parameters for row in own]
-        keys = dict.fromkeys(key for facts in given for key in facts)
-        columns = [
-            (key.replace("_", " "), values)
-            for key in keys
-            if len(set(values := [str(facts.get(key, "")) for facts in given])) > 1
-        ]
-        columns += [("framework", list(map(who, own)))]
-        columns += [(column.heading, cells) for column, cells in fill_columns(own)]
-        if len({row.baseline for row in own}) > 1:
-            columns.append(("baseline", [row.baseline or "" for row in own]))
-        if len({file for file, _ in filed}) > 1:
-            columns.insert(0, ("file", [file for file, _ in filed]))
-        routes = {route: f"({number})" for route, number in number_routes(own).items()}
-        columns.append(("route", [routes.get(row.route or "", "") for row in own]))
-        lines = [list(line) for line in zip(*(cells for _, cells in columns), strict=True)]
-        title, notes = describe_case(own)[0], write_notes(own)
-        yield _without_empty_columns(Grid(title, [name for name, _ in columns], lines, notes))
+    """One table of every benchmark, with the answer in its first columns."""
+    filed = [(file, r) for file, r in _filed(sources) if r.status == "ok" and not r.entry.layers]
+    if not (rows := [row for _, row in filed]):
+        return
+    by_benchmark = grouped(rows, lambda row: row.entry.benchmark).values()
+    figures = {column.heading: cells for column, cells in fill_columns(rows)}
+    routes = {route: f"({number})" for route, number in number_routes(rows).items()}
+    columns = {
+        "benchmark": [row.entry.benchmark for row in rows] if len(by_benchmark) > 1 else [],
+        "case": list(map(_case_namer(rows), rows)),
+        "framework": list(map(who, rows)),
+        **{heading: figures.pop(heading, []) for heading in (RATIO.heading, VERDICT.heading)},
+        **figures,
+        "baseline": [row.baseline or "" for row in rows]
+        if len({row.baseline for row in rows}) > 1
+        else [],
+        "route": [routes.get(row.route or "", "") for row in rows],
+        "file": [file for file, _ in filed],
+    }
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
+    notes = [describe_case(own)[0] for own in by_benchmark if len(by_benchmark) > 1]
+    lines = [list(line) for line in zip(*columns.values(), strict=True)]
+    title = describe_case(rows)[0] or "Every benchmark"
+    yield Grid(title, list(columns), lines, [*notes, *write_notes(rows)])
+    for own in by_benchmark:
         yield from (from_table(table, "case", "part") for table in kinds_tables(own))
 
 

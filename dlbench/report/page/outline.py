@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,20 +13,23 @@ from dlbench.report.charts.samples import samples
 from dlbench.report.charts.times import times_and_ratios
 from dlbench.report.comparison import comparison_table
 from dlbench.report.explanation import Finding, explain
+from dlbench.report.gate import headline
 from dlbench.report.kinds.kind import ChartTopic
 from dlbench.report.kinds.model_charts import step_kernels
 from dlbench.report.kinds.registry import REPORTS, report_of
 from dlbench.report.page import findings, grids
+from dlbench.report.page.command import command_lines
 from dlbench.report.page.grids import Grid
+from dlbench.report.page.overview import Line, overview
 from dlbench.results.breakdown import Breakdown, breakdowns
 from dlbench.results.collection import RunPair, Source, latest_rows, noisiest_of, run_pairs
+from dlbench.results.gate import judge_run
 from dlbench.results.grouping import grouped
-from dlbench.results.records import Header
 from dlbench.results.rows import Row
 from dlbench.stats.intervals import MARGIN
 
 MOST_CHARTS = 12  # For one topic.
-_FILE_OPTIONS = ("--output", "--format")  # They change no measurement.
+_MOST_LINES = 60  # Of the overview.
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Topic:
 class Provenance:
     name: str
     facts: dict[str, str]
-    command: str
+    command: list[str]  # Its lines.
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,9 @@ class Outline:
     title: str
     findings: list[tuple[str, list[Finding]]]  # Under their headings.
     cautions: list[str]
+    headlines: list[str]  # Of gates, and of the last run against the one before it.
+    overview: list[Line]
+    unlisted: int  # Lines that it leaves out.
     topics: list[Topic]
     runs: list[Provenance]
 
@@ -84,10 +89,15 @@ def outline(sources: Sequence[Source]) -> Outline:
     found += [item for machine in machines for item in _findings(machine)]
     rows = [row for machine in machines for row in machine.rows]
     names = list(dict.fromkeys(row.entry.benchmark for row in rows))
+    lines = [line for machine in machines for line in overview(machine.rows, machine.suffix)]
+    gates = [judge_run(machine.sources[-1].rows) for machine in machines]
     return Outline(
         ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else ""),
         [(heading, own) for heading, own in found if own],
-        list(findings.cautions(rows)),
+        [*findings.unfinished(sources), *findings.cautions(rows)],
+        [*(headline(gate) for gate in gates if gate), *findings.latest_change(compared)],
+        lines[:_MOST_LINES],
+        len(lines[_MOST_LINES:]),
         [topic for topic in _topics(machines, compared) if topic.charts or topic.grids],
         list(map(_provenance, sources)),
     )
@@ -96,7 +106,9 @@ def outline(sources: Sequence[Source]) -> Outline:
 def _findings(machine: _Machine) -> Iterator[tuple[str, list[Finding]]]:
     """An explained step's sentences take the place of its verdicts."""
     explained = {id(step.step) for steps in machine.explained for step in steps}
-    rows = [row for row in machine.rows if id(row) not in explained]
+    rivals = grouped(machine.rows, lambda row: (row.group, row.entry.baseline)).values()
+    # A step that was not taken apart has only its verdict.
+    rows = [row for own in rivals if not explained >= set(map(id, own)) for row in own]
     for own in grouped(rows, lambda row: row.entry.benchmark).values():
         yield describe_case(own)[0] + machine.suffix, list(map(Finding, findings.findings(own)))
     for steps in machine.explained:
@@ -114,7 +126,14 @@ def _topics(machines: list[_Machine], compared: list[RunPair]) -> list[Topic]:
         for machine in machines:
             own, where = iter(charts(machine)), machine.suffix
             first = itertools.islice(own, max(1, MOST_CHARTS // len(machines)))
-            drawn += [replace(chart, title=chart.title + where) for chart in first]
+            drawn += [
+                replace(
+                    chart,
+                    title=chart.title + where,
+                    caption=_caption(chart, guide, machine.sources),
+                )
+                for chart in first
+            ]
             undrawn += sum(1 for _ in own)
             listed += [replace(grid, title=grid.title + where) for grid in tables(machine)]
         return Topic(title, guide, drawn, listed, undrawn)
@@ -160,10 +179,28 @@ def _topics(machines: list[_Machine], compared: list[RunPair]) -> list[Topic]:
         topic("Failures", "", tables=lambda machine: grids.failures(machine.sources)),
         topic(
             "All results",
-            "A heading sorts its table. The filter keeps the rows that have all of its words.",
+            "A heading sorts the table. The box above it filters by any column but the baseline, "
+            "and each box below a heading by that column.",
             tables=lambda machine: grids.results(machine.sources),
         ),
     ]
+
+
+def _caption(chart: Chart, guide: str, sources: Sequence[Source]) -> str:
+    """What a chart must say for itself once it is saved."""
+    drawn = [series for panel in chart.panels for series in panel.series]
+    ran = {
+        (row.entry.framework, row.runtime.version): None
+        for own in sources
+        for row in own.timed
+        if row.runtime
+    }
+    named = [own for own in ran if own[0] in {series.framework for series in drawn}] or ran
+    has_lines = any(value.low for series in drawn for _, value in series.points)
+    lines = "A line through a mark is its 95% interval." if has_lines and "95%" not in guide else ""
+    machines = "; ".join(dict.fromkeys(source.machine for source in sources))
+    versions = ", ".join(map(" ".join, named))
+    return " ".join(filter(None, [guide, lines, f"Measured by dlbench on {machines}; {versions}."]))
 
 
 def _charts(topic: ChartTopic, machine: _Machine) -> Iterable[Chart]:
@@ -182,19 +219,12 @@ def _between_runs(compared: list[RunPair]) -> Topic:
         "These runs were not interleaved, so their ratios have wider intervals. The other "
         "charts show each case as it was last measured on each machine."
     )
-    return Topic("Between runs", guide, charts[:MOST_CHARTS], tables, len(charts[MOST_CHARTS:]))
-
-
-def _command(header: Header) -> str:
-    words = [
-        word
-        for before, word in zip(["", *header.command], header.command, strict=False)
-        if word not in ("--resume", "--retry-failed")
-        and before not in _FILE_OPTIONS
-        and word.partition("=")[0] not in _FILE_OPTIONS
+    sources = [source for run_pair in compared for source in (run_pair.old, run_pair.new)]
+    charts = [
+        replace(own, caption=_caption(own, guide.partition(" The other")[0], sources))
+        for own in charts
     ]
-    variables = [shlex.quote(f"{name}={value}") for name, value in header.machine.variables.items()]
-    return " ".join([*(["env"] if variables else []), *variables, shlex.join(["dlbench", *words])])
+    return Topic("Between runs", guide, charts[:MOST_CHARTS], tables, len(charts[MOST_CHARTS:]))
 
 
 def _provenance(source: Source) -> Provenance:
@@ -210,4 +240,4 @@ def _provenance(source: Source) -> Provenance:
         "dlbench": f"{header.dlbench}, on Python {machine.python}",
         "seed": str(header.seed),
     }
-    return Provenance(source.name, {k: v for k, v in facts.items() if v}, _command(header))
+    return Provenance(source.name, {k: v for k, v in facts.items() if v}, command_lines(header))

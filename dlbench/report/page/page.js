@@ -22,26 +22,48 @@ function ranksOf(texts) {
   return new Map(order.map((text, rank) => [text, rank]));
 }
 
+// A phrase must begin a word, and a number must also end there: 4MiB is not in 64MiB, nor 2 in 256.
+function patternOf(phrase) {
+  const literal = phrase.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  const start = /^\d/.test(phrase) ? "(?<![\\d.])" : /^\w/.test(phrase) ? "(?<![a-z])" : "";
+  return new RegExp(start + literal + (/\d$/.test(phrase) ? "(?!\\.?\\d)" : ""), "i");
+}
+
+// Commas part the phrases. One that no row has as a whole is taken word by word.
+function filtered(rows, query, textOf) {
+  for (const phrase of query.split(",").map((own) => own.trim().replace(/\s+/g, " ")).filter(Boolean)) {
+    const having = (patterns) => rows.filter((row) => patterns.every((own) => own.test(textOf(row))));
+    const whole = having([patternOf(phrase)]);
+    rows = whole.length || /\s-?\d[\d.]*$/.test(phrase) ? whole : having(phrase.split(" ").map(patternOf));
+  }
+  return rows;
+}
+
 // Only the rows on show are in the document, so a long table stays quick.
 function enliven(grid) {
-  const [body, filter, count, more] = ["tbody", "input", "output", ".more"].map((name) => grid.querySelector(name));
+  const [body, count, more, hint, scroll] = ["tbody", "output", ".more", ".hint", ".scroll"].map((name) => grid.querySelector(name));
   const headings = [...grid.querySelectorAll("th")];
+  const [filter, ...filters] = grid.querySelectorAll("input");
+  const names = headings.map((heading) => heading.textContent);
   const step = Number(grid.dataset.step);
   const rows = [...body.children].map((element) => {
     const cells = [];
     for (let cell = element.firstChild; cell; cell = cell.nextSibling) cells.push(cell.textContent);
-    return { element, cells, text: cells.join("\n").toLowerCase() };
+    return { element, cells, text: cells.filter((_, column) => names[column] !== "baseline").join("\n") };
   });
   const kinds = headings.map((heading, column) => {
     const texts = rows.slice(0, step).map((row) => row.cells[column]).filter(Boolean);
+    if (names[column] === "case") return "case";
+    if (["benchmark", "framework"].includes(names[column])) return "named";
+    if (/^(ratio|verdict)/.test(names[column])) return "answer";
     if (texts.some((text) => text.length > 40)) return "prose";
     return (heading.className = texts.every((text) => !isNaN(figureOf(text))) ? "figures" : "");
   });
   let limit = step;
 
   function show() {
-    const words = filter.value.toLowerCase().split(/\s+/);
-    const found = rows.filter((row) => words.every((word) => row.text.includes(word)));
+    let found = filtered(rows, filter.value, (row) => row.text);
+    filters.forEach((box, column) => (found = filtered(found, box.value, (row) => row.cells[column])));
     const shown = found.slice(0, limit).map((row) => row.element);
     for (const element of shown) {
       element.hidden = false;
@@ -50,6 +72,11 @@ function enliven(grid) {
     body.replaceChildren(...shown);
     more.hidden = shown.length === found.length;
     count.value = `${shown.length} of ${found.length.toLocaleString("en")} rows`;
+    showHint();
+  }
+
+  function showHint() {
+    hint.hidden = scroll.scrollWidth <= scroll.clientWidth;
   }
 
   headings.forEach((heading, column) => heading.addEventListener("click", () => {
@@ -63,7 +90,10 @@ function enliven(grid) {
     heading.ariaSort = sign > 0 ? "ascending" : "descending";
     show();
   }));
-  filter.addEventListener("input", () => { limit = step; show(); });
+  grid.addEventListener("input", () => { limit = step; show(); });
+  // After Back, the browser fills the boxes in again, and says nothing.
+  addEventListener("pageshow", () => setTimeout(show));
+  addEventListener("resize", showHint);
   more.addEventListener("click", () => { limit += 5 * step; show(); });
   show();
 }
@@ -86,6 +116,15 @@ async function save(button) {
   Object.assign(document.createElement("a"), { href, download: `${figure.dataset.name}.${kind}` }).click();
 }
 
+// navigator.clipboard is missing on a page that is served without TLS.
+function copy(button) {
+  getSelection().selectAllChildren(button.closest(".command").querySelector("pre"));
+  button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+}
+
+for (const button of document.querySelectorAll(".command button")) {
+  button.addEventListener("click", () => copy(button));
+}
 document.querySelectorAll(".grid").forEach(enliven);
 for (const button of document.querySelectorAll("[data-save]")) {
   button.addEventListener("click", () => save(button));

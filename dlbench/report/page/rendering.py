@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from dlbench.report.cases import printable
-from dlbench.report.charts.drawing import draw
+from dlbench.report.charts.drawing import NARROW, draw
 from dlbench.report.page.outline import Outline
 
 ROWS_AT_A_TIME = 100
@@ -22,12 +22,13 @@ class Drawn:
     stem: str  # Of its files.
     title: str
     files: dict[str, bytes]  # By suffix.
+    narrow: bytes  # As SVG, for a phone.
 
     @property
-    def inline(self) -> Markup:
+    def inline(self) -> list[Markup]:
         """matplotlib has escaped the text. Its groups' ids would repeat from chart to chart."""
-        text = self.files["svg"].decode()
-        return Markup(re.sub(r'<g id="[^"]*"', "<g", text[text.index("<svg") :]))
+        texts = [own.decode() for own in (self.files["svg"], self.narrow)]
+        return [Markup(re.sub(r'<g id="[^"]*"', "<g", own[own.index("<svg") :])) for own in texts]
 
 
 def slug(title: str) -> str:
@@ -42,6 +43,7 @@ def draw_all(outline: Outline, kinds: Sequence[str]) -> dict[str, list[Drawn]]:
                 f"{slug(topic.title)}-{number}",
                 chart.title,
                 dict(zip(kinds, draw(chart, kinds), strict=True)),
+                *draw(chart, ["svg"], NARROW),
             )
             for number, chart in enumerate(topic.charts, 1)
         ]

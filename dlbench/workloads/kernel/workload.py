@@ -58,6 +58,9 @@ class KernelWorkload(Workload):
         per_element = max(item, 4) + (item if self.setup.gpu is None else 0)
         return elements_touched(self.spec, self.job) * per_element
 
+    def loading_s(self) -> float:
+        return super().loading_s() + (0.0 if self.job.execution in (None, "eager") else 0.08)
+
     def reference_bytes(self) -> int:
         return find_kernel(self.name).reference_bytes(self.spec, self.job.backward)
 

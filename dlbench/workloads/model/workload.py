@@ -107,6 +107,10 @@ class ModelWorkload(Workload):
         data = 2 * self.training_plan.data.size_bytes if self.training_plan else 0
         return loading + data + (self.gpu_bytes() if self.setup.gpu is None else 0)
 
+    def loading_s(self) -> float:
+        """The weights are drawn and placed three times, and each layer is traced."""
+        return 8e-8 * self.network.parameters() + 0.02 * len(self.network.tensors())
+
     def reference_bytes(self) -> int:
         return 8 * self._values(2 * DISTINCT_SAMPLES, 4 if self.task.training else 2)
 

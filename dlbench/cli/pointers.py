@@ -1,0 +1,42 @@
+"""The command that takes a name or a file, for a user who gave it to another."""
+
+import shlex
+from pathlib import Path
+
+from dlbench.errors import InputError
+from dlbench.suites.shipped import shipped_suites
+from dlbench.workloads import registry
+from dlbench.workloads.python_files import read_python
+
+_MODELS, _RESULTS = ["macro", "explain"], ["report", "compare"]
+_BY_SUFFIX = {".toml": ["run"], ".config": ["run"], ".onnx": _MODELS, ".jsonl": _RESULTS}
+_BY_DEFINITION = {
+    "benchmark": ["micro"],
+    "Model": [*_MODELS, "judge"],
+    "MODEL": _MODELS,
+    "reference": ["judge"],
+}
+
+
+def _takers(word: str) -> list[str]:
+    path = Path(word)
+    if word.startswith("hf:"):
+        return _MODELS
+    if path.suffix.lower() != ".py":
+        named = [own for own in registry.COMMANDS if word.lower() in registry.summaries(own)]
+        return _BY_SUFFIX.get(path.suffix.lower(), named + ["run"] * (word in shipped_suites()))
+    try:
+        names = read_python(path).names
+    except InputError:
+        return []
+    takers = [own for name, commands in _BY_DEFINITION.items() if name in names for own in commands]
+    if names & {"candidate", "ModelNew"}:
+        takers.append("judge REFERENCE.py")
+    return takers + ["pytest"] * any(name.startswith("test_") for name in names)
+
+
+def better_command(command: str, word: str) -> str | None:
+    takers = _takers(word) if word.isprintable() else []
+    if not takers or command in takers:
+        return None
+    return f"dlbench {takers[0]} {shlex.quote(word)}" + (" MINE.py" if takers[0] == "judge" else "")

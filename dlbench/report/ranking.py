@@ -1,0 +1,24 @@
+"""Which of the rows that were interleaved is the fastest."""
+
+from collections.abc import Sequence
+
+from dlbench.report.charts.series import time_of
+from dlbench.results.rows import Row
+from dlbench.stats.intervals import MARGIN, paired_ratio, verdict
+
+
+def _is_faster(one: Row, other: Row) -> bool:
+    """By the table's own verdict, where one is the other's baseline."""
+    if other.baseline == one.entry.name:
+        return other.verdict == "slower"
+    if one.baseline == other.entry.name:
+        return one.verdict == "faster"
+    assert one.timing is not None
+    assert other.timing is not None
+    return verdict(paired_ratio(one.timing.medians_s, other.timing.medians_s), MARGIN) == "faster"
+
+
+def contenders(rows: Sequence[Row]) -> list[Row]:
+    """Of timed rows: the fastest, and then those that it does not clearly beat."""
+    best, *others = sorted(rows, key=lambda row: time_of(row).value)
+    return [best, *(row for row in others if not _is_faster(best, row))]
