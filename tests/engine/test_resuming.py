@@ -32,7 +32,7 @@ def test_a_retry_replaces_only_what_failed_and_an_interrupted_one_loses_nothing(
     before, (_, sound) = saved.read_bytes(), package.load(saved)
     assert "it needs --resume" in dlbench.refusal(*COMMAND, "--retry-failed")
     assert "add --retry-failed" in dlbench.run(*COMMAND, "--resume", status=1).stderr
-    with mock.patch.object(GroupRun, "measure", side_effect=KeyboardInterrupt):
+    with mock.patch.object(GroupRun, "replicates", side_effect=KeyboardInterrupt):
         dlbench.run(*COMMAND, "--resume", "--retry-failed", status=130)
     assert saved.read_bytes() == before
     with contextlib.chdir(dlbench.folder):

@@ -14,7 +14,7 @@ from tests.running import ROOT
 
 def word(name, column):
     if column in TYPICAL:
-        specs = TYPICAL[column]
+        specs = [own for own in TYPICAL[column] if getattr(own, "variant", column) == column]
         if column == "conv":
             specs = [*specs, specs[0]._replace(dilation=(2, 2))]
         cases = itertools.product(specs, [KernelJob(), KernelJob(backward=True)])

@@ -11,7 +11,14 @@ GEMM = '[[benchmark]]\nmicro = "gemm"\n'
 
 
 def test_the_shipped_suites_plan_by_name(dry_run):
-    assert set(shipped_suites()) == {"quick", "deepbench", "batchnorm-axes", "models", "comm"}
+    assert set(shipped_suites()) == {
+        "quick",
+        "deepbench",
+        "batchnorm-axes",
+        "models",
+        "comm",
+        "transformer",
+    }
     for name in shipped_suites():
         rows = dry_run(name, "--framework=numpy")
         assert any(row["estimate_s"] for row in rows)

@@ -40,9 +40,10 @@ def gemm(spec: Gemm, job: KernelJob, setup: WorkerSetup) -> Route:
     ).values()
 
     def both(a: np.ndarray, b: np.ndarray, dy: np.ndarray) -> Results:
+        np.matmul(a, b, out=y)
         np.matmul(dy, b.swapaxes(-1, -2), out=da)
         np.matmul(a.swapaxes(-1, -2), dy, out=db)
-        return np.matmul(a, b, out=y), da, db
+        return y, da, db
 
     return Route("numpy.matmul", both, views, views)
 

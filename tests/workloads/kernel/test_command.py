@@ -43,7 +43,7 @@ def test_cases_from_a_file(dlbench):
         ("conv --groups 7", "do not divide"),
         ("batchnorm --shape 4x4 --axis -3", "no axis -3"),
         ("batchnorm --shape 1x4 --axis 1", "more than one value"),
-        ("batchnorm --set training", "DeepBench has no"),
+        ("batchnorm --set training", "no such set has batchnorm"),
         ("rnn --set train", "did you mean training"),
         ("rnn --cases absent.csv", "absent.csv: No such file"),
     ],

@@ -111,7 +111,7 @@ def test_a_step_that_makes_no_sense_has_no_kernels(dlbench):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["resnet", "--framework", "numpy"], "only the steps of torch, tensorflow and mxnet"),
+        (["resnet", "--framework", "numpy"], "only the steps of torch, tensorflow, mxnet and jax"),
         (["resnett"], "did you mean"),
         (["fcn5", "--epochs", "2"], "it is for macro"),
     ],
