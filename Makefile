@@ -18,7 +18,9 @@ gemm: setup
 	$(BIN)/python -m dlbench.micro gemm
 
 setup: .venv/installed
-	@$(BIN)/dlbench env create mxnet || echo "Going on without MXNet." >&2
+	@echo "Setting up MXNet, in an environment of its own"
+	@$(BIN)/dlbench env create mxnet >$(LOG).mxnet 2>&1 \
+		|| { cat $(LOG).mxnet; echo "Going on without MXNet."; } >&2
 
 # Where Python may not write bytecode, each of the tests' many workers would compile it again.
 bytecode: .venv/installed

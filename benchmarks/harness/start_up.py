@@ -1,9 +1,8 @@
-"""`dlbench --help` over `import numpy` (target: at most 2), and the default run (at most 60 s)."""
+"""`dlbench --help` over `import numpy` (target: at most 2)."""
 
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -13,9 +12,9 @@ from dlbench.stats.intervals import paired_ratio
 DLBENCH = str(Path(sys.executable).with_name("dlbench"))
 
 
-def wall_s(*command, folder=None):
+def wall_s(*command):
     start = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True, cwd=folder)
+    subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - start
 
 
@@ -28,10 +27,6 @@ def main():
         f"dlbench --help: {statistics.median(ours) * 1e3:.0f} ms, "
         f"{ratio_with_interval(paired_ratio(ours, theirs))} of `import numpy`"
     )
-    with tempfile.TemporaryDirectory() as folder:
-        frameworks = "--framework=numpy,torch,tensorflow,mxnet"
-        seconds = wall_s(DLBENCH, "micro", "gemm", frameworks, folder=folder)
-    print(f"the default GEMM run with four frameworks: {seconds:.0f} s")
 
 
 if __name__ == "__main__":

@@ -50,8 +50,9 @@ def test_cntk_keeps_the_arrays_that_it_borrows(pool):
     assert Bench("cntk", pool).verify_model(choose_model("lstm").network, Task(16))
 
 
-def test_mxnet_avoids_an_openblas_that_does_not_know_the_processor(dlbench):
-    dlbench.variables["OPENBLAS_CORETYPE"] = "Prescott"
+@pytest.mark.parametrize("kernels", ["Prescott", "Nehalem"])
+def test_mxnet_avoids_an_openblas_that_does_not_know_the_processor(dlbench, kernels):
+    dlbench.variables["OPENBLAS_CORETYPE"] = kernels
     words = ["--shape=30x40x50", "--transpose=none,a", "--pass=backward", "--replicates=1"]
     rows = dlbench.rows("gemm", *words, f"--framework=mxnet@{contestant('mxnet').python}")
     assert [row["route"].split()[0] for row in rows] == ["FullyConnected"] * 2

@@ -206,8 +206,8 @@ class GroupRun:
         parts = [row.planned.budget_share for row in rows]
         alike = len({row.planned.contestant.framework for row in rows}) == 1
         alike = alike and not any(row.planned.entry.layers for row in rows)
-        # Several threads take long to get back up to speed.
-        on_one = all(len(row.cpus_in_use) == 1 for row in rows)
+        # Several threads take long to get back up to speed, as do built-in workloads' tensors.
+        on_one = self._replication.forks and all(len(row.cpus_in_use) == 1 for row in rows)
         short = rows[0].planned.contestant.revision is not None or (alike and on_one)
         schedule = pilot.schedule(
             times_s, budget_s / self._replicates, parts, alike or short, short

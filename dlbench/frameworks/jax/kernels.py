@@ -129,13 +129,16 @@ def attention(spec: Attention, job: KernelJob, setup: WorkerSetup) -> Route:
 def normalise_rows(x: Tensor, gamma: Tensor, beta: Optional[Tensor] = None) -> Tensor:
     """Without a beta, it is RMS normalisation."""
     wide = _widened(x)
-    centred = wide if beta is None else wide - wide.mean(-1, keepdims=True)
-    y = centred * lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + NORM_EPSILON) * gamma
-    return (y if beta is None else y + beta).astype(x.dtype)
+    if beta is None:
+        inverse = lax.rsqrt(jnp.square(wide).mean(-1, keepdims=True) + NORM_EPSILON)
+        return (wide * inverse * gamma).astype(x.dtype)
+    return (jax.nn.standardize(wide, epsilon=NORM_EPSILON) * gamma + beta).astype(x.dtype)
 
 
 def norm(spec: Norm, job: KernelJob, setup: WorkerSetup) -> Route:
-    return _jitted("jax.numpy's mean and rsqrt", normalise_rows)
+    return _jitted(
+        "jax.nn.standardize" if spec.centres else "jax.numpy's mean and rsqrt", normalise_rows
+    )
 
 
 def softmax(spec: Softmax, job: KernelJob, setup: WorkerSetup) -> Route:

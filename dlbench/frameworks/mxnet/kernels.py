@@ -31,6 +31,8 @@ from dlbench.specs.kernels.rnn import Rnn
 from dlbench.specs.kernels.sgd import LR, MOMENTUM, Sgd
 from dlbench.specs.settings import KernelJob, WorkerSetup
 
+_WITH_AVX2 = ("Haswell", "Zen", "SkylakeX", "Cooperlake", "SapphireRapids")
+
 
 def _has_avx512() -> bool:
     with open("/proc/cpuinfo") as info:
@@ -40,7 +42,8 @@ def _has_avx512() -> bool:
 def _dense_pays(spec: Gemm, blas_kernels: Optional[str], has_avx512: bool) -> bool:
     """`dot` goes to OpenBLAS and FullyConnected to oneDNN, which may need transposing copies."""
     m, n, k = spec.sizes
-    if blas_kernels == "Prescott":  # The SSE3 for a processor that OpenBLAS does not know.
+    # On a processor that OpenBLAS does not know, it falls back to one of several SSE kernels.
+    if blas_kernels not in (None, *_WITH_AVX2):
         return True
     if has_avx512 and blas_kernels in ("Haswell", "Zen") and m >= 256:  # At half the width.
         return n >= 512 or not spec.transpose_a
