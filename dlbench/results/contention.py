@@ -21,6 +21,7 @@ _LEAST_TURNS, _LEAST_SHARE_OF_TURNS = 2, 1 / 3  # Uncontended, for a replicate t
 _LEAST_REPLICATES = 3  # Or all that there are.
 
 Cause = Literal["rivals", "quota"]
+_Causes = list[Cause | None]  # One for each turn.
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +45,30 @@ def contended_share(replicates: Sequence[Replicate]) -> float | None:
     return sum(delays) / sum(own.elapsed_ns for own in loads)
 
 
-def contended_turns(replicate: Replicate) -> list[Cause | None]:
-    """Waiting counts only beside rivals, since a row's own threads may queue by design."""
+def _excess_rivals(loads: Sequence[Load]) -> float:
+    """The processors that other programs used, beyond those that they may."""
+    if not loads:
+        return 0.0
     # By shares, since a turn during which dlbench was suspended would outweigh all the others.
-    loads = _loads([replicate])
-    room = max(len(loads), sum(own.idle_ns / own.elapsed_ns for own in loads))
-    has_rivals = sum(own.rivals_ns / own.elapsed_ns for own in loads) > _LEAST_RIVALS * room
+    room = max(1, statistics.fmean(own.idle_ns / own.elapsed_ns for own in loads))
+    return statistics.fmean(own.rivals_ns / own.elapsed_ns for own in loads) - _LEAST_RIVALS * room
+
+
+def _noise(loads: Sequence[Load]) -> float:
+    """The kernel counts idle time in steps of 10 ms, which over a few turns looks like a rival."""
+    shares = [own.rivals_ns / own.elapsed_ns for own in loads]
+    return 2 * statistics.stdev(shares) / math.sqrt(len(shares)) if len(shares) > 1 else 0.0
+
+
+def contended_turns(row: Measured) -> list[_Causes]:
+    """Of each replicate. Waiting counts only beside rivals: a row's threads may queue by design."""
+    throughout = _excess_rivals(_loads(row.replicates)) > 0
+    return [_causes(replicate, throughout) for replicate in row.replicates]
+
+
+def _causes(replicate: Replicate, rivals_throughout: bool) -> _Causes:
+    excess = _excess_rivals(loads := _loads([replicate]))
+    has_rivals = excess > 0 and (rivals_throughout or excess > _noise(loads))
 
     def cause(load: Load) -> Cause | None:
         if load.throttled_ns > _MOST_DELAY * load.elapsed_ns:
@@ -64,31 +83,34 @@ def _counts(causes: Sequence[Cause | None]) -> bool:
     return causes.count(None) >= min(least, len(causes))
 
 
-def _usable(row: Measured) -> set[int]:
-    return {n for n, own in enumerate(row.replicates) if _counts(contended_turns(own))}
-
-
 def uncontended(row: Measured) -> list[Replicate]:
     """The replicates that count, without their contended turns."""
     kept = []
-    for replicate in row.replicates:
-        if _counts(causes := contended_turns(replicate)):
+    for replicate, causes in zip(row.replicates, contended_turns(row), strict=True):
+        if _counts(causes):
             turns = [turn for turn, cause in zip(replicate.turns, causes, strict=True) if not cause]
             kept.append(replace(replicate, turns=turns))
     return kept
 
 
-def _times_s(replicate: Replicate, whole: bool) -> list[float]:
-    causes = [None] * len(replicate.turns) if whole else contended_turns(replicate)
+def _times_s(replicate: Replicate, causes: _Causes | None) -> list[float]:
+    causes = causes or [None] * len(replicate.turns)
     return [
         math.nan if cause else statistics.median(turn.wall_ns) / replicate.calls / 1e9
         for turn, cause in zip(replicate.turns, causes, strict=True)
     ]
 
 
-def _medians(rows: dict[int, Measured], numbers: set[int], whole: bool) -> dict[int, list[float]]:
+def _medians(
+    rows: dict[int, Measured], numbers: set[int], left_out: dict[int, list[_Causes]] | None = None
+) -> dict[int, list[float]]:
     by_replicate = [
-        steady_medians([_times_s(row.replicates[number], whole) for row in rows.values()])
+        steady_medians(
+            [
+                _times_s(row.replicates[number], left_out[position][number] if left_out else None)
+                for position, row in rows.items()
+            ]
+        )
         for number in (sorted(numbers) if rows else ())
     ]
     return dict(zip(rows, map(list, zip(*by_replicate, strict=True)), strict=True))
@@ -102,19 +124,18 @@ def judge(group: Group) -> tuple[dict[int, list[float]], dict[int, Contention], 
     """
     timed = {position: row for position, row in enumerate(group.rows) if row.sampled}
     every = {number for row in timed.values() for number in range(len(row.replicates))}
-    causes = {
-        position: [cause for own in row.replicates for cause in contended_turns(own) if cause]
-        for position, row in timed.items()
-    }
+    turns = {position: contended_turns(row) for position, row in timed.items()}
+    causes = {n: [cause for each in own for cause in each if cause] for n, own in turns.items()}
     if not any(causes.values()):
-        return _medians(timed, every, whole=True), {}, sorted(every)
+        return _medians(timed, every), {}, sorted(every)
     least = min(_LEAST_REPLICATES, len(every))
-    usable = {n: own for n, row in timed.items() if len(own := _usable(row)) >= least}
+    counting = {n: {k for k, each in enumerate(own) if _counts(each)} for n, own in turns.items()}
+    usable = {n: own for n, own in counting.items() if len(own) >= least}
     shared = every.intersection(*usable.values())
     if len(shared) < least:
         usable, shared = {n: own for n, own in usable.items() if own == every}, every
     sound = {position: timed[position] for position in usable}
     spoiled = {position: row for position, row in timed.items() if position not in sound}
-    medians = _medians(sound, shared, whole=False) | _medians(spoiled, every, whole=True)
+    medians = _medians(sound, shared, turns) | _medians(spoiled, every)
     found = {n: Contention(statistics.mode(own), n in spoiled) for n, own in causes.items() if own}
     return medians, found, sorted(shared)

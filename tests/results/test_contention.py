@@ -26,6 +26,9 @@ LOADS = {
     # Its own threads queue: on a machine that is otherwise idle, and on one with room to spare.
     "o": Load(elapsed_ns=TURN_NS, waited_ns=TURN_NS, rivals_ns=200_000),
     "s": Load(elapsed_ns=TURN_NS, waited_ns=TURN_NS, rivals_ns=TURN_NS, idle_ns=30 * TURN_NS),
+    # The same on an idle machine, where the kernel's count of idle time lags and then catches up.
+    "+": Load(elapsed_ns=TURN_NS, waited_ns=TURN_NS // 4, rivals_ns=TURN_NS // 2),
+    "-": Load(elapsed_ns=TURN_NS, waited_ns=TURN_NS // 4, rivals_ns=-TURN_NS // 2),
     "?": None,
 }
 
@@ -83,6 +86,11 @@ def test_a_verdict_rests_on_the_uncontended_turns(pattern):
 @pytest.mark.parametrize("pattern", ["rrrrr. rrrrr. rrrrr.", "rrr rrr ... ..."])
 def test_too_few_uncontended_turns_or_replicates_give_none(pattern):
     assert race(pattern)[1].verdict == "unclear"
+
+
+def test_the_steps_of_the_kernels_idle_count_do_not_pass_for_a_rival():
+    rows = race("++-++- +--+-- +-+-+- -+-+-+")
+    assert [(own.contention, own.timing.replicates) for own in rows] == [(None, 4)] * 2
 
 
 def test_a_contended_baseline_spoils_its_rivals_ratio_and_a_contended_rival_only_its_own():
