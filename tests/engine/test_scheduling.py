@@ -45,3 +45,8 @@ def test_warm_up_lasts_until_times_are_steady(times_ms, pilot_ms, windows):
     clock = iter(times_ms)
     taken = pilot.warm_up(lambda calls: next(clock) / 1e3, 0.1, pilot_ms and pilot_ms / 1e3, 1.0)
     assert len(taken) == windows
+
+
+@given(st.lists(st.floats(1e-3, 0.024), min_size=1, max_size=4), st.floats(0.15, 1))
+def test_no_short_call_is_timed_only_with_cold_caches(times_s, budget_s):
+    assert all(own.calls * own.blocks >= 3 for own in pilot.schedule(times_s, budget_s).shares)

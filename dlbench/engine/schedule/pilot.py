@@ -22,6 +22,7 @@ _SHORT_TURN_S, _MANY_ROUNDS = 0.005, 12
 _ALIKE_WITHIN = 4
 _BLOCKS_IN_A_TURN = 5
 _CALLS_IN_A_TURN = 3  # The first call of a turn finds cold caches; a median of three drops it.
+_LONG_CALL_S = 0.025  # Cold caches add under 1% to it, so it can be a turn by itself.
 # Tensors that nearly fill the last cache take five calls to win it back from another row.
 _CALLS_IN_A_WARM_TURN = 15
 _ENOUGH_ROUNDS = 5
@@ -111,6 +112,8 @@ def schedule(
     if slowest_calls >= _CALLS_IN_A_TURN * _ENOUGH_ROUNDS:
         warm = max(_ENOUGH_ROUNDS, slowest_calls / _CALLS_IN_A_WARM_TURN)
         slowest_calls = slowest_calls / _CALLS_IN_A_TURN if short_turns else warm
+    elif max(call_times_s) < _LONG_CALL_S:
+        slowest_calls /= _CALLS_IN_A_TURN
     turn_s, enough = (_SHORT_TURN_S, _MANY_ROUNDS) if short_turns else (_TURN_S, _ENOUGH_ROUNDS)
     rounds = min(slowest_calls, max(replicate_budget_s / turn_s, enough), _MOST_ROUNDS)
     rounds = max(LEAST_ROUNDS, math.floor(rounds))
