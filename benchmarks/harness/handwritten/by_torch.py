@@ -59,11 +59,14 @@ def norm(backward, shape, function):
     if function == "layer":
         layer = lambda: functional.layer_norm(x, shape[-1:], gamma, beta)  # noqa: E731
         return {"layer_norm": passes(backward, layer, x, gamma, beta)}
+
+    def scaled():
+        return x * (x.norm(dim=-1, keepdim=True) ** 2 / shape[-1] + 1e-5).rsqrt()
+
     routes = {
         "rms_norm": lambda: functional.rms_norm(x, shape[-1:], gamma, 1e-5),
-        "vector_norm": lambda: (
-            x * (x.norm(dim=-1, keepdim=True) ** 2 / shape[-1] + 1e-5).rsqrt() * gamma
-        ),
+        "vector_norm": lambda: scaled() * gamma,
+        "vector_norm, in place": lambda: scaled().mul_(gamma),
     }
     return {name: passes(backward, call, x, gamma) for name, call in routes.items()}
 

@@ -35,6 +35,9 @@ from dlbench.specs.kernels.sgd import LR, MOMENTUM, Sgd
 from dlbench.specs.kernels.softmax import Softmax
 from dlbench.specs.options import Shape
 from dlbench.specs.settings import KernelJob, WorkerSetup
+from dlbench.specs.tensors import volume
+
+_LARGE_RMS_NORM = 2**17  # Elements.
 
 
 def gemm(spec: Gemm, job: KernelJob, setup: WorkerSetup) -> Route:
@@ -167,10 +170,25 @@ def softmax(spec: Softmax, job: KernelJob, setup: WorkerSetup) -> Route:
     return Route("torch.softmax", lambda x: torch.softmax(x, -1))
 
 
-def rms_norm(x: Tensor, gamma: Tensor) -> Tensor:
-    if not hasattr(torch, "rms_norm"):
-        raise Unsupported("PyTorch has rms_norm from version 2.4")
+def _lacks_fast_rms_norm(elements: int, on_cpu: bool) -> bool:
+    """On the CPU the operator makes three tensors of x's size, but fewer calls from Python."""
+    return not hasattr(torch, "rms_norm") or (on_cpu and elements >= _LARGE_RMS_NORM)
+
+
+def _own_rms_norm(x: Tensor, gamma: Tensor) -> Tensor:
     return torch.rms_norm(x, gamma.shape, gamma, NORM_EPSILON)
+
+
+def _rms_norm_by_length(x: Tensor, gamma: Tensor) -> Tensor:
+    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    wide = length.to(torch.promote_types(x.dtype, torch.float32))
+    y = x * (wide.square() / x.shape[-1] + NORM_EPSILON).rsqrt().to(x.dtype)
+    return y * gamma if y.requires_grad else y.mul_(gamma)
+
+
+def rms_norm(x: Tensor, gamma: Tensor) -> Tensor:
+    by_length = _lacks_fast_rms_norm(x.numel(), x.device.type == "cpu")
+    return (_rms_norm_by_length if by_length else _own_rms_norm)(x, gamma)
 
 
 def norm(spec: Norm, job: KernelJob, setup: WorkerSetup) -> Route:
@@ -179,7 +197,9 @@ def norm(spec: Norm, job: KernelJob, setup: WorkerSetup) -> Route:
         return Route(
             "torch.layer_norm", lambda x, *own: torch.layer_norm(x, features, *own, NORM_EPSILON)
         )
-    return Route("torch.rms_norm", rms_norm)
+    if _lacks_fast_rms_norm(volume(spec.shape), setup.gpu is None and job.execution != "compiled"):
+        return Route("vector_norm and rsqrt", _rms_norm_by_length)
+    return Route("torch.rms_norm", _own_rms_norm)
 
 
 attention = attention_by_backend = attention_route

@@ -24,6 +24,16 @@ def test_impossible_attention_is_refused(dlbench, option, cause):
     assert cause in dlbench.refusal("micro", "attention", "--heads=4", "--queries=6", option)
 
 
+def test_a_large_rms_norm_takes_pytorchs_faster_route(dlbench):
+    contestant("torch")
+    words = ["--function=rms", "--shape=4x512,256x512", "--pass=forward,backward"]
+    rows = dlbench.rows("norm", *words, "--framework=torch")
+    assert {(row["shape"], row["route"], row["verified"]) for row in rows} == {
+        ("4x512", "torch.rms_norm, eager", True),
+        ("256x512", "vector_norm and rsqrt, eager", True),
+    }
+
+
 def test_a_single_product_can_be_set_against_a_batch(dlbench):
     words = ["--shape=8x8x8", "--batch-size=1,3", "--versus=batch_size", "--framework=numpy"]
     assert [row["batch_size"] for row in dlbench.rows("gemm", *words)] == [1, 3]
