@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from dlbench.report.charts.series import time_of
 from dlbench.results.rows import Row
-from dlbench.stats.intervals import MARGIN, paired_ratio, verdict
+from dlbench.stats.intervals import MARGIN, from_logs, verdict
+from dlbench.stats.power import log_ratios
 
 
 def _is_faster(one: Row, other: Row) -> bool:
@@ -15,7 +16,8 @@ def _is_faster(one: Row, other: Row) -> bool:
         return one.verdict == "faster"
     assert one.timing is not None
     assert other.timing is not None
-    return verdict(paired_ratio(one.timing.medians_s, other.timing.medians_s), MARGIN) == "faster"
+    logs = one.pooling.independent(log_ratios(one.timing.medians_s, other.timing.medians_s))
+    return verdict(from_logs(logs), MARGIN) == "faster"
 
 
 def contenders(rows: Sequence[Row]) -> list[Row]:

@@ -27,7 +27,7 @@ from dlbench.results.records import (
 from dlbench.results.step_parts import InStep, share_steps
 from dlbench.results.training import Training, summarise_training
 from dlbench.specs.options import Value
-from dlbench.stats.clusters import by_cluster, clusters_differ
+from dlbench.stats.clusters import Pooling
 from dlbench.stats.intervals import (
     Estimate,
     Verdict,
@@ -37,7 +37,6 @@ from dlbench.stats.intervals import (
     verdict,
 )
 from dlbench.stats.power import log_ratios, replicates_to_settle
-from dlbench.stats.trimming import trimmed
 from dlbench.system.nvml import typical_mhz
 
 # A sample this far above its replicate's median is counted as disturbed. It is still used.
@@ -104,6 +103,7 @@ class Row:
     roofline: Roofline | None
     training: Training | None
     log_ratios: list[float]  # The independent values that the ratio rests on.
+    pooling: Pooling
     settling: Settling | None
     contention: Contention | None
     spoiled_by: Cause | None  # The contention that spoiled its time, or its baseline's.
@@ -162,10 +162,11 @@ def summarise(group: Group) -> list[Row]:
     spoiled = {position for position, own in contention.items() if own.spoiled}
     pooled = {position: [geometric_mean(own).value] for position, own in medians.items()}
     summable = pooled if spoiled else medians
+    pooling = Pooling([n % group.origins for n in numbers] if group.origins else (), group.trimmed)
 
     def paired(position: int, other: int) -> list[float]:
         source = pooled if spoiled & {position, other} else medians
-        return _independent(log_ratios(source[position], source[other]), numbers, group)
+        return pooling.independent(log_ratios(source[position], source[other]))
 
     # Timed alone, a kernel's launches leave gaps that a step's queue would hide.
     busy = {n: own.busy_medians_s for n, own in devices.items() if by_device}
@@ -208,6 +209,7 @@ def summarise(group: Group) -> list[Row]:
                 roofline=measured.roofline,
                 training=training,
                 log_ratios=logs,
+                pooling=pooling,
                 contention=contention.get(position),
                 spoiled_by=causes[0] if causes and timing else None,
                 forked=group.forked,
@@ -225,14 +227,6 @@ def summarise(group: Group) -> list[Row]:
             )
         )
     return rows
-
-
-def _independent(logs: list[float], numbers: list[int], group: Group) -> list[float]:
-    """From the log ratios of the replicates with those numbers, what a ratio rests on."""
-    origins = [number % group.origins for number in numbers] if group.origins else []
-    if len(origins) == len(logs) and clusters_differ(logs, origins):
-        return list(map(statistics.fmean, by_cluster(logs, origins)))
-    return trimmed(logs) if group.trimmed else logs
 
 
 def _settling(logs: list[float], group: Group, replicates: int) -> Settling | None:

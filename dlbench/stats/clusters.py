@@ -3,6 +3,9 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dlbench.stats.trimming import trimmed
 
 _LEVEL = 0.05
 
@@ -27,3 +30,18 @@ def clusters_differ(logs: Sequence[float], clusters: Sequence[int]) -> bool:
     return bool(
         between and (not rest or fdtrc(among, within, between / among * within / rest) < _LEVEL)
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Pooling:
+    """How the replicates of a group's rows become evidence."""
+
+    clusters: Sequence[int] = ()  # Each replicate's process, if they share some.
+    trims: bool = False
+
+    def independent(self, logs: Sequence[float]) -> list[float]:
+        """From each replicate's log ratio, the values that an interval may rest on."""
+        if len(self.clusters) == len(logs) and clusters_differ(logs, self.clusters):
+            centre = statistics.median if self.trims else statistics.fmean
+            return [centre(own) for own in by_cluster(logs, self.clusters)]
+        return trimmed(logs) if self.trims else list(logs)

@@ -2,10 +2,10 @@
 
 import operator
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dlbench.stats.intervals import Estimate, paired_ratio
+from dlbench.stats.intervals import Estimate
 
 _LEAST_RANGE = 4  # Between closer sizes, the machine's drift would pass for a slope.
 _WIDEST = 4  # An interval's high end over its low one.
@@ -49,19 +49,6 @@ def fit_link(sizes: Sequence[int], times_s: Sequence[Estimate]) -> LinkFit:
         latency if size * slope <= time_s / 2 else None,
         _supported(1 / slope, 1 / most, 1 / least) if large else None,
     )
-
-
-def leaders(medians: Mapping[str, Sequence[float]]) -> list[str]:
-    """Those that no other is clearly faster than, given each one's interleaved replicates."""
-
-    def beats(one: Sequence[float], other: Sequence[float]) -> bool:
-        return (paired_ratio(one, other).high or 1) < 1
-
-    return [
-        name
-        for name, own in medians.items()
-        if not any(beats(other, own) for other in medians.values())
-    ]
 
 
 def leading_ranges(leading: Sequence[Sequence[str]]) -> list[tuple[list[str], int]]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -295,3 +296,11 @@ def test_a_saved_chart_explains_itself_and_its_marks_can_be_told_apart(made):
     assert chart.locator("[style*='stroke: #ffffff; stroke-width: 3.2']").count() == 4
     strokes = page.locator("#latency-and-bandwidth svg").first.inner_html()
     assert ["#332288" in strokes, "#cc79a7" in strokes, "#222222" in strokes] == [True, True, False]
+
+
+def test_a_ratios_axis_has_ticks_on_both_sides_of_one(made):
+    rows = [by("numpy", 1), by("torch", 0.8), by("mxnet", 3)]
+    page = made([group(*(case(row, "gemm", shape="8x8x8") for row in rows))])
+    texts = page.locator("#time-and-ratio svg:visible text").all_text_contents()
+    ticks = [float(text[:-1]) for text in texts if re.fullmatch(r"[\d.]+×", text)]
+    assert min(ticks) < 1 < max(ticks)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dlbench.stats.intervals import Estimate
-from dlbench.stats.link import LinkFit, fit_link, leaders, leading_ranges
+from dlbench.stats.link import LinkFit, fit_link, leading_ranges
 
 SIZES = [1024 * 4**step for step in range(10)]
 
@@ -46,6 +46,4 @@ def test_no_latency_is_above_a_whole_transfer(times_s):
 
 
 def test_the_lead_changes_only_where_the_leader_is_clearly_beaten():
-    steady, noisy = [1.0, 1.0, 1.01], [0.8, 1.3, 0.9]
-    assert leaders({"a": steady, "b": noisy, "c": [2, 2.1, 2]}) == ["a", "b"]
     assert leading_ranges([["a"], ["a", "b"], ["b", "c"], ["b"]]) == [(["a"], 0), (["b"], 2)]

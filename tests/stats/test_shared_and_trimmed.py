@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from dlbench.stats.clusters import clusters_differ
+from dlbench.stats.clusters import Pooling, clusters_differ
 from dlbench.stats.intervals import from_logs
 from dlbench.stats.trimming import trimmed
 
@@ -35,3 +35,10 @@ def test_clusters_differ_by_the_usual_analysis_of_variance(values):
     values = [value + (number % 3 == 0) for number, value in enumerate(values)]
     chance = stats.f_oneway(*(values[start::3] for start in range(3))).pvalue
     assert clusters_differ(values, [n % 3 for n in range(len(values))]) == (chance < 0.05)
+
+
+def test_one_slow_fork_does_not_move_its_process():
+    logs = [number % 4 + 0.01 * (number // 4) for number in range(24)]
+    logs[-1] += 1
+    found = Pooling([number % 4 for number in range(24)], trims=True).independent(logs)
+    assert found == pytest.approx([0.025, 1.025, 2.025, 3.025])

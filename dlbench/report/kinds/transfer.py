@@ -8,13 +8,14 @@ from dlbench.report.charts.chart import Axis, Chart, Panel, Point
 from dlbench.report.charts.series import rate_of, series_of, sweeps, time_of
 from dlbench.report.columns import FIRST, RATES, TAILS, TIMES, seconds
 from dlbench.report.kinds.kind import ChartTopic, FlatRow, KindReport
+from dlbench.report.ranking import contenders
 from dlbench.report.table import Column
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.specs.sizes import spell_size
 from dlbench.specs.transfer import SINGLE_MESSAGES
 from dlbench.stats.intervals import Estimate, geometric_mean
-from dlbench.stats.link import fit_link, leaders, leading_ranges
+from dlbench.stats.link import fit_link, leading_ranges
 
 _PHASES = ("serialise", "transfer", "deserialise")
 _MAPPED_BYTES = 128 << 10  # From here on, glibc may take a block straight from the kernel.
@@ -101,17 +102,19 @@ def _fits(rows: list[Row]) -> list[str]:
     return fits
 
 
+def _leaders(rows: list[Row]) -> list[str]:
+    best = set(map(_transport, contenders(rows)))
+    return [name for name in dict.fromkeys(map(_transport, rows)) if name in best]
+
+
 def _fastest(rows: list[Row]) -> list[str]:
     """Only rows that were interleaved are compared."""
-    groups: dict[tuple[int, str], dict[str, list[float]]] = {}
-    for row in rows:
-        if row.timing and _transport(row) != "tcp":
-            key = (row.work.payload_bytes or 0, row.group)
-            groups.setdefault(key, {})[_transport(row)] = row.timing.medians_s
-    if len(groups) < 2 or all(len(medians) < 2 for medians in groups.values()):
+    timed = (row for row in rows if row.timing and _transport(row) != "tcp")
+    groups = grouped(timed, lambda row: (row.work.payload_bytes or 0, row.group))
+    if len(groups) < 2 or all(len(set(map(_transport, own))) < 2 for own in groups.values()):
         return []
     sizes = [spell_size(size) for size, _ in groups]
-    runs = leading_ranges([leaders(medians) for medians in groups.values()])
+    runs = leading_ranges([_leaders(own) for own in groups.values()])
     phrases = [f"{' or '.join(names)} from {sizes[start]}" for names, start in runs]
     return [", then ".join(phrases) + (f" to {sizes[-1]}" if len(runs) == 1 else "")]
 
