@@ -29,19 +29,19 @@ def _moving(rows: Sequence[Row]) -> Iterator[str]:
     """Of ratios between frameworks, which answer differently to the host's state."""
     frameworks = {(row.group, row.entry.name): row.entry.framework for row in rows}
     spans = [
-        (math.exp(min(row.log_ratios)), math.exp(max(row.log_ratios)), row.entry.label)
+        (math.exp(min(row.log_ratios)), math.exp(max(row.log_ratios)), row)
         for row in rows
         if len(row.log_ratios) > 2
         and frameworks.get((row.group, row.baseline or ""), row.entry.framework)
         != row.entry.framework
     ]
     if moved := [own for own in spans if own[1] > _MOST_MOVEMENT * own[0]]:
-        low, high, label = max(moved, key=lambda own: own[1] / own[0])
+        low, high, row = max(moved, key=lambda own: own[1] / own[0])
         more = f" ({len(moved)} of {len(spans)} moved by over 10%)" if moved[1:] else ""
         yield (
-            f"A ratio of {label}'s moved from {low:.2f} to {high:.2f} during the run{more}. A "
-            "host's state affects frameworks unequally, so a later run may fall outside the "
-            "interval."
+            f"In {row.entry.benchmark}, a ratio of {row.entry.label}'s moved from {low:.2f} to "
+            f"{high:.2f} during the run{more}. A host's state affects frameworks unequally, so a "
+            "later run may fall outside the interval."
         )
 
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from dlbench.results.records import Group, Load, Measured, Replicate
 from dlbench.stats.drift import steady_medians
+from dlbench.stats.intervals import student_t
 
 _MOST_DELAY = 0.05  # Of a turn.
 _LEAST_RIVALS = 0.15  # Processors; and that share of the idle ones, where there are more than one.
@@ -57,7 +58,9 @@ def _excess_rivals(loads: Sequence[Load]) -> float:
 def _noise(loads: Sequence[Load]) -> float:
     """The kernel counts idle time in steps of 10 ms, which over a few turns looks like a rival."""
     shares = [own.rivals_ns / own.elapsed_ns for own in loads]
-    return 2 * statistics.stdev(shares) / math.sqrt(len(shares)) if len(shares) > 1 else 0.0
+    if (count := len(shares)) < 2:
+        return 0.0
+    return student_t(count - 1) * statistics.stdev(shares) / math.sqrt(count)
 
 
 def contended_turns(row: Measured) -> list[_Causes]:

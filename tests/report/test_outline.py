@@ -14,7 +14,7 @@ from dlbench.report.page.outline import MOST_CHARTS, outline
 from dlbench.results.collection import read_source, sort_sources
 from dlbench.results.records import GpuUse, Work
 from dlbench.stats.intervals import Estimate
-from tests.recorded import HEADER, by, group, write
+from tests.recorded import HEADER, by, case, group, write
 from tests.report import runs
 
 TIMED = {"Time and ratio", "Samples over time", "All results"}
@@ -216,3 +216,9 @@ def test_a_ratios_axis_has_a_tick_on_each_side_of_1(ratio, high):
     panel = Panel(Axis(categories=["a", "b"]), Axis("", "ratio", log=True), [series], level=1)
     ticks = list(_figure(Chart("", "dots", [panel])).axes[0].get_xticks())
     assert (ticks[0] < 1 < ticks[-1], 1 in ticks, len(ticks) <= 7) == (True,) * 3
+
+
+def test_a_case_without_a_rival_is_not_called_a_draw(page):
+    alone = group(case(by("torch", 1), "gemm", shape="8x8x8"))
+    [line] = page([*runs.gemm(range(10, 19)), alone]).overview
+    assert line.answer == "torch is the fastest in 9; no rival in 1"

@@ -63,23 +63,26 @@ def _name(row: Row) -> str:
     return row.entry.name + (" (unverified)" if row.status == "ok" and not row.verified else "")
 
 
+def _answer(cases: list[list[Row]], wins: Counter[str | None]) -> str:
+    if not (raced := wins.total()):
+        return "nothing to compare"
+    if len(cases) == 1:
+        return next(f"{name} is the fastest" if name else "no clear winner" for name in wins)
+    counts = {f"{name} is the fastest": count for name, count in wins.most_common() if name}
+    counts |= {"no clear winner": wins[None], "no rival": len(cases) - raced}
+    return "; ".join(
+        f"{text} in {'all' if count == len(cases) else f'{count:,}'}"
+        for text, count in counts.items()
+        if count
+    )
+
+
 def _line(title: str, cases: list[list[Row]]) -> Line:
-    wins = Counter(map(_winner, cases))
-    if not any(row.ratio for case in cases for row in case):
-        answer = "nothing to compare"
-    elif len(cases) == 1:
-        answer = next(f"{name} is the fastest" if name else "no clear winner" for name in wins)
-    else:
-        parts = [
-            f"{name} is the fastest in {count:,}" for name, count in wins.most_common() if name
-        ]
-        answer = "; ".join(
-            [*parts, *([f"no clear winner in {wins[None]:,}"] if wins[None] else [])]
-        )
+    wins = Counter(_winner(case) for case in cases if any(row.ratio for row in case))
     by_name = grouped((row for case in cases for row in case), lambda row: row.entry.name)
     cells = [_cell(own, wins[_name(own[0])] == len(cases)) for own in by_name.values()]
     more = f" ({len(cells) - _MOST_CELLS:,} more are in the table)" if cells[_MOST_CELLS:] else ""
-    return Line(title, answer + more, cells[:_MOST_CELLS])
+    return Line(title, _answer(cases, wins) + more, cells[:_MOST_CELLS])
 
 
 def _span(texts: list[str]) -> str:
