@@ -50,3 +50,15 @@ def test_warm_up_lasts_until_times_are_steady(times_ms, pilot_ms, windows):
 @given(st.lists(st.floats(1e-3, 0.024), min_size=1, max_size=4), st.floats(0.15, 1))
 def test_no_short_call_is_timed_only_with_cold_caches(times_s, budget_s):
     assert all(own.calls * own.blocks >= 3 for own in pilot.schedule(times_s, budget_s).shares)
+
+
+@pytest.mark.parametrize(
+    ("pilot_ms", "limit_ms", "found_ms"),
+    [(8, 250, 0.2), (0.1, 250, 0.1), (8, 20, 8), (90, 900, 90)],
+)
+def test_a_pilot_that_met_a_stall_is_corrected_where_that_is_cheap(pilot_ms, limit_ms, found_ms):
+    def time_calls_s(calls, blocks):
+        return [8e-3, *[2e-4] * (blocks - 1)]
+
+    found_s = pilot.second_look(time_calls_s, pilot_ms / 1e3, limit_ms / 1e3)
+    assert found_s == pytest.approx(found_ms / 1e3)

@@ -140,6 +140,10 @@ class GroupRun:
             self._pool.make_room_on(self._pool.gpu(ordinal), needed_bytes)
         # Shuffled, so that no row always gets the first pick of memory.
         self._each(self._random.sample(self._rows, len(self._rows)), begin)
+        if not self._rounds:
+            self._each(
+                self._rows, lambda row: row.confirm_pilot(budget_s * row.planned.budget_share)
+            )
         if self._live():
             self._sample(replicate)
 

@@ -64,6 +64,21 @@ def warm_up(
     return windows
 
 
+def second_look(
+    time_calls_s: Callable[[int, int], Sequence[float]], pilot_s: float, limit_s: float
+) -> float:
+    """The pilot's time for a call, or a shorter one that a turn shows.
+
+    A pool's new threads can share one core for the whole warm-up, and the schedule would then give
+    the row a fraction of its calls. `time_calls_s(n, blocks)` gives each block's time a call.
+    """
+    calls = max(1, int(_WINDOW_S / pilot_s))
+    blocks = min(_BLOCKS_IN_A_TURN, int(limit_s / (calls * pilot_s)))
+    if blocks < _CALLS_IN_A_TURN or pilot_s > _LONG_CALL_S:
+        return pilot_s
+    return min(pilot_s, *time_calls_s(calls, blocks))
+
+
 def steady_the_clock(run_round: Callable[[], Sequence[int]], now_s: Callable[[], float]) -> bool:
     """Runs rounds until two windows in a row have the same GPU clock. False if none did in time.
 

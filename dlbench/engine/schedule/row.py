@@ -97,6 +97,10 @@ class RowRun:
         if self.pilot_s is None:
             self.pilot_s = min(self._warm_up_s)
 
+    def confirm_pilot(self, limit_s: float) -> None:
+        if self.pilot_s and len(self.cpus_in_use) > 1:
+            self.pilot_s = pilot.second_look(self._time_calls_s, self.pilot_s, limit_s)
+
     def take_turn(self, start_s: float) -> None:
         assert self.share is not None
         calls, blocks = self.share.calls, self.share.blocks
@@ -278,10 +282,13 @@ class RowRun:
         return verified
 
     def _time_call_s(self, calls: int) -> float:
+        return self._time_calls_s(calls, 1)[0]
+
+    def _time_calls_s(self, calls: int, blocks: int) -> list[float]:
         samples = self._step(
-            "warm-up", lambda executor, timeout_s: executor.sample(calls, 1, timeout_s)
+            "warm-up", lambda executor, timeout_s: executor.sample(calls, blocks, timeout_s)
         )
-        return (samples.wall_ns[0] + samples.setup_ns) / calls / 1e9
+        return [(wall_ns + samples.setup_ns / blocks) / calls / 1e9 for wall_ns in samples.wall_ns]
 
     def _step(self, doing: str, action: Callable[[Executor, float], T], calls: int = 1) -> T:
         assert self._executor is not None
