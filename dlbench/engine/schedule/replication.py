@@ -24,18 +24,22 @@ def _source(who: Contestant) -> tuple[object, ...]:
     return who.framework, who.python, who.variables, who.revision
 
 
+def _imports_quickly(row: PlannedRow) -> bool:
+    return find_framework(row.contestant.framework).resident_bytes <= _QUICK_IMPORT_BYTES
+
+
 @dataclass(frozen=True)
 class Replication:
     usual: int
     most: int  # If the pilot shows that replicates are cheap.
     origins: int | None = None  # The processes that replicates take in turn. None is one each.
-    reloads: bool = False  # A replicate loads its case anew in that process, itself a fork.
+    reloads: bool = False  # A replicate loads its case anew in that process.
     forks: bool = False  # A replicate is a fork of that process.
 
     def keys(self, row: PlannedRow, replicate: int) -> list[WorkerKey]:
         origin = replicate % self.origins if self.origins else replicate
         keys = row.workload.workers(row.contestant, origin if self.reloads else replicate)
-        if not (self.reloads or self.forks):
+        if not (self.forks or (self.reloads and not _imports_quickly(row))):
             return keys
         source, number = (*_source(row.contestant), self.reloads), 0 if self.reloads else origin
         return [replace(key, parent=(source, key.setup, number)) for key in keys]
@@ -54,10 +58,9 @@ def plan_replication(group: PlannedGroup) -> Replication:
         return Replication(usual, usual)
     sources = {_source(row.contestant) for row in rows}
     if all(kind.forks for kind in kinds):
-        frameworks = [find_framework(row.contestant.framework) for row in rows]
-        quick = all(own.resident_bytes <= _QUICK_IMPORT_BYTES for own in frameworks)
+        quick = all(map(_imports_quickly, rows))
         # Only then are all of a round's workers forks of one process.
-        alike = len(sources) == 1 and frameworks[0].forks
+        alike = len(sources) == 1 and find_framework(rows[0].contestant.framework).forks
         setups = {(row.entry.asked.get("device"), row.entry.asked.get("threads")) for row in rows}
         alike = alike and len(setups) == 1 and rows[0].entry.asked.get("device") == "cpu"
         many = min(_MOST_FORKS, round(_FORKS_A_SECOND * limits.budget_s)) if quick or alike else 0
