@@ -7,6 +7,7 @@ from dlbench.results.contention import Cause
 from dlbench.results.rows import Row, disturbed_share
 
 _MOST_MOVEMENT = 1.1  # From a ratio's lowest replicate to its highest.
+_CLOSE = 1.03  # For the end of an interval that is nearer to 1.
 _CAUSES = {
     "rivals": "other programs took the processors",
     "quota": "a cgroup's CPU quota held the threads back",
@@ -25,15 +26,27 @@ def contention_warning(row: Row) -> str | None:
     return row.spoiled_by and f"no verdict, because {cause_and_advice(row.spoiled_by)}"
 
 
-def _moving(rows: Sequence[Row]) -> Iterator[str]:
-    """Of ratios between frameworks, which answer differently to the host's state."""
+def _between_frameworks(rows: Sequence[Row]) -> list[Row]:
+    """Those whose baseline is another framework, which answers differently to the host's state."""
     frameworks = {(row.group, row.entry.name): row.entry.framework for row in rows}
+    return [
+        row
+        for row in rows
+        if frameworks.get((row.group, row.baseline or "")) not in (None, row.entry.framework)
+    ]
+
+
+def _is_close(row: Row) -> bool:
+    if not (row.ratio and row.ratio.low and row.ratio.high and row.verdict in ("faster", "slower")):
+        return False
+    return max(row.ratio.low, 1 / row.ratio.high) < _CLOSE
+
+
+def _host_state(rows: Sequence[Row]) -> Iterator[str]:
     spans = [
         (math.exp(min(row.log_ratios)), math.exp(max(row.log_ratios)), row)
         for row in rows
         if len(row.log_ratios) > 2
-        and frameworks.get((row.group, row.baseline or ""), row.entry.framework)
-        != row.entry.framework
     ]
     if moved := [own for own in spans if own[1] > _MOST_MOVEMENT * own[0]]:
         low, high, row = max(moved, key=lambda own: own[1] / own[0])
@@ -42,6 +55,12 @@ def _moving(rows: Sequence[Row]) -> Iterator[str]:
             f"In {row.entry.benchmark}, a ratio of {row.entry.label}'s moved from {low:.2f} to "
             f"{high:.2f} during the run{more}. A host's state affects frameworks unequally, so a "
             "later run may fall outside the interval."
+        )
+    elif close := sum(map(_is_close, rows)):
+        which = "One verdict is" if close == 1 else f"{close:,} verdicts are"
+        yield (
+            f"{which} close to 1× and may not repeat: a host's state moves the ratio of two "
+            "frameworks by a few percent from run to run."
         )
 
 
@@ -57,6 +76,6 @@ def noise_notes(rows: Sequence[Row]) -> Iterator[str]:
             )
         elif met:
             yield f"At times {event}; those samples are left out."
-    yield from _moving(rows)
+    yield from _host_state(_between_frameworks(rows))
     if (share := disturbed_share(rows)) >= 0.1:
         yield f"The machine was noisy: {share:.0%} of the samples were disturbed."

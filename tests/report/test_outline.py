@@ -222,3 +222,12 @@ def test_a_case_without_a_rival_is_not_called_a_draw(page):
     alone = group(case(by("torch", 1), "gemm", shape="8x8x8"))
     [line] = page([*runs.gemm(range(10, 19)), alone]).overview
     assert line.answer == "torch is the fastest in 9; no rival in 1"
+
+
+@pytest.mark.parametrize(
+    ("framework", "ratio", "cautioned"),
+    [("torch", 1.03, True), ("torch", 0.975, True), ("torch", 1.1, False), ("numpy", 1.03, False)],
+)
+def test_a_close_verdict_between_frameworks_gets_a_caution(page, framework, ratio, cautioned):
+    cautions = page([group(by("numpy", 1), by(framework, ratio, "rival"))]).cautions
+    assert any("may not repeat" in text for text in cautions) == cautioned
