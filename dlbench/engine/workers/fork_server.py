@@ -1,20 +1,22 @@
 """Fork servers: the imported processes from which replicates are forked."""
 
+import contextlib
 import ctypes
 from collections.abc import Callable, Hashable, Iterable
 
 from dlbench.engine.deadlines import awake_s
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.key import WorkerKey
-from dlbench.engine.workers.process import Launch, WorkerProcess, spawning, wait_for
+from dlbench.engine.workers.process import Launch, WorkerProcess, spawning
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.settings import WorkerSetup
-from dlbench.system.limits import most_threads
 
 _PR_SET_CHILD_SUBREAPER = 36
 
+_Source = tuple[Hashable, WorkerSetup, int]
 
-def _server_of(key: WorkerKey) -> tuple[Hashable, WorkerSetup, int]:
+
+def _server_of(key: WorkerKey) -> _Source:
     return key.parent or ((key.contestant, key.needless), key.setup, 0)
 
 
@@ -22,7 +24,8 @@ class ForkServers:
     def __init__(self, for_all: bool, variables: Callable[[WorkerKey], dict[str, str]]) -> None:
         """Unless they are `for_all`, they serve only the keys that name a parent."""
         self._for_all, self._variables = for_all, variables
-        self._servers: dict[tuple[Hashable, WorkerSetup, int], WorkerProcess | None] = {}
+        self._servers: dict[_Source, WorkerProcess | None] = {}
+        self._importing: dict[_Source, tuple[WorkerProcess, float]] = {}  # With deadlines.
         self._adopts = False
 
     def forks(self, key: WorkerKey) -> bool:
@@ -43,30 +46,36 @@ class ForkServers:
             return server.fork
         return spawning(key.contestant.python, self._variables(key))
 
-    def start(self, keys: Iterable[WorkerKey], timeout_s: float) -> None:
-        wanted = {_server_of(key): key for key in keys if self.forks(key)}
-        queue = [source for source in wanted if source not in self._servers]
-        starting: list[WorkerProcess] = []
-        deadline = 0.0
-        while queue or starting:
-            while queue and len(starting) < most_threads():
-                key, deadline = wanted[source := queue.pop(0)], awake_s() + timeout_s
-                who, self._servers[source] = key.contestant, None
-                try:
-                    arguments = (who.framework, *key.needless)
-                    server = WorkerProcess(spawning(who.python, self._variables(key), *arguments))
-                except Failure:
-                    continue
-                self._servers[source] = server
-                starting.append(server)
-            if starting:
-                wait_for(starting, deadline)
-            starting = [server for server in starting if _still_importing(server, deadline)]
+    @property
+    def importing(self) -> list[tuple[WorkerProcess, float]]:
+        return list(self._importing.values())
+
+    def is_absent(self, key: WorkerKey) -> bool:
+        """Whether the key has a server that is yet to be started."""
+        return self.forks(key) and _server_of(key) not in self._servers
+
+    def is_importing(self, key: WorkerKey) -> bool:
+        return self.forks(key) and _server_of(key) in self._importing
+
+    def start(self, key: WorkerKey, timeout_s: float) -> None:
+        """Returns at once; `advance` follows the import."""
+        source, who = _server_of(key), key.contestant
+        self._servers[source] = None
+        with contextlib.suppress(Failure):
+            launch = spawning(who.python, self._variables(key), who.framework, *key.needless)
+            self._servers[source] = server = WorkerProcess(launch)
+            self._importing[source] = (server, awake_s() + timeout_s)
+
+    def advance(self) -> None:
+        self._importing = {
+            source: own for source, own in self._importing.items() if _still_importing(*own)
+        }
 
     def keep_only(self, keys: Iterable[WorkerKey]) -> None:
         """And the other servers of the same sources, which the next case will need."""
         kept = {_server_of(key)[:2] for key in keys}
         for source in [own for own in self._servers if own[:2] not in kept]:
+            self._importing.pop(source, None)
             if server := self._servers.pop(source):
                 server.kill()
 

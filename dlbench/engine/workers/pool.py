@@ -190,7 +190,6 @@ class WorkerPool:
         self._on_start()
         missing.sort(key=self.idle_bytes, reverse=True)
         self.fork_servers.keep_only([*self._workers, *needed, *later])
-        self.fork_servers.start(missing, IMPORT_TIMEOUT_S)
         self._start([key for key in missing if not key.layout])
         for key in missing:
             if key.layout:
@@ -247,13 +246,21 @@ class WorkerPool:
         return not key.layout and (key.contestant, key.setup) in self._refusals
 
     def _start(self, queue: list[WorkerKey]) -> None:
-        at_once = limits.most_threads()
+        at_once, servers = limits.most_threads(), self.fork_servers
         while queue or self._starting:
-            while queue and len(self._starting) < at_once:
-                self._attempt(self._launch, queue.pop(0))
-            if self._starting:
-                processes, deadlines = zip(*self._starting.values(), strict=True)
+            while len(self._starting) + len(servers.importing) < at_once:
+                # Servers first, since workers wait for them. The others fill the idle cores.
+                if key := next(filter(servers.is_absent, queue), None):
+                    servers.start(key, IMPORT_TIMEOUT_S)
+                elif key := next((own for own in queue if not servers.is_importing(own)), None):
+                    queue.remove(key)
+                    self._attempt(self._launch, key)
+                else:
+                    break
+            if pending := [*self._starting.values(), *servers.importing]:
+                processes, deadlines = zip(*pending, strict=True)
                 wait_for(list(processes), min(deadlines))
+            servers.advance()
             for key in list(self._starting):
                 self._attempt(self._collect, key)
 
