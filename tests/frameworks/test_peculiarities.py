@@ -50,6 +50,17 @@ def test_cntk_keeps_the_arrays_that_it_borrows(pool):
     assert Bench("cntk", pool).verify_model(choose_model("lstm").network, Task(16))
 
 
+@pytest.mark.others
+def test_jax_takes_two_passes_for_a_layer_norm_with_gradients(dlbench):
+    contestant("jax")
+    words = ["--function=layer", "--shape=4x64", "--pass=forward,backward", "--replicates=1"]
+    rows = dlbench.rows("norm", *words, "--framework=jax")
+    assert [("standardize" in row["route"], row["verified"]) for row in rows] == [
+        (True, True),
+        (False, True),
+    ]
+
+
 @pytest.mark.parametrize("kernels", ["Prescott", "Nehalem"])
 def test_mxnet_avoids_an_openblas_that_does_not_know_the_processor(dlbench, kernels):
     dlbench.variables["OPENBLAS_CORETYPE"] = kernels

@@ -126,19 +126,24 @@ def attention(spec: Attention, job: KernelJob, setup: WorkerSetup) -> Route:
     return Route("jax.nn.dot_product_attention, by cuDNN", forward, pack, unpack, "compiled")
 
 
-def normalise_rows(x: Tensor, gamma: Tensor, beta: Optional[Tensor] = None) -> Tensor:
+def normalise_rows(
+    x: Tensor, gamma: Tensor, beta: Optional[Tensor] = None, *, gradients: bool
+) -> Tensor:
     """Without a beta, it is RMS normalisation."""
     wide = _widened(x)
-    if beta is None:
-        inverse = lax.rsqrt(jnp.square(wide).mean(-1, keepdims=True) + NORM_EPSILON)
-        return (wide * inverse * gamma).astype(x.dtype)
-    return (jax.nn.standardize(wide, epsilon=NORM_EPSILON) * gamma + beta).astype(x.dtype)
+    if beta is not None and not gradients:
+        # Its one pass over x is faster than the two below, and its gradient is slower.
+        return (jax.nn.standardize(wide, epsilon=NORM_EPSILON) * gamma + beta).astype(x.dtype)
+    if beta is not None:
+        wide = wide - wide.mean(-1, keepdims=True)
+    y = wide * lax.rsqrt(jnp.square(wide).mean(-1, keepdims=True) + NORM_EPSILON) * gamma
+    return (y if beta is None else y + beta).astype(x.dtype)
 
 
 def norm(spec: Norm, job: KernelJob, setup: WorkerSetup) -> Route:
-    return _jitted(
-        "jax.nn.standardize" if spec.centres else "jax.numpy's mean and rsqrt", normalise_rows
-    )
+    one_pass = spec.centres and not job.backward
+    name = "jax.nn.standardize" if one_pass else "jax.numpy's mean and rsqrt"
+    return _jitted(name, functools.partial(normalise_rows, gradients=job.backward))
 
 
 def softmax(spec: Softmax, job: KernelJob, setup: WorkerSetup) -> Route:

@@ -66,7 +66,8 @@ class Pass(LayerPass):
         return y
 
     def _layer_norm(self, layer: Layer, x: Tensor) -> Tensor:
-        return normalise_rows(x, *[self._tensors[layer.key(role)] for role in layer.tensors()])
+        own = [self._tensors[layer.key(role)] for role in layer.tensors()]
+        return normalise_rows(x, *own, gradients=self._training)
 
     _rms_norm = _layer_norm
 
