@@ -67,7 +67,7 @@ def use(path):
         actions = {
             "open": lambda: page.goto(path.as_uri()),
             "sort by time": lambda: grid.get_by_text("time", exact=True).dispatch_event("click"),
-            "filter": lambda: grid.locator("input").fill("torch 77x"),
+            "filter": lambda: grid.locator("input").first.fill("torch 77x"),
         }
         for name, action in actions.items():
             print(f"{name}: {seconds(action) + seconds(page.evaluate, PAINTED):.2f} s")
