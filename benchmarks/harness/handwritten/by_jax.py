@@ -34,6 +34,15 @@ def attention(backward, batch_size, heads, kv_heads, head_size, queries, keys, *
         weights = jax.nn.softmax(jnp.where(seen, scores, -jnp.inf))
         return jnp.einsum("bhgqk,bhkd->bhgqd", weights, v)
 
+    def by_stacking(q, k, v):
+        """A group's heads are stacked as rows of one matrix."""
+        rows = q.reshape(batch_size, kv_heads, -1, head_size) * head_size**-0.5
+        scores = jnp.einsum("bhrd,bhkd->bhrk", rows, k)
+        if queries > 1:
+            seen = jnp.tile(jnp.tri(queries, keys, keys - queries, bool), (heads // kv_heads, 1))
+            scores = jnp.where(seen, scores, -jnp.inf)
+        return (jax.nn.softmax(scores) @ v).reshape(q.shape)
+
     def own(q, k, v):
         return jax.nn.dot_product_attention(q, k, v, is_causal=queries > 1)
 
@@ -42,7 +51,7 @@ def attention(backward, batch_size, heads, kv_heads, head_size, queries, keys, *
         *[(batch_size, kv_heads, keys, head_size)] * 2,
     ]
     return {
-        **passes(backward, {"einsum": by_einsum}, *shapes),
+        **passes(backward, {"einsum": by_einsum, "stacked": by_stacking}, *shapes),
         **passes(
             backward, {"dot_product_attention": own}, *[(b, t, h, d) for b, h, t, d in shapes]
         ),
