@@ -132,7 +132,7 @@ def normalise_rows(
     """Without a beta, it is RMS normalisation."""
     wide = _widened(x)
     if beta is not None and not gradients:
-        # Its one pass over x is faster than the two below, and its gradient is slower.
+        # `standardize` is faster forward, but its gradient is slower than the formula's below.
         return (jax.nn.standardize(wide, epsilon=NORM_EPSILON) * gamma + beta).astype(x.dtype)
     if beta is not None:
         wide = wide - wide.mean(-1, keepdims=True)
