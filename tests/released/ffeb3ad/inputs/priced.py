@@ -1,0 +1,5 @@
+import shop
+
+
+def benchmark(case):
+    return lambda: shop.total(500)
