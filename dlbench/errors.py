@@ -13,6 +13,10 @@ class OptionError(InputError):
         self.option, self.cause = option, cause
 
 
+class DiskFull(Exception):
+    """A file that the run needs has no room. Neither the input nor a commit is to blame."""
+
+
 class Unsupported(Exception):
     """The framework cannot do what the case asks."""
 

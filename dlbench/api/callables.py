@@ -13,13 +13,13 @@ from dlbench.api.checking import Checker
 from dlbench.api.measurements import Comparison, Measurement
 from dlbench.api.rounds import add_device_turns, interleave
 from dlbench.native import Setup
-from dlbench.report.flat import flatten, with_ends
+from dlbench.report.flat import flatten
 from dlbench.report.gpu import gpu_notes
 from dlbench.report.kinds.script import spent_input_hints
 from dlbench.report.layout import lay_out
 from dlbench.report.noise import noise_notes
 from dlbench.report.table import Table
-from dlbench.results.records import Entry, Group, Measured, Metric, Replicate, Work
+from dlbench.results.records import METHOD, Entry, Group, Measured, Metric, Replicate, Work
 from dlbench.results.rows import Row, summarise
 from dlbench.worker.device_time import CUPTI, NoDeviceTime, Tracer
 from dlbench.worker.waiting import call_once, draw_arguments
@@ -102,7 +102,13 @@ def compare(
     ]
     rows = summarise(
         Group(
-            id="", budget_s=budget, margin=margin / 100, elapsed_s=0, rows=measured, metric=metric
+            id="",
+            budget_s=budget,
+            margin=margin / 100,
+            elapsed_s=0,
+            rows=measured,
+            metric=metric,
+            method=METHOD,
         )
     )
     notes = list(checker.notes()) if checked else ["The results are unverified."]
@@ -156,7 +162,7 @@ def _table(rows: list[Row], checked: list[str]) -> Table:
 
 def _measurement(row: Row, checked: list[str]) -> Measurement:
     assert row.timing is not None
-    time_s, ratio = row.timing.time_s, with_ends(row, row.ratio)
+    time_s, ratio = row.timing.time_s, row.ratio
     device = row.timing.device
     return Measurement(
         name=row.entry.name,

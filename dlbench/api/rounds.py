@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import psutil
 
 from dlbench.engine.load import LoadMeter
-from dlbench.engine.schedule import pilot
+from dlbench.engine.schedule import pilot, scouting
 from dlbench.engine.schedule.device import device_turn
 from dlbench.engine.schedule.order import balanced_orders
 from dlbench.native import Loop, Setup
@@ -74,13 +74,28 @@ def interleave(
     schedule = pilot.schedule(times_s, budget_s / count)
     orders = balanced_orders(len(calls), random.Random(0))
     meter = LoadMeter([os.getpid()], sorted(os.sched_getaffinity(0)), rivals=_busy_children())
+
+    def scout(position: int) -> scouting.SlowCalls:
+        def time_scouted(count: int, blocks: int) -> tuple[list[float], float]:
+            sampled, load = meter.during(lambda: sample(position, count, blocks))
+            return [time / 1e9 for time in sampled.wall_ns], load.taken_ns / 1e9 if load else 0.0
+
+        return scouting.scout(
+            time_scouted, times_s[position], budget_s / count, budget_s, allowance_s
+        )
+
+    allowance_s, draws = scouting.BUDGETS * budget_s, random.Random(0)
+    found, most = list(map(scout, range(len(calls)))), scouting.MOST_ALLOWANCES * scouting.BUDGETS
+    schedule, factor = scouting.make_room(schedule, found, most)
+    count = scouting.fewer_replicates(count, factor)
     stretches: list[list[Replicate]] = [[] for _ in calls]
     for _ in range(count):
         for own, share, time_ns in zip(stretches, schedule.shares, first_ns, strict=True):
             own.append(Replicate(first_call_ns=time_ns, warm_up_ns=[], calls=share.calls, turns=[]))
         for _ in range(schedule.rounds):
+            draw = draws.random()
             for position in next(orders):
-                share = schedule.shares[position]
+                share = schedule.shares[position].varied(draw, times_s[position])
                 sampled, load = meter.during(
                     functools.partial(sample, position, share.calls, share.blocks)
                 )

@@ -9,13 +9,14 @@ from dlbench.api.results import Results, results_in
 from dlbench.console.messages import say
 from dlbench.console.progress import RunProgress
 from dlbench.engine.session import Session
-from dlbench.errors import InputError, OptionError
+from dlbench.errors import DiskFull, InputError, OptionError
 from dlbench.options import Flag, Given, read_values
 from dlbench.report.formats import FLAT_FORMATS, flat_lines, table_lines
 from dlbench.report.notebook import table_html
 from dlbench.specs.options import flag_of, suggestion
 from dlbench.suites.dry_run import plan_rows, plan_table
 from dlbench.suites.planner import FILE_FLAGS, FileOptions, plan_file
+from dlbench.system.redaction import remember_secrets, scrub
 from dlbench.workloads import registry
 
 
@@ -35,9 +36,11 @@ def run(command: str, /, **options: object) -> Results:
             given[name] = [*words[2:], *(_texts(name, given[name]) if name in given else [])]
         return _run(words[:2], given)
     except OptionError as error:
-        raise ValueError(f"{error.option}: {error.cause}") from None
+        raise ValueError(scrub(f"{error.option}: {error.cause}")) from None
     except InputError as error:
-        raise ValueError(str(error)) from None
+        raise ValueError(scrub(str(error))) from None
+    except DiskFull as error:
+        raise OSError(str(error)) from None
 
 
 def _words(command: str) -> list[str]:
@@ -76,6 +79,7 @@ def _texts(name: str, value: object) -> list[str]:
 
 def _run(words: list[str], options: dict[str, object]) -> Results:
     given = {name: Given(_texts(name, value), one_only=True) for name, value in options.items()}
+    remember_secrets(list(_as_typed(given, {})))
     if words[0] == "run":
         flags, own = FILE_FLAGS, {name: given[name] for name in given if name in FILE_FLAGS}
         asked = FileOptions(**read_values(flags, own))

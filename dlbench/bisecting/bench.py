@@ -13,10 +13,11 @@ from dlbench.console.messages import say
 from dlbench.engine.plan import PlannedGroup, PlannedRow
 from dlbench.engine.revisions import Revision
 from dlbench.engine.session import Session, measure_groups
-from dlbench.errors import InputError
+from dlbench.errors import DiskFull, InputError
 from dlbench.report.noise import contention_warning
 from dlbench.report.numbers import times
 from dlbench.report.revisions import difference
+from dlbench.results.reader import is_disk_full
 from dlbench.results.records import Group
 from dlbench.results.rows import Row, summarise
 from dlbench.stats.intervals import geometric_mean
@@ -64,18 +65,25 @@ class CommitBench:
         for row in (row for group in groups for row in group.rows):
             assert row.contestant.revision is not None
             self._check_out(row.contestant.revision)
+        self._checkouts.require_built(
+            *filter(None, (r.contestant.revision for r in groups[0].rows))
+        )
         measured: list[Group] = []
         with threadpool_limits(1):
             cpus = cpus_by_preference(busy_shares(0.1))
             measure_groups(groups, cpus, self._checkouts, measured.append, _Silent())
         pairs = {group.id: summarise(group) for group in measured}
+        if full := next(
+            (row for rows in pairs.values() for row in rows if is_disk_full(row)), None
+        ):
+            raise DiskFull(full.reason)
         faults = {case: fault for case, rows in pairs.items() if (fault := _fault(rows))}
         if len(faults) == len(pairs):
             raise Untestable(next(iter(faults.values())))
         for case, fault in faults.items():
             self._warn(f"{case} is left out: {fault}")
         rows = {case: own[1] for case, own in pairs.items() if case not in faults}
-        if cases and (told := difference(pairs[cases[0]][1])):
+        if told := next(filter(None, map(difference, rows.values())), ""):
             self.differences[old, new] = told
         return dict(self._logs(rows))
 

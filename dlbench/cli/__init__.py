@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from dlbench._version import __version__
 from dlbench.cli.parser import Parser
 from dlbench.console.messages import OutputError, fill_closed_streams, say
-from dlbench.errors import InputError
+from dlbench.errors import DiskFull, InputError
+from dlbench.system.redaction import remember_secrets
 
 _COMMANDS = {
     "micro": "compare frameworks on one kernel",
@@ -69,12 +70,13 @@ def guarded(command: Callable[[Sequence[str]], int], words: Sequence[str]) -> in
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
         signal.signal(signal.SIGHUP, signal.default_int_handler)
+    remember_secrets(words)
     try:
         return command(list(words))
     except InputError as error:
         say(f"error: {error}")
         return 2
-    except OutputError as error:
+    except (OutputError, DiskFull) as error:
         say(f"error: {error}")
         return 1
     except KeyboardInterrupt:

@@ -11,8 +11,9 @@ from dlbench.errors import InputError
 from dlbench.report.formats import FLAT_FORMATS, render
 from dlbench.report.gate import headline
 from dlbench.results.collection import read_source
-from dlbench.results.gate import judge_run
+from dlbench.results.gate import Gate, judge_run
 from dlbench.results.reader import has_failed
+from dlbench.results.rows import Row
 from dlbench.workloads import registry
 from dlbench.workloads.benchmark import Benchmark, Options
 from dlbench.workloads.option_owners import advice_on
@@ -60,10 +61,18 @@ def run_session(
     show(render([(saved.header, saved.rows)], form or "table", wants_colour()))
     if stopped:
         return 130 if isinstance(stopped, KeyboardInterrupt) else 1
-    if gate is None:
-        return int(any(map(has_failed, saved.rows)))
-    if form in FLAT_FORMATS:  # They have no place for it.
+    if gate and form in FLAT_FORMATS:  # They have no place for it.
         say(headline(gate))
-    if gate.has_failed or any(map(has_failed, gate.others)):
+    return _exit_status(saved.rows, gate)
+
+
+def _exit_status(rows: Sequence[Row], gate: Gate | None) -> int:
+    """It is 0 only if what was asked was shown."""
+    if (gate and gate.has_failed) or any(map(has_failed, gate.others if gate else rows)):
         return 1
-    return 0 if gate.judged else 2
+    if gate:
+        return 0 if gate.judged and not gate.unmeasured else 2
+    if not any(row.timing or row.reported for row in rows):
+        say("no row has a time")
+        return 2
+    return 2 if any(row.withheld == "unverified" for row in rows) else 0

@@ -5,6 +5,8 @@ import os
 import sys
 from collections.abc import Iterable
 
+from dlbench.system.redaction import scrub
+
 _ASCII = str.maketrans({"µ": "u", "±": "~", "×": "x", "÷": ":"})
 
 
@@ -25,7 +27,7 @@ def fill_closed_streams() -> None:
 
 
 def say(message: str) -> None:
-    line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message)
+    line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in scrub(message))
     with contextlib.suppress(OSError):  # A full or closed stderr must not end a run.
         print(f"dlbench: {line}", file=sys.stderr, flush=True)
 

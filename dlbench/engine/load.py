@@ -25,6 +25,7 @@ class _Reading(NamedTuple):
     throttled_ns: int
     idle_ns: int
     system_ns: int  # Interrupts, and what a hypervisor took.
+    stolen_ns: int
 
 
 def _cpu_time_ns(process: psutil.Process) -> int:
@@ -66,6 +67,7 @@ class LoadMeter:
             throttled_ns=max(0, after.throttled_ns - before.throttled_ns),
             idle_ns=idle_ns,
             rivals_ns=busy_ns - _growth(before.own_ns, after.own_ns),
+            stolen_ns=max(0, after.stolen_ns - before.stolen_ns),
         )
 
     def _read(self) -> _Reading:
@@ -86,4 +88,5 @@ class LoadMeter:
             _throttle_counter()(),
             round(1e9 * sum(cpu.idle + cpu.iowait for cpu in own)),
             round(1e9 * sum(cpu.irq + cpu.softirq + cpu.steal for cpu in own)),
+            round(1e9 * sum(cpu.steal for cpu in own)),
         )

@@ -10,10 +10,10 @@ from dlbench.engine.revisions import Revision
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workload import Refused, Workload
 from dlbench.errors import OptionError, Unsupported
-from dlbench.results.records import Entry, Group, Measured, Metric
+from dlbench.results.records import METHOD, Entry, Group, Measured, Metric
 from dlbench.specs.options import Value, suggestion
 from dlbench.specs.settings import IMPLIED
-from dlbench.system.machine import describe_variables
+from dlbench.system.redaction import ParameterRedactor, describe_variables, scrub
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +52,7 @@ class SamplingLimits:
     quiet_wait_s: float = 0.0  # For each group.
     metric: Metric = "wall"
     gate: float | None = None  # A fraction.
+    may_differ: bool = False  # The revisions' results.
 
 
 class Observer(Protocol):
@@ -85,6 +86,8 @@ class PlannedGroup:
             forked=forked,
             metric=self.limits.metric,
             gate=self.limits.gate,
+            method=METHOD,
+            results_may_differ=self.limits.may_differ,
         )
 
 
@@ -106,6 +109,8 @@ def plan_groups(
 ) -> list[PlannedGroup]:
     """With an `anchor`, a group of frameworks also holds every value of that parameter."""
     versus = versus or Versus()
+    redactor = ParameterRedactor()  # The workloads keep the real values.
+    cases = [replace(case, parameters=redactor.redact(case.parameters)) for case in cases]
     shared_names = (key for key in cases[0].parameters if all(key in c.parameters for c in cases))
     known = ["framework", *shared_names]
     if versus.parameter not in known:
@@ -176,7 +181,7 @@ def _row(
         parameters=case.parameters,
         label=contestant.label,
         framework=contestant.framework,
-        where=contestant.where,
+        where=contestant.where and scrub(contestant.where),
         name=name,
         baseline=rivals[versus.baseline or next(iter(rivals))],
         anchor=next(anchors, None),

@@ -19,13 +19,14 @@ from dlbench.results.reader import ResultFile, has_failed
 from dlbench.results.records import FORMAT, Entry, Header
 from dlbench.results.writer import DEFAULT_FOLDER, ResultWriter
 from dlbench.system.machine import Machine
+from dlbench.system.redaction import redact_command
 
 
 def new_header(command: Sequence[str], seed: int, machine: Machine) -> Header:
     return Header(
         format=FORMAT,
         dlbench=__version__,
-        command=[os.fsencode(word).decode(errors="replace") for word in command],
+        command=[os.fsencode(word).decode(errors="replace") for word in redact_command(command)],
         seed=seed,
         started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         machine=machine,
@@ -83,7 +84,9 @@ def _finished_groups(
     file = ResultFile(writer.path, warnings.append)
     # Read to the end first, so that two joined runs are not refused for a lesser cause.
     earlier, finished, saved, metrics, gates = file.header, {}, {}, {}, {}
+    lenient = {}
     for group in file.groups():
+        lenient[group.id] = group.results_may_differ
         finished[group.id] = sum(map(has_failed, group.rows))
         metrics[group.id], gates[group.id] = group.metric, group.gate
         saved[group.id] = [(row.kind, row.entry) for row in group.rows]
@@ -103,6 +106,8 @@ def _finished_groups(
         raise InputError(f"{file.path}: was measured with --metric {other[0]}; {advice}")
     if any(gates.get(own.id, own.limits.gate) != own.limits.gate for own in plan):
         raise InputError(f"{file.path}: was measured with another --fail-on-regression; {advice}")
+    if any(lenient.get(own.id, own.limits.may_differ) != own.limits.may_differ for own in plan):
+        raise InputError(f"{file.path}: was measured with another --results; {advice}")
     planned = {
         group.id: [(row.workload.kind.name, row.entry) for row in group.rows] for group in plan
     }

@@ -1,27 +1,13 @@
 """From the names after `--revision` to commits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from dlbench.errors import InputError, OptionError
 from dlbench.system import git
 
 WORKING_TREE = "."
-_COMPILED = (
-    ".c",
-    ".cc",
-    ".cpp",
-    ".cxx",
-    ".h",
-    ".hpp",
-    ".cu",
-    ".cuh",
-    ".pyx",
-    ".pxd",
-    ".rs",
-    ".f90",
-)
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
@@ -32,8 +18,6 @@ class Revision:
     repository: Path
     build: str | None
     projects: tuple[Path, ...]  # The folders, within the repository, that may hold its packages.
-    # A compiled source in which it differs from the first revision, if there is no build.
-    unbuilt: str = field(default="", compare=False)
 
 
 def find_revisions(names: Sequence[str], build: str | None, near: Path | None) -> list[Revision]:
@@ -55,17 +39,6 @@ def find_revisions(names: Sequence[str], build: str | None, near: Path | None) -
     ]
     projects = tuple(dict.fromkeys([*within, Path()]))
     return [
-        Revision(
-            name, commit, top, build, projects, "" if build else _unbuilt(top, commits[0], commit)
-        )
+        Revision(name, commit, top, build, projects)
         for name, commit in zip(names, commits, strict=True)
     ]
-
-
-def _unbuilt(repository: Path, first: str, commit: str) -> str:
-    """A package may fall back to Python without its build, and then show no change."""
-    if first == commit:
-        return ""
-    old, new = sorted([first, commit], key=lambda own: "+" in own)
-    changed = git.changed_files(repository, old, None if "+" in new else new)
-    return next((ascii(name)[1:-1] for name in changed if name.endswith(_COMPILED)), "")

@@ -24,7 +24,7 @@ from dlbench.engine.schedule.replication import plan_replication
 from dlbench.engine.schedule.sizing import size_to_detect
 from dlbench.engine.workers.checkouts import Checkouts
 from dlbench.engine.workers.pool import WorkerPool
-from dlbench.errors import OptionError
+from dlbench.errors import DiskFull, OptionError
 from dlbench.results.records import Group
 from dlbench.results.writer import SaveError
 from dlbench.system.disturbances import find_disturbances
@@ -66,7 +66,7 @@ class Session:
     def run(
         self, command: Sequence[str], progress: Progress
     ) -> tuple[Path | None, BaseException | None]:
-        """The result file, and the Ctrl-C or the SaveError that cut the run short, if any did.
+        """The result file, and the Ctrl-C or the failed write that cut the run short, if any did.
 
         A job's tasks but the first have no file.
         """
@@ -83,9 +83,8 @@ class Session:
             follow(job)
             return None, None
         if self.resume or not (self.output and self.output.exists()):  # Else it is refused below.
-            for row in (row for group in self.selected for row in group.rows):
-                if row.contestant.revision and not row.workload.refusal(row.contestant):
-                    self.checkouts.prepare(row.contestant.revision, say)
+            for group in self.selected:
+                self._check_out(group, say)
         header = new_header(command, self.groups[0].limits.seed, describe_machine())
         header = replace(header, planned_groups=len(self.selected), suite=list(self.suite))
         writer, finished = open_output(
@@ -110,12 +109,20 @@ class Session:
                     progress,
                     job,
                 )
-            except (KeyboardInterrupt, SaveError) as error:
-                say(f"error: {error}" if isinstance(error, SaveError) else "interrupted")
+            except (KeyboardInterrupt, SaveError, DiskFull) as error:
+                say("interrupted" if isinstance(error, KeyboardInterrupt) else f"error: {error}")
                 stopped = error
         more = "; the same command with --resume measures the rest" if stopped else ""
         say(f"results are in {writer.path}{more}")
         return writer.path, stopped
+
+    def _check_out(self, group: PlannedGroup, say: Callable[[str], None]) -> None:
+        for row in group.rows:
+            if (revision := row.contestant.revision) and not row.workload.refusal(row.contestant):
+                self.checkouts.prepare(revision, say)
+                baseline = group.rows[row.entry.baseline].contestant.revision
+                if baseline and group.limits.gate is not None:
+                    self.checkouts.require_built(baseline, revision)
 
     def _left_to_measure(
         self, finished: Mapping[str, int], say: Callable[[str], None]

@@ -23,6 +23,7 @@ class Kind:
     once_in_a_job: bool = False  # Otherwise each task of a launcher's job measures its own node.
     takes_revisions: bool = False  # Its workers can import from a git revision.
     forks: bool = False  # Its replicates may be forks; see schedule/replication.py.
+    runs_users_code: bool = False  # It may be slow now and then; see schedule/scouting.py.
     reloads: bool = False  # Its replicates may share a worker.
 
 
@@ -35,7 +36,7 @@ class Verified:
     setup_ns: int = 0  # Off the clock, before the call.
     too_inexact: bool = False  # The row keeps its time, and is unverified.
     operators_ns: dict[str, float] = field(default_factory=dict)  # From a profiler, for one call.
-    returned: object = None  # A snapshot of a revision's result, to set beside its baseline's.
+    returned: Sequence[object] = ()  # Snapshots of a revision's results, for its baseline's.
 
 
 @dataclass(frozen=True)

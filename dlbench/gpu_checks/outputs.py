@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from dlbench.engine.failure import Failure
 from dlbench.engine.plan import PlannedRow
+from dlbench.engine.workers.scratch import Scratch
 from dlbench.engine.workload import Executor
 from dlbench.gpu_checks.bench import TIMEOUT_S, Bench, Outcome, judged
 from dlbench.report.numbers import ratio_with_interval
@@ -137,7 +137,8 @@ def tf32_as_float32(bench: Bench) -> Iterator[Outcome]:
 
 
 def judging(bench: Bench) -> Iterator[Outcome]:
-    with tempfile.TemporaryDirectory(prefix="dlbench-") as folder:
+    with contextlib.closing(Scratch()) as scratch:
+        folder = scratch.path
         for label, (source, _) in CANDIDATES.items():
             Path(folder, f"{label}.py").write_text(source)
         files = [f"{folder}/{label}.py" for label in CANDIDATES]

@@ -59,6 +59,8 @@ def _device(row: Row, timing: Timing) -> str:
 def _verdict(row: Row) -> str:
     if row.regression and row.timing:
         return "REGRESSION"
+    if row.withheld:
+        return "no verdict"
     return row.verdict or ("baseline" if row.baseline == row.entry.name and row.timing else "")
 
 

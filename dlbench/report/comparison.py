@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dlbench.report import numbers
 from dlbench.report.cases import describe_case, printable
 from dlbench.report.columns import RATIO, VERDICT
-from dlbench.report.flat import with_ends
 from dlbench.report.formats import FLAT_FORMATS, flat_lines, table_lines
 from dlbench.report.kinds.kind import FlatRow, bounds
 from dlbench.report.noise import cause_and_advice
@@ -125,9 +124,6 @@ def _flat(
     for which, own in {"old": old, "new": new}.items():
         flat[f"{which}_status"] = own.status if own else None
         flat[f"{which}_time_s"] = own.timing.time_s.value if own and own.timing else None
-    ends = ratio
-    if old and new and old.timing and new.timing:
-        ends = with_ends(old if old.timing.replicates < new.timing.replicates else new, ratio)
     warnings = [
         f"no verdict, because in the {which} run {cause_and_advice(cause)}"
         for which, cause in (pair.spoiled if pair else [])
@@ -137,7 +133,7 @@ def _flat(
     timings = {"old": old.timing if old else None, "new": new.timing if new else None}
     return {
         **flat,
-        **bounds(ends, "ratio"),
+        **bounds(ratio, "ratio"),
         "verdict": verdict(ratio, margin) if ratio else None,
         "quiet": pair.shift.quiet if pair and pair.shift else None,
         "regression": fails,

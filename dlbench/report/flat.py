@@ -13,7 +13,6 @@ from dlbench.results.gate import with_regressions
 from dlbench.results.reader import ResultFile
 from dlbench.results.records import Entry
 from dlbench.results.rows import Row, summarise
-from dlbench.stats.intervals import Estimate
 
 
 def _gpu_columns(row: Row) -> FlatRow:
@@ -92,13 +91,6 @@ def typed_columns(entry: Entry) -> FlatRow:
     return {**labels, **({"variables": entry.variables} if entry.variables else {})}
 
 
-def with_ends(row: Row, ratio: Estimate | None) -> Estimate | None:
-    """Programs expect numbers from several replicates, even where contention allows any ratio."""
-    if ratio and ratio.low is None and row.timing and row.timing.replicates > 1:
-        return Estimate(ratio.value, 0.0, 1e308)  # JSON has no infinity.
-    return ratio
-
-
 def flatten(row: Row) -> FlatRow:
     entry, runtime, timing, asked = row.entry, row.runtime, row.timing, row.entry.asked
     anchored = row.anchored.ratio if row.anchored else None
@@ -123,7 +115,7 @@ def flatten(row: Row) -> FlatRow:
         **bounds(timing.time_s if timing else None, "time", "_s"),
         "first_call_s": timing.first_call_s if timing else None,
         "device_time_s": device.time_s.value if device else None,
-        **bounds(with_ends(row, row.ratio), "ratio"),
+        **bounds(row.ratio, "ratio"),
         "verdict": row.verdict,
         "settle_budget_s": row.settling.budget_s if row.settling else None,
         "settle_replicates": row.settling.replicates if row.settling else None,
@@ -137,7 +129,7 @@ def flatten(row: Row) -> FlatRow:
         "gflop_per_s": row.rate(row.work.flops),
         "gb_per_s": row.rate(row.work.moved_bytes),
         "roofline_share": row.roofline_share,
-        **bounds(with_ends(row, anchored), "anchor_ratio"),
+        **bounds(anchored, "anchor_ratio"),
         "payload_bytes": row.work.payload_bytes,
         **report_of(row).flat(row),
         **_explained_columns(row),

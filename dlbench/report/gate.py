@@ -6,19 +6,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dlbench.report import numbers
 from dlbench.report.cases import namer, printable
 from dlbench.report.markdown import escape, table_row
-from dlbench.report.noise import contention_warning
+from dlbench.report.noise import contention_warning, uneven_notes
 from dlbench.report.revisions import result_notes, some_of, source_notes
 from dlbench.report.terminal import wrap
 from dlbench.results.gate import Gate
-from dlbench.results.reader import has_failed
+from dlbench.results.reader import has_failed, is_disk_full
 from dlbench.results.records import Header
 from dlbench.results.rows import Row
 
+_ENOUGH_CALLS = 300  # In one process, to speak for the calls that are slow now and then.
 _MOST_LINES = 25  # In each list. GitHub refuses a comment of over 65,536 characters.
 
 
 def _compared(gate: Gate) -> list[Row]:
-    return [*gate.judged, *gate.broken, *(row for row, _ in gate.unjudged)]
+    return [*gate.judged, *gate.broken, *gate.differing, *(row for row, _ in gate.unjudged)]
 
 
 def _limit(gate: Gate) -> str:
@@ -29,25 +30,41 @@ def _limit(gate: Gate) -> str:
 def _why_unjudged(row: Row, baseline: Row) -> str:
     if failed := next((own for own in (baseline, row) if not own.timing), None):
         return f"'{failed.entry.name}' has no time: {failed.reason or 'it reports its own'}"
+    if row.withheld:
+        return (
+            "it is unverified" if row.withheld == "unverified" else "no build compiled its change"
+        )
     return contention_warning(row) or "it has a single replicate"
 
 
 def headline(gate: Gate) -> str:
     count, over = len(_compared(gate)), f"over {_limit(gate)} slower"
+    if full := next(filter(is_disk_full, [*gate.others, *gate.baselines]), None):
+        return printable(f"No verdict: {full.reason}.")
     if gate.has_failed:
-        verb = "is" if len(gate.regressions) == 1 else "are"
-        slower = [f"{len(gate.regressions):,} {verb} {over}"] if gate.regressions else []
-        broken = [f"{len(gate.broken):,} failed to run or gave a wrong result"] * bool(gate.broken)
-        return f"Regression: of {count:,} compared, {', and '.join(slower + broken)}."
+        faults = {
+            f"{'is' if len(gate.regressions) == 1 else 'are'} {over}": gate.regressions,
+            "failed to run or gave a wrong result": gate.broken,
+            "gave another result than the baseline": gate.differing,
+        }
+        found = [f"{len(rows):,} {fault}" for fault, rows in faults.items() if rows]
+        return f"Regression: of {count:,} compared, {', and '.join(found)}."
     if not gate.judged:
         cause = _why_unjudged(*gate.unjudged[0]) if gate.unjudged else "no row has a baseline"
         return printable(f"No verdict: nothing could be judged; {cause}.")
-    doubts = [f"{len(gate.open):,} may still be"] * bool(gate.open)
-    doubts += [f"{len(gate.unjudged):,} could not be judged"] * bool(gate.unjudged)
-    differing = sum(bool(row.revision and row.revision.agrees is False) for row in gate.judged)
-    doubts += [f"{differing:,} gave another result"] * bool(differing)
+    if gate.unmeasured:
+        which, cause = len(gate.unmeasured), _why_unjudged(*gate.unmeasured[0])
+        return printable(f"No verdict: {which:,} of {count:,} could not be judged; {cause}.")
+    doubts = {
+        "may still be": len(gate.open),
+        "could not be judged": len(gate.unjudged),
+        "gave another result": sum(
+            bool(row.revision and row.revision.agrees is False) for row in gate.judged
+        ),
+    }
+    found = [f"{number:,} {doubt}" for doubt, number in doubts.items() if number]
     return f"No regression: of {count:,} compared, none is shown to be {over}" + (
-        f", but {' and '.join(doubts)}." if doubts else "."
+        f", but {' and '.join(found)}." if found else "."
     )
 
 
@@ -57,6 +74,7 @@ def conclusion(gate: Gate) -> list[str]:
     lists = {
         "Slower": gate.regressions,
         "Failed": gate.broken,
+        "Another result": gate.differing,
         "Not ruled out": gate.open,
         "Not judged": [row for row, _ in gate.unjudged],
     }
@@ -105,7 +123,7 @@ def comment(header: Header, gate: Gate) -> Iterator[list[str]]:
     failures = [f"{name(row)}: {row.status}: {row.reason}" for row in gate.broken]
     failures += [f"{row.entry.case} ({row.entry.label}): {row.reason}" for row in ungated]
     sections = {
-        "Changed": _table(gate, changed),
+        "Changed": _table(gate, [*changed, *_worst_first(gate.differing, "**another result**")]),
         "Failed": _bullets(failures),
         "Results": _bullets(result_notes(compared, name)),
         f"Not ruled out: over {_limit(gate)} slower": _table(
@@ -123,7 +141,13 @@ def comment(header: Header, gate: Gate) -> Iterator[list[str]]:
 
 def _footnotes(header: Header, gate: Gate, others: int) -> Iterator[str]:
     if others:
-        yield f"In {others:,}, no change is shown, and a slowdown of {_limit(gate)} is ruled out."
+        listed = set(map(id, [*gate.regressions, *gate.slower, *gate.faster, *gate.open]))
+        calls = min(r.timing.longest_run for r in gate.judged if r.timing and id(r) not in listed)
+        finding = f"a slowdown of {_limit(gate)} is ruled out"
+        if calls < _ENOUGH_CALLS:
+            finding = f"a process made as few as {calls:,} calls, so a rarer slow call is not seen"
+        yield f"In {others:,}, no change is shown, and {finding}."
+    yield from uneven_notes(gate.judged)
     if agreeing := sum(bool(row.revision and row.revision.agrees) for row in gate.judged):
         yield f"In {agreeing:,} of {len(gate.judged):,}, the result agrees with the baseline's."
     if unverified := sum(not row.verified for row in gate.judged):

@@ -38,7 +38,7 @@ def fill_columns(rows: list[Row]) -> list[tuple[Column, list[str]]]:
     kinds = [
         (report.columns(own), own) for report, own in by_kind(r for r in rows if r.status == "ok")
     ]
-    last = [RATIO, VERDICT] if any(row.verdict for row in rows) else [RATIO]
+    last = [RATIO, VERDICT] if any(row.verdict or row.withheld for row in rows) else [RATIO]
     last.insert(0, RESULT)
     if any(row.metric == "device" for row in rows):
         last.insert(0, METRIC)

@@ -8,6 +8,7 @@ from dlbench.results.rows import Row, disturbed_share
 
 _MOST_MOVEMENT = 1.1  # From a ratio's lowest replicate to its highest.
 _CLOSE = 1.03  # For the end of an interval that is nearer to 1.
+_NOTABLE = 0.02
 _CAUSES = {
     "rivals": "other programs took the processors",
     "quota": "a cgroup's CPU quota held the threads back",
@@ -64,6 +65,21 @@ def _host_state(rows: Sequence[Row]) -> Iterator[str]:
         )
 
 
+def _unevenness(row: Row) -> float | None:
+    return row.timing.unevenness if row.timing else None
+
+
+def uneven_notes(rows: Sequence[Row]) -> Iterator[str]:
+    uneven = [(factor, row) for row in rows if (factor := _unevenness(row))]
+    if uneven := [(factor, row) for factor, row in uneven if abs(factor - 1) > _NOTABLE]:
+        factor, row = max(uneven, key=lambda pair: abs(math.log(pair[0])))
+        more = f" ({len(uneven):,} rows are uneven)" if uneven[1:] else ""
+        yield (
+            f"The calls of {row.entry.name} are uneven: their mean is {factor:.2f}× a typical "
+            f"one{more}. Its ratio counts them all."
+        )
+
+
 def noise_notes(rows: Sequence[Row]) -> Iterator[str]:
     timed = sum(bool(row.timing) for row in rows)
     for cause, event in _CAUSES.items():
@@ -76,6 +92,9 @@ def noise_notes(rows: Sequence[Row]) -> Iterator[str]:
             )
         elif met:
             yield f"At times {event}; those samples are left out."
-    yield from _host_state(_between_frameworks(rows))
-    if (share := disturbed_share(rows)) >= 0.1:
+    yield from uneven_notes(rows)
+    yield from _host_state(
+        [row for row in _between_frameworks(rows) if not row.pooling.has_host_drift]
+    )
+    if (share := disturbed_share(row for row in rows if not _unevenness(row))) >= 0.1:
         yield f"The machine was noisy: {share:.0%} of the samples were disturbed."

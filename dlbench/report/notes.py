@@ -98,7 +98,13 @@ def _advice(rows: list[Row]) -> str:
     runs = sorted((row.settling for row in rows if row.settling), key=lambda run: run.budget_s)
     within = [run for run in runs if run.replicates <= MOST_REPLICATES]
     if not runs:
-        return "More --replicates narrow it."
+        is_drift = all(row.log_ratios[1:] for row in rows if row.verdict == "unclear")
+        drift = "A host's state moves two frameworks' ratio by that much; try a wider --margin."
+        return (
+            drift
+            if is_drift and not any(row.training for row in rows)
+            else "More --replicates narrow it."
+        )
     if not within:
         return f"Settling it would take about {runs[0].budget_s:g} s a row, or a wider --margin."
     which = "it" if len(runs) == 1 else "them" if within == runs else f"{len(within)} of them"

@@ -10,13 +10,19 @@ from dlbench.stats.power import log_ratios
 
 def _is_faster(one: Row, other: Row) -> bool:
     """By the table's own verdict, where one is the other's baseline."""
+    if one.withheld or other.withheld:
+        return False
     if other.baseline == one.entry.name:
         return other.verdict == "slower"
     if one.baseline == other.entry.name:
         return one.verdict == "faster"
     assert one.timing is not None
     assert other.timing is not None
-    logs = one.pooling.independent(log_ratios(one.timing.medians_s, other.timing.medians_s))
+    logs = one.pooling.independent(
+        log_ratios(one.timing.medians_s, other.timing.medians_s),
+        uneven=bool(one.timing.unevenness or other.timing.unevenness),
+        two_frameworks=one.entry.framework != other.entry.framework,
+    )
     return verdict(from_logs(logs), MARGIN) == "faster"
 
 

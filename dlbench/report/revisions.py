@@ -34,11 +34,10 @@ def source_notes(rows: Sequence[Row]) -> Iterator[str]:
         if helpers := sorted({name for each in facts for name in each.helpers}):
             yield f"It lacks {some_of(helpers)}, so the working tree's was used."
         if facts[0].unbuilt:
-            yield f"Warning: {unbuilt_warning(label, facts[0].unbuilt)}."
-
-
-def unbuilt_warning(label: str, file: str) -> str:
-    return f"'{label}' changes compiled code, such as {file}, but no --build compiles it"
+            yield (
+                f"'{label}' gets no verdict: it changes compiled code ({facts[0].unbuilt}), and no "
+                "--build compiled that. `--build true` says that nothing needs building."
+            )
 
 
 def difference(row: Row) -> str:
@@ -54,3 +53,5 @@ def result_notes(rows: Sequence[Row], name_of: Callable[[Row], str]) -> Iterator
     yield from (f"{name_of(row)}: {difference(row)}." for row in told[:_MOST_NAMED])
     if told[_MOST_NAMED:]:
         yield f"{len(told) - _MOST_NAMED:,} more results differ, or are not comparable."
+    if any(row.withheld == "differs" for row in rows):
+        yield "Another result gets no verdict on speed. If it is meant, add --results may-differ."

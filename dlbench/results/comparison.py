@@ -1,20 +1,31 @@
 """Two result files, matched row by row."""
 
 import math
+import statistics
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from dlbench.results.contention import Cause, uncontended
+from dlbench.results.call_costs import counts_slow_calls
+from dlbench.results.contention import Cause, contended_turns, has_enough_turns
 from dlbench.results.edits import describe_edits
+from dlbench.results.mean_calls import spread_means_ns, turn_costs
 from dlbench.results.older_files import older_default
-from dlbench.results.records import Group, Header, Metric, Replicate
+from dlbench.results.records import Group, Header, Measured, Metric, Replicate, Turn
 from dlbench.results.rows import Row, summarise
 from dlbench.stats.between_runs import Run, Shift, TurnReading, shift, with_observed_drift
 from dlbench.stats.yardstick import contention, quiet_level
 
 Recorded = tuple[Header, Sequence[Group]]
-_Found = tuple[list[Replicate], Row]  # With the turns that its ratio rests on.
+
+
+class _Counted(NamedTuple):
+    replicate: Replicate
+    turns: list[tuple[Turn, float]]  # Those that a ratio rests on, each with its mean call.
+
+
+_Found = tuple[list[_Counted], Row]
 
 
 def _spoiled_by(row: Row) -> Cause | None:
@@ -57,10 +68,22 @@ class RunComparison:
 
 def _rows(groups: Sequence[Group]) -> list[_Found]:
     return [
-        (measured.replicates if _spoiled_by(row) else uncontended(measured), row)
+        (_counted(measured, row), row)
         for group in groups
         for measured, row in zip(group.rows, summarise(group), strict=True)
     ]
+
+
+def _counted(measured: Measured, row: Row) -> list[_Counted]:
+    """Keeps the replicates that count, without their contended turns, unless that leaves none."""
+    kept, keeps_all = [], bool(_spoiled_by(row))
+    for replicate, causes in zip(measured.replicates, contended_turns(measured), strict=True):
+        if keeps_all or has_enough_turns(causes):
+            means_ns = spread_means_ns(turn_costs(replicate, causes))
+            turns = zip(replicate.turns, means_ns, causes, strict=True)
+            clean = [(turn, mean_ns) for turn, mean_ns, cause in turns if keeps_all or not cause]
+            kept.append(_Counted(replicate, clean))
+    return kept
 
 
 # What makes two rows the same, strictest first. A case and a label do not always suffice: the
@@ -89,7 +112,7 @@ def _match(old: Sequence[_Found], new: Sequence[_Found]) -> dict[int, int]:
     return dict(sorted(matches.items()))
 
 
-def _run(replicates: Sequence[Replicate], row: Row, level: float | None) -> Run:
+def _run(replicates: Sequence[_Counted], row: Row, level: float | None) -> Run:
     if row.kind == "transfer" and "server" in row.entry.parameters:
         level = None  # The yardstick sees neither the link nor the other machine.
     return [
@@ -98,18 +121,27 @@ def _run(replicates: Sequence[Replicate], row: Row, level: float | None) -> Run:
                 [math.log(time / replicate.calls) for time in turn.wall_ns],
                 math.log(turn.yardstick_ns[0]) if known else None,
                 contention(turn.yardstick_ns) - (level or 0) if known else 0.0,
+                math.log(mean_ns) if counts_slow_calls(row.kind, row.entry) else None,
             )
-            for turn in replicate.turns
+            for turn, mean_ns in turns
             for known in [level is not None and len(turn.yardstick_ns) > 1]
         ]
-        for replicate in replicates
+        for replicate, turns in replicates
     ]
 
 
-def _device_run(replicates: Sequence[Replicate]) -> Run:
+def _device_run(replicates: Sequence[_Counted]) -> Run:
     return [
-        [TurnReading(list(map(math.log, turn.span_ns)), None, 0.0) for turn in own.device_turns]
-        for own in replicates
+        [
+            TurnReading(
+                list(map(math.log, turn.span_ns)),
+                None,
+                0.0,
+                math.log(statistics.fmean(turn.span_ns)),
+            )
+            for turn in replicate.device_turns
+        ]
+        for replicate, _ in replicates
     ]
 
 
@@ -135,7 +167,7 @@ def compare_runs(old: Recorded, new: Recorded, metric: Metric | None = None) -> 
         contention(turn.yardstick_ns)
         for replicates, _ in before + after
         for replicate in replicates
-        for turn in replicate.turns
+        for turn, _ in replicate.turns
         if len(turn.yardstick_ns) > 1
     ]
     # The yardstick says nothing of one processor against another.

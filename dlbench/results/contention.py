@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from msgspec.structs import replace
-
 from dlbench.results.records import Group, Load, Measured, Replicate
 from dlbench.stats.drift import steady_medians
 from dlbench.stats.intervals import student_t
@@ -81,19 +79,9 @@ def _causes(replicate: Replicate, rivals_throughout: bool) -> _Causes:
     return [cause(turn.load) if turn.load else None for turn in replicate.turns]
 
 
-def _counts(causes: Sequence[Cause | None]) -> bool:
+def has_enough_turns(causes: Sequence[Cause | None]) -> bool:
     least = max(_LEAST_TURNS, _LEAST_SHARE_OF_TURNS * len(causes))
     return causes.count(None) >= min(least, len(causes))
-
-
-def uncontended(row: Measured) -> list[Replicate]:
-    """The replicates that count, without their contended turns."""
-    kept = []
-    for replicate, causes in zip(row.replicates, contended_turns(row), strict=True):
-        if _counts(causes):
-            turns = [turn for turn, cause in zip(replicate.turns, causes, strict=True) if not cause]
-            kept.append(replace(replicate, turns=turns))
-    return kept
 
 
 def _times_s(replicate: Replicate, causes: _Causes | None) -> list[float]:
@@ -132,7 +120,9 @@ def judge(group: Group) -> tuple[dict[int, list[float]], dict[int, Contention], 
     if not any(causes.values()):
         return _medians(timed, every), {}, sorted(every)
     least = min(_LEAST_REPLICATES, len(every))
-    counting = {n: {k for k, each in enumerate(own) if _counts(each)} for n, own in turns.items()}
+    counting = {
+        n: {k for k, each in enumerate(own) if has_enough_turns(each)} for n, own in turns.items()
+    }
     usable = {n: own for n, own in counting.items() if len(own) >= least}
     shared = every.intersection(*usable.values())
     if len(shared) < least:

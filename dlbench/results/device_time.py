@@ -15,7 +15,8 @@ class DeviceTiming:
     time_s: Estimate
     busy_s: float | None
     launches: int | None
-    medians_s: list[float]  # Each replicate's.
+    medians_s: list[float]  # Each replicate's, as is the next.
+    means_s: list[float]
     busy_medians_s: list[float]  # Behind a held stream, that is the whole time.
 
 
@@ -47,6 +48,10 @@ def device_timings(group: Group) -> dict[int, DeviceTiming]:
             busy_s=min(geometric_mean(busy_s).value, time_s.value) if counts else None,
             launches=statistics.median_low(counts) if counts else None,
             medians_s=spans_s,
+            means_s=[
+                statistics.fmean(time for turn in own.device_turns for time in turn.span_ns) / 1e9
+                for own in row.replicates
+            ],
             busy_medians_s=busy_s,
         )
     return timings

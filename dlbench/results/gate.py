@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from dlbench.results.reader import has_failed
+from dlbench.results.reader import has_failed, is_disk_full
 from dlbench.results.rows import Row
 from dlbench.stats.significance import chance_if_at_least, chance_if_at_most, holm
 
@@ -15,14 +15,24 @@ class Gate:
     slower: list[Row]  # But within the limit.
     faster: list[Row]
     open: list[Row]  # No regression is shown, and the interval reaches past the limit.
-    broken: list[Row]
+    broken: list[Row]  # Each failed, or has no time where its baseline has one.
+    differing: list[Row]  # Each returned another result than its baseline.
     unjudged: list[tuple[Row, Row]]  # Each with its baseline.
     baselines: list[Row]
     others: list[Row]  # All but the baseline revision's. If one fails, so does the command.
 
     @property
     def has_failed(self) -> bool:
-        return bool(self.regressions or self.broken)
+        return bool(self.regressions or self.broken or self.differing)
+
+    @property
+    def unmeasured(self) -> list[tuple[Row, Row]]:
+        """The unjudged rows that could hide any slowdown, as those that a baseline lacks cannot."""
+        return [
+            (row, baseline)
+            for row, baseline in self.unjudged
+            if row.timing and (baseline.timing or baseline.status == "unavailable")
+        ]
 
 
 def judge_run(rows: Sequence[Row]) -> Gate | None:
@@ -36,7 +46,11 @@ def judge_run(rows: Sequence[Row]) -> Gate | None:
         for row in gated
         if not row.is_planned_baseline
     ]
-    judged = [row for row, baseline in pairs if baseline.timing and len(row.log_ratios) > 1]
+    judged = [
+        row
+        for row, baseline in pairs
+        if baseline.timing and len(row.log_ratios) > 1 and not row.withheld
+    ]
     above = holm([chance_if_at_most(row.log_ratios, 0) for row in judged])
     below = holm([chance_if_at_least(row.log_ratios, 0) for row in judged])
     regressions, slower, faster, doubtful = [], [], [], []
@@ -51,13 +65,20 @@ def judge_run(rows: Sequence[Row]) -> Gate | None:
             slower.append(row)
         elif is_below and row.verdict == "faster":
             faster.append(row)
-    broken = [row for row, _ in pairs if has_failed(row)]
-    placed, firsts = set(map(id, [*judged, *broken])), list(baselines.values())
+    broken = [
+        row
+        for row, baseline in pairs
+        if has_failed(row) or (row.entry.revision and baseline.timing and not row.timing)
+    ]
+    differing = [row for row, _ in pairs if row.withheld == "differs"]
+    placed, firsts = set(map(id, [*judged, *broken, *differing])), list(baselines.values())
     unjudged = [(row, baseline) for row, baseline in pairs if id(row) not in placed]
     # An old revision may well lack what a new benchmark calls.
-    excused = {id(row) for row in firsts if row.entry.revision}
+    excused = {id(row) for row in firsts if row.entry.revision and not is_disk_full(row)}
     others = [row for row in rows if id(row) not in excused]
-    return Gate(judged, regressions, slower, faster, doubtful, broken, unjudged, firsts, others)
+    return Gate(
+        judged, regressions, slower, faster, doubtful, broken, differing, unjudged, firsts, others
+    )
 
 
 def with_regressions(rows: list[Row]) -> list[Row]:
@@ -65,5 +86,5 @@ def with_regressions(rows: list[Row]) -> list[Row]:
     if (gate := judge_run(rows)) is None:
         return rows
     found = dict.fromkeys(map(id, gate.judged), False)
-    found |= dict.fromkeys(map(id, [*gate.regressions, *gate.broken]), True)
+    found |= dict.fromkeys(map(id, [*gate.regressions, *gate.broken, *gate.differing]), True)
     return [replace(row, regression=found.get(id(row))) for row in rows]

@@ -13,6 +13,9 @@ from dlbench.errors import InputError
 from dlbench.results.older_files import completed
 from dlbench.results.records import FORMAT, Group, Header, Measured
 from dlbench.results.rows import Row
+from dlbench.results.stored_secrets import redact_group, redact_header
+from dlbench.system import disk
+from dlbench.system.redaction import ParameterRedactor
 
 _Lines = Iterator[tuple[int, bytes]]
 # Anywhere in a line, since the first of two joined files may not end with a whole one.
@@ -27,6 +30,10 @@ class _Versioned(msgspec.Struct):
 
 def has_failed(row: Measured | Row) -> bool:
     return row.status not in ("ok", "unsupported")
+
+
+def is_disk_full(row: Measured | Row) -> bool:
+    return (row.reason or "").startswith(disk.FULL)
 
 
 def _identity(group: Group) -> tuple[str, ...]:
@@ -58,6 +65,7 @@ class ResultFile:
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         self.path = path
         self._warn = warn
+        self._redactor: ParameterRedactor | None = None  # Once a header has had a secret.
         self._lines = self._read_lines()
         self._start, first = next(self._lines, (0, b""))
         if not first:
@@ -88,9 +96,12 @@ class ResultFile:
                 f"{versioned.dlbench}, and this one reads up to format {FORMAT}; upgrade dlbench"
             )
         try:
-            return msgspec.json.decode(line, type=Header)
+            header = msgspec.json.decode(line, type=Header)
         except ValueError as error:
             raise InputError(f"{self.path}:{number}: the header is damaged: {error}") from None
+        if (shown := redact_header(header)) != header:
+            self._redactor = ParameterRedactor()
+        return shown
 
     def groups(self) -> Iterator[Group]:
         """Those of the file's one run. Raises InputError where a second begins."""
@@ -134,7 +145,8 @@ class ResultFile:
             if failed[key]:
                 retries = _retries_after(number, ahead) if retries is None else retries
                 record = retries.get(key, record)
-            yield start, header, completed(record)
+            group = completed(record)
+            yield start, header, redact_group(group, self._redactor) if self._redactor else group
 
     def _records(self, lines: _Lines) -> Iterator[tuple[int, Header | Group]]:
         for number, whole in lines:

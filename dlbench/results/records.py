@@ -8,6 +8,7 @@ from dlbench.specs.options import Value
 from dlbench.system.machine import Machine
 
 FORMAT = 1
+METHOD = 2  # Of summarising a group.
 # In place of a layer's name: an empty call, which times the way into a graph or into autograd.
 ENTRY = "(entry)"
 
@@ -43,6 +44,12 @@ class Load(Record, frozen=True, kw_only=True):
     idle_ns: Index = 0
     # Used by other programs. The kernel counts in ticks, so only a sum over turns means much.
     rivals_ns: int = 0
+    stolen_ns: Index = 0  # By a hypervisor, in ticks too.
+
+    @property
+    def taken_ns(self) -> int:
+        """The time that the machine is known to have kept from the row's threads."""
+        return max(self.waited_ns, self.throttled_ns) + self.stolen_ns
 
 
 class Turn(Record, frozen=True, kw_only=True):
@@ -85,6 +92,7 @@ class Replicate(Record, frozen=True, kw_only=True):
     connect_ns: int | None = None
     operators_ns: dict[str, float] = {}  # In one call, by the framework's own profiler.
     device_turns: list[DeviceTurn] = []
+    scouted_calls: Index = 0  # Untimed, in looking for calls that are slow now and then.
 
 
 class RankFacts(Record, frozen=True, kw_only=True):
@@ -125,7 +133,6 @@ class JudgeFacts(Record, frozen=True, kw_only=True):
     checked_calls: int = 0
     variations: list[str] = []  # The other inputs that it was right on.
     build_s: float = 0.0  # Running its file and its constructor, the slowest time.
-    uneven_replicates: int = 0
     doubt: str = ""  # Why it is unverified.
     cautions: list[str] = []
 
@@ -259,7 +266,7 @@ class RevisionFacts(Record, frozen=True, kw_only=True):
 
     packages: list[str]  # Those that its workers imported from the revision.
     helpers: list[str] = []  # Files that the revision lacks, and the working tree gave.
-    unbuilt: str = ""  # A compiled source that it changes, in a run with no --build.
+    unbuilt: str = ""  # The compiled sources that it changes, if no build compiled them.
     agrees: bool | None = None  # Whether it returned what its baseline did, if that can be said.
     detail: str = ""  # How the two differ, or why they cannot be compared.
 
@@ -299,6 +306,10 @@ class Group(Record, frozen=True, kw_only=True):
     retry: bool = False  # It replaces an earlier line's group, which has a failed row.
     metric: Metric = "wall"  # What its ratios rest on.
     gate: Annotated[float, Meta(ge=0)] | None = None  # The slowdown that fails the run; a fraction.
+
+    # 1, in older files, has the typical call as the time, and no drift between frameworks.
+    method: Count = 1
+    results_may_differ: bool = False  # Its revisions get verdicts even then.
 
     def __post_init__(self) -> None:
         if any(

@@ -1,16 +1,20 @@
 """A group's raw samples, summarised into one row for each case and contestant."""
 
 import bisect
+import dataclasses
 import math
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from msgspec.structs import replace
 
+from dlbench.results.call_costs import call_costs, device_costs
 from dlbench.results.contention import Cause, Contention, contended_share, judge
 from dlbench.results.device_time import DeviceTiming, device_timings
 from dlbench.results.records import (
+    METHOD,
     Entry,
     GpuUse,
     Group,
@@ -28,6 +32,7 @@ from dlbench.results.step_parts import InStep, share_steps
 from dlbench.results.training import Training, summarise_training
 from dlbench.specs.options import Value
 from dlbench.stats.clusters import Pooling
+from dlbench.stats.host_state import LEAST_DRIFT
 from dlbench.stats.intervals import (
     Estimate,
     Verdict,
@@ -42,6 +47,8 @@ from dlbench.system.nvml import typical_mhz
 # A sample this far above its replicate's median is counted as disturbed. It is still used.
 DISTURBED_ABOVE = 1.25
 _TIMED_APART = ("input", "allreduce")
+
+Withheld = Literal["differs", "unbuilt", "unverified"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +67,8 @@ class Timing:
     contended: float | None
     # Each replicate's, by the metric. If contention spoiled a row of the group, just one.
     medians_s: list[float]
+    unevenness: float | None  # The mean call over the typical one, where the ratio counts that.
+    longest_run: int  # The most calls that one process made.
     connect_s: float | None
     percentiles_s: dict[int, float]  # Of calls timed singly, where ten or more lie beyond.
     slowest_first_call_s: float
@@ -99,6 +108,7 @@ class Row:
     baseline: str | None
     ratio: Estimate | None
     verdict: Verdict | None
+    withheld: Withheld | None  # Why a ratio gets no verdict, whatever its interval.
     anchored: Anchored | None
     roofline: Roofline | None
     training: Training | None
@@ -156,17 +166,25 @@ def disturbed_share(rows: Iterable[Row]) -> float:
 
 def summarise(group: Group) -> list[Row]:
     walls, contention, numbers = judge(group)
-    medians, devices = walls, device_timings(group)
-    if by_device := group.metric == "device":
-        medians = {position: own.medians_s for position, own in devices.items()}
     spoiled = {position for position, own in contention.items() if own.spoiled}
+    costs, devices = call_costs(group, walls, spoiled, numbers), device_timings(group)
+    wall_costs = costs
+    if by_device := group.metric == "device":
+        costs = device_costs(group, devices)
+    medians = costs.for_ratios
     pooled = {position: [geometric_mean(own).value] for position, own in medians.items()}
     summable = pooled if spoiled else medians
-    pooling = Pooling([n % group.origins for n in numbers] if group.origins else (), group.trimmed)
+    clusters = [n % group.origins for n in numbers] if group.origins else ()
+    pooling = Pooling(clusters, group.trimmed, group.method >= METHOD and not by_device)
+
+    def are_two_frameworks(position: int, other: int) -> bool:
+        return group.rows[position].entry.framework != group.rows[other].entry.framework
 
     def paired(position: int, other: int) -> list[float]:
         source = pooled if spoiled & {position, other} else medians
-        return pooling.independent(log_ratios(source[position], source[other]))
+        logs = log_ratios(source[position], source[other])
+        uneven = not costs.uneven.keys().isdisjoint({position, other})
+        return pooling.independent(logs, uneven, are_two_frameworks(position, other))
 
     # Timed alone, a kernel's launches leave gaps that a step's queue would hide.
     busy = {n: own.busy_medians_s for n, own in devices.items() if by_device}
@@ -179,15 +197,25 @@ def summarise(group: Group) -> list[Row]:
         if position in medians and baseline is not None and baseline != position:
             ratio = from_logs(logs := paired(position, baseline))
             if by_device and not spoiled & {position, baseline}:
-                wall_word = verdict(paired_ratio(walls[position], walls[baseline]), group.margin)
+                wall_word = verdict(
+                    paired_ratio(*map(wall_costs.for_ratios.__getitem__, (position, baseline))),
+                    group.margin,
+                )
         replicates = measured.replicates if position in medians else []
         timing = None
         if replicates:
             device = devices.get(position)
-            timing = _timing(measured, walls[position], summable[position], device, group)
+            if device and by_device:
+                device = dataclasses.replace(
+                    device, time_s=geometric_mean(costs.for_times[position])
+                )
+            wall_s, unevenness = wall_costs.for_times[position], costs.unevenness(position)
+            timing = _timing(measured, wall_s, summable[position], unevenness, device, group)
         training = summarise_training(replicates, measured.entry)
         causes = [contention[n].cause for n in spoiled if n in (position, baseline)]
-        judged = training is None or len(replicates) > 1
+        withheld = _withheld(measured, group) if ratio else None
+        drifts = pooling.has_host_drift and are_two_frameworks(position, baseline or 0)
+        judged = not withheld and (training is None or len(replicates) > 1)
         word = verdict(ratio, group.margin) if ratio and judged else None
         rows.append(
             Row(
@@ -205,6 +233,7 @@ def summarise(group: Group) -> list[Row]:
                 baseline=None if baseline is None else group.rows[baseline].entry.name,
                 ratio=ratio,
                 verdict=word,
+                withheld=withheld,
                 anchored=_anchored(group, position, paired),
                 roofline=measured.roofline,
                 training=training,
@@ -221,7 +250,7 @@ def summarise(group: Group) -> list[Row]:
                 revision=measured.revision,
                 gate=group.gate,
                 is_planned_baseline=measured.entry.baseline == position,
-                settling=_settling(logs, group, len(numbers))
+                settling=_settling(logs, group, len(numbers), drifts)
                 if word == "unclear" and not training
                 else None,
             )
@@ -229,8 +258,18 @@ def summarise(group: Group) -> list[Row]:
     return rows
 
 
-def _settling(logs: list[float], group: Group, replicates: int) -> Settling | None:
-    if (count := replicates_to_settle(logs, group.margin)) is None:
+def _withheld(row: Measured, group: Group) -> Withheld | None:
+    """Tells whether the two rows may have done other work than they were to be compared on."""
+    if row.revision and row.revision.agrees is False and not group.results_may_differ:
+        return "differs"
+    if row.revision and row.revision.unbuilt:
+        return "unbuilt"
+    is_candidate = row.runtime and row.runtime.judged and row.runtime.judged.is_candidate
+    return "unverified" if is_candidate and not row.verified else None
+
+
+def _settling(logs: list[float], group: Group, replicates: int, drifts: bool) -> Settling | None:
+    if (count := replicates_to_settle(logs, group.margin, LEAST_DRIFT if drifts else 0)) is None:
         return None
     growth = count / len(logs)
     count = math.ceil(growth * replicates) if group.trimmed or group.origins else count
@@ -276,6 +315,7 @@ def _timing(
     measured: Measured,
     medians: list[float],
     summable: list[float],
+    unevenness: float | None,
     device: DeviceTiming | None,
     group: Group,
 ) -> Timing:
@@ -312,6 +352,11 @@ def _timing(
         phases_s=_within(time_s.value, phases_s),
         contended=contended_share(measured.replicates),
         medians_s=summable,
+        unevenness=unevenness,
+        longest_run=max(
+            own.scouted_calls + own.calls * sum(len(turn.wall_ns) for turn in own.turns)
+            for own in measured.replicates
+        ),
         connect_s=statistics.median(connects) if connects else None,
         percentiles_s=_percentiles_s(measured.replicates),
         slowest_first_call_s=max(item.first_call_ns for item in measured.replicates) / 1e9,

@@ -1,6 +1,7 @@
 """Appends to a result file so that a kill or a full disk costs at most the line in flight."""
 
 import contextlib
+import errno
 import fcntl
 import itertools
 import os
@@ -11,7 +12,7 @@ from typing import Self
 
 import msgspec
 
-from dlbench.errors import InputError
+from dlbench.errors import DiskFull, InputError
 from dlbench.results.records import Group, Header
 
 DEFAULT_FOLDER = Path("results")
@@ -51,13 +52,14 @@ class ResultWriter:
                     advice = "name a new file" + (", or add --resume" if path.is_file() else "")
                     raise InputError(f"{path}: already exists; {advice}") from None
             except OSError as error:
-                raise InputError(f"{candidate}: cannot be written: {error.strerror}") from None
+                kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+                raise kind(f"{candidate}: cannot be written: {error.strerror}") from None
         try:
             writer.append(header)
         except SaveError as error:
             writer.close()
             candidate.unlink()
-            raise InputError(str(error)) from None
+            raise DiskFull(str(error)) from None
         return writer
 
     @classmethod

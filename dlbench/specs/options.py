@@ -11,7 +11,7 @@ _LARGEST = 2**53  # Beyond this a JSON reader may round the number.
 
 
 def flag_of(name: str) -> str:
-    return "-k" if name == "k" else "--" + name.replace("_", "-")  # As pytest spells it.
+    return f"-{name}" if name in ("k", "m") else "--" + name.replace("_", "-")  # As in pytest.
 
 
 class Option(NamedTuple):

@@ -18,12 +18,14 @@ from dlbench.stats.yardstick import QUIET_WITHIN
 
 # Standard deviations of a log ratio, beyond the replicates' own scatter.
 _QUIET_DRIFT = 0.025
+_QUIET_DRIFT_OF_MEANS = 0.05  # They include the moments in which a quiet turn was shared.
 _MOST_OBSERVED_DRIFT = 0.03  # A wider spread among cases is more likely a change in many of them.
 _UNKNOWN_DRIFT = 0.1  # Without a yardstick.
 # A workload slows by some share of what the yardstick does: about half, give or take this.
 _SENSITIVITY, _SENSITIVITY_SPREAD = 0.5, 0.28
 _STALL_DEVIATIONS = 1.6  # Under the gate's 1.645, so that a stall it sees passes.
 _LEAST_CASES_FOR_SPREAD = 6
+_UNEVEN = 0.1  # The machine alone seldom sets the two measures this far apart.
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +35,7 @@ class TurnReading:
     times: Sequence[float]
     clock: float | None
     excess: float  # Of its contention over the quiet level.
+    mean: float | None = None  # Of its calls, with its share of the replicate's rare slow ones.
 
 
 Run = Sequence[Sequence[TurnReading]]  # By replicate.
@@ -86,8 +89,13 @@ def _quiet_part(run: Run) -> Run | None:
     return kept if len(kept) >= min(2, len(run)) else None
 
 
-def _levels(run: Run, quantile: float, clocked: bool) -> list[float]:
+def _levels(run: Run, quantile: float | None, clocked: bool) -> list[float]:
+    """Gives each replicate's time. With no quantile, that is of its mean call."""
+
     def level(turns: Sequence[TurnReading]) -> float:
+        if quantile is None:
+            means = [(turn.mean or 0) - clocked * (turn.clock or 0) for turn in turns]
+            return math.log(statistics.fmean(map(math.exp, means)))
         times = [time - clocked * (turn.clock or 0) for turn in turns for time in turn.times]
         return float(np.quantile(times, quantile))
 
@@ -109,19 +117,26 @@ def _mean_over_turns(run: Run, field: str) -> float:
 
 
 def shift(old: Run, new: Run) -> Shift:
+    """Follows the typical call, unless the mean call tells another story."""
     clocked = all(turn.clock is not None for run in (old, new) for turns in run for turn in turns)
     parts = (_quiet_part(old), _quiet_part(new)) if clocked else (None, None)
-    whole = _shift(old, new, clocked, quiet=False)
-    if not (parts[0] and parts[1]):
-        return whole
+    choices = [(old, new, False)]
+    if parts[0] and parts[1]:
+        choices.insert(0, (parts[0], parts[1], True))
     # Two quiet replicates that disagree say less than all of the turns do.
-    return min(_shift(parts[0], parts[1], clocked, quiet=True), whole, key=Shift.reach)
+    shifts = [(_shift(*choice, clocked, by_mean=False), choice) for choice in choices]
+    typical, chosen = min(shifts, key=lambda pair: pair[0].reach())
+    if any(turn.mean is None for run in (old, new) for turns in run for turn in turns):
+        return typical
+    if abs(_shift(*chosen, clocked, by_mean=True).centre - typical.centre) < _UNEVEN:
+        return typical
+    return min((_shift(*choice, clocked, by_mean=True) for choice in choices), key=Shift.reach)
 
 
-def _shift(old: Run, new: Run, clocked: bool, quiet: bool) -> Shift:
+def _shift(old: Run, new: Run, quiet: bool, clocked: bool, by_mean: bool) -> Shift:
     correction, drift = 0.0, _UNKNOWN_DRIFT
     if quiet:
-        drift = _QUIET_DRIFT
+        drift = _QUIET_DRIFT_OF_MEANS if by_mean else _QUIET_DRIFT
     elif clocked:
         before, after = (max(0.0, _mean_over_turns(run, "excess")) for run in (old, new))
         correction = _SENSITIVITY * (after - before)
@@ -133,7 +148,8 @@ def _shift(old: Run, new: Run, clocked: bool, quiet: bool) -> Shift:
         clock = _mean_over_turns(new, "clock") - _mean_over_turns(old, "clock")
         drift = math.hypot(drift, clock / 2)
     # A quiet turn may still have been shared for a moment, which its faster samples missed.
-    levels = [_levels(run, 0.1 if quiet else 0.5, clocked) for run in (old, new)]
+    quantile = None if by_mean else 0.1 if quiet else 0.5
+    levels = [_levels(run, quantile, clocked) for run in (old, new)]
     centre = statistics.fmean(levels[1]) - statistics.fmean(levels[0]) - correction
     if min(map(len, levels)) < 2:
         return Shift(centre, None, 0, drift, quiet)

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dlbench.stats.host_state import with_host_drift
 from dlbench.stats.trimming import trimmed
 
 _LEVEL = 0.05
@@ -38,10 +39,19 @@ class Pooling:
 
     clusters: Sequence[int] = ()  # Each replicate's process, if they share some.
     trims: bool = False
+    has_host_drift: bool = False
 
-    def independent(self, logs: Sequence[float]) -> list[float]:
-        """From each replicate's log ratio, the values that an interval may rest on."""
+    def independent(
+        self, logs: Sequence[float], uneven: bool = False, two_frameworks: bool = False
+    ) -> list[float]:
+        """From each replicate's log ratio, the values that an interval may rest on.
+
+        Where a row's calls are `uneven`, trimming could drop the replicates that met a slow one.
+        """
+        trims = self.trims and not uneven
         if len(self.clusters) == len(logs) and clusters_differ(logs, self.clusters):
-            centre = statistics.median if self.trims else statistics.fmean
-            return [centre(own) for own in by_cluster(logs, self.clusters)]
-        return trimmed(logs) if self.trims else list(logs)
+            centre = statistics.median if trims else statistics.fmean
+            values = [centre(own) for own in by_cluster(logs, self.clusters)]
+        else:
+            values = trimmed(logs) if trims else list(logs)
+        return with_host_drift(values) if two_frameworks and self.has_host_drift else values

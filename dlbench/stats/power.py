@@ -32,10 +32,16 @@ def replicates_to_detect(pilot: Sequence[float], difference: float, least: int) 
     return _replicates_for(scatter, math.log1p(difference), least)
 
 
-def replicates_to_settle(logs: Sequence[float], margin: float) -> int | None:
-    """For a verdict of either kind, if the ratio stays where it is now."""
+def replicates_to_settle(logs: Sequence[float], margin: float, drift: float = 0.0) -> int | None:
+    """For a verdict of either kind, if the ratio stays where it is. None if no number would do.
+
+    `drift` is the part of their standard error that more replicates leave as it is.
+    """
     if len(logs) < 2:
         return None
     distance = abs(statistics.fmean(logs))
     room = max(distance, math.log1p(margin) - distance)
-    return _replicates_for(statistics.stdev(logs), room, len(logs) + 1)
+    if (left := room**2 - (student_t(MOST_REPLICATES) * drift) ** 2) <= 0:
+        return None
+    scatter = math.sqrt(max(0.0, statistics.variance(logs) - len(logs) * drift**2))
+    return _replicates_for(scatter, math.sqrt(left), len(logs) + 1)

@@ -4,7 +4,7 @@ import tomllib
 
 import tomlkit
 
-from dlbench.system.machine import is_no_secret
+from dlbench.system.redaction import RECORDED_VARIABLES, redact_table
 
 _OF_THE_FILE = ("output", "resume", "retry_failed")  # They would lead to the same result file.
 _MOST_CHARACTERS = 1 << 16
@@ -20,5 +20,5 @@ def shareable(text: str) -> list[str]:
         del defaults[key]
     for contestant in suite.get("contestants", {}).values():
         for variables in (own for key, own in contestant.items() if key.lower() == "env"):
-            variables.update({name: "" for name in variables if not is_no_secret(name)})
-    return [line for line in tomlkit.dumps(suite).split("\n") if line]
+            variables.update({name: "" for name in variables if name not in RECORDED_VARIABLES})
+    return [line for line in tomlkit.dumps(redact_table(suite)).split("\n") if line]

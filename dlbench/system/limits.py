@@ -40,16 +40,18 @@ def cpu_quota(root: Path = Path("/")) -> float | None:
 def free_memory_bytes(root: Path = Path("/")) -> int:
     free = [psutil.virtual_memory().available]
     for folder in cgroup_folders("memory", root):
-        limit = read_text(folder / "memory.max") or read_text(folder / "memory.limit_in_bytes")
+        # Past `memory.high`, the kernel stalls a process instead of killing it.
+        texts = [read_text(folder / f"memory.{name}") for name in ("max", "high", "limit_in_bytes")]
+        limits = [int(text) for text in texts if text.isdigit()]
         used = read_text(folder / "memory.current") or read_text(folder / "memory.usage_in_bytes")
-        if limit.isdigit() and used.isdigit():
+        if limits and used.isdigit():
             counts = dict(line.split() for line in read_text(folder / "memory.stat").splitlines())
             # In version 1, the usage counts the cgroups below, as only the `total_` counters do.
             reclaimable = sum(
                 int(counts.get(f"total_{name}", counts.get(name, 0)))
                 for name in ("inactive_file", "active_file")
             )
-            free.append(int(limit) - int(used) + reclaimable)
+            free.append(min(limits) - int(used) + reclaimable)
     return max(0, min(free))
 
 

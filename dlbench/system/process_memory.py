@@ -1,10 +1,12 @@
 """Reads and writes the memory of a child process, which takes no part in that."""
 
 import ctypes
+import errno
 import os
 
 import numpy as np
 
+REFUSALS = (errno.EPERM, errno.EACCES, errno.ENOSYS)
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _Span = ctypes.c_size_t * 2  # A struct iovec.
 
@@ -15,8 +17,20 @@ def _copy(name: str, pid: int, address: int, local: np.ndarray) -> None:
     while left := local.nbytes - done:
         here, there = _Span(local.ctypes.data + done, left), _Span(address + done, left)
         if (count := function(pid, here, one, there, one, flags)) <= 0:
-            raise OSError(code := ctypes.get_errno(), os.strerror(code))
+            if (code := ctypes.get_errno()) not in REFUSALS:
+                raise OSError(code, os.strerror(code))
+            count = _copy_by_file(name, pid, address + done, local.ctypes.data + done, left)
         done += count
+
+
+def _copy_by_file(name: str, pid: int, address: int, local_address: int, size: int) -> int:
+    """A container's seccomp profile may block the system call, and still allow this slower way."""
+    buffer = (ctypes.c_char * size).from_address(local_address)
+    with open(f"/proc/{pid}/mem", "r+b", buffering=0) as file:
+        move = os.pwritev if name == "process_vm_writev" else os.preadv
+        if not (count := move(file.fileno(), [buffer], address)):
+            raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))
+    return count
 
 
 def read_bytes(pid: int, address: int, size: int) -> np.ndarray:

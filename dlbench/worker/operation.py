@@ -18,6 +18,7 @@ from typing import (
 from dlbench.frameworks.backend import Backend, Tensor
 from dlbench.native import Loop, Setup
 from dlbench.worker.device_time import CUPTI, DeviceCall, NoDeviceTime, by_cupti
+from dlbench.worker.opened_files import unwatched
 
 Action = Callable[[], Any]
 
@@ -90,6 +91,7 @@ def cpu_time_ns() -> int:
     return round(time.process_time() * 1e9)
 
 
+@unwatched()
 def time_blocks(loop: Loop, timed: Timed, calls: int, blocks: int) -> Sampled:
     call, wait, setup = timed
     start_ns, cpu_start_ns = loop.now_ns(), cpu_time_ns()

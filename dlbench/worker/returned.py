@@ -7,7 +7,7 @@ import numpy as np
 from dlbench.worker.snapshots import Array, Instance, Opaque, TooManyParts, as_array, snapshot
 
 _MOST_PARTS = 100_000
-_MOST_VALUES = 1 << 20  # Of one array. A larger one is judged by a part, drawn from all over it.
+_MOST_VALUES = 1 << 20  # Of one array. A larger one is judged by a part, and by sums over all.
 
 
 def portable(value: Any) -> Any:
@@ -50,4 +50,22 @@ def _of_array(array: Array) -> Any:
     if values.size <= _MOST_VALUES:
         return array
     places = np.random.RandomState(0).randint(values.size, size=_MOST_VALUES)
-    return {"shape": list(values.shape), "part": Array(values.flat[places], array.dtype)}
+    parts = {"shape": list(values.shape), "part": Array(values.flat[places], array.dtype)}
+    if values.dtype.kind in "biufc":
+        starts = np.arange(0, values.size, -(-values.size // _MOST_VALUES))
+        wide = np.float64 if values.dtype.kind in "fc" else np.uint64
+        sums = np.add.reduceat(np.abs(values).ravel().astype(wide), starts)
+        parts["sums of neighbours"] = Array(sums, array.dtype)
+    return parts
+
+
+def without_values(copy: Any) -> Any:
+    """Keeps what stays the same in a random result: its kind, and whether it is finite."""
+    if isinstance(copy, Array):
+        is_finite = copy.values.dtype.kind not in "fc" or np.isfinite(copy.values).all()
+        return "finite values" if is_finite else "NaN or infinity"
+    if isinstance(copy, dict):
+        return sorted({str(without_values(item)) for item in copy.values()})
+    if isinstance(copy, list):
+        return sorted({str(without_values(item)) for item in copy})
+    return None if copy is None else "a value"

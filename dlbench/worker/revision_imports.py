@@ -4,6 +4,7 @@ It runs before anything else is imported, and in users' child processes, so it n
 standard library.
 """
 
+import filecmp
 import functools
 import importlib.util
 import json
@@ -15,6 +16,8 @@ from typing import Any, Iterator, List, NamedTuple, Optional, Sequence, Set
 VARIABLE = "DLBENCH_REVISION"
 # A file in such a folder serves the benchmark. If a revision lacks it, the working tree's is used.
 _HELPER_FOLDERS = {"test", "tests", "bench", "benches", "benchmark", "benchmarks", "perf"}
+_NO_PACKAGES = {"", "__main__", "__mp_main__"}
+_SETTINGS = ("pyproject.toml", "setup.cfg", "pytest.toml", ".ini", ".coveragerc")  # Of tools.
 _INSTALLED = {"site-packages", "dist-packages"}
 _HERE = os.path.dirname(os.path.realpath(__file__))
 
@@ -35,6 +38,7 @@ class Imported(NamedTuple):
     packages: List[str]  # From the revision.
     helpers: List[str]  # From the working tree, since the revision lacks them.
     strays: List[str]  # From the working tree, by some way that no finder sees.
+    changed_data: List[str]  # Opened in the working tree, where the revision has another version.
 
 
 def _real(path: str) -> str:
@@ -163,7 +167,7 @@ class RevisionFinder:
             return found
         return _spec_from_file(name, copy)  # Its folder has another name.
 
-    def imported(self) -> Imported:
+    def imported(self, opened: Sequence[str]) -> Imported:
         packages, strays = set(), set()
         for name, file in _loaded_files():
             if not file.startswith((self._home, self._tree.repository)):
@@ -175,9 +179,17 @@ class RevisionFinder:
                 strays.add(file)
         helpers = [own for own in self._helpers if os.path.basename(own) != "__init__.py"]
         relative = functools.partial(os.path.relpath, start=self._tree.repository)
-        return Imported(
-            sorted(packages - {""}), sorted(map(relative, helpers)), sorted(map(relative, strays))
-        )
+        data = filter(self._has_other_version, map(_real, opened))
+        paths = (sorted(map(relative, files)) for files in (helpers, strays, data))
+        return Imported(sorted(packages - _NO_PACKAGES), *paths)
+
+    def _has_other_version(self, file: str) -> bool:
+        if not self._in_working_tree(file) or self._is_own(file) or self._is_helper(file):
+            return False
+        if file.endswith(_SETTINGS) or os.path.dirname(file).endswith("-info"):
+            return False
+        copy = self._copy_of(file)
+        return os.path.isfile(file) and os.path.isfile(copy) and not filecmp.cmp(file, copy)
 
 
 def _loaded_files() -> Iterator[Sequence[str]]:

@@ -13,7 +13,7 @@ from dlbench import native
 from dlbench.errors import Crash, Timeout, Unavailable, Unsupported, WrongResult
 from dlbench.frameworks.backend import Settings
 from dlbench.specs.settings import WorkerSetup
-from dlbench.worker import process, protocol, revision_imports
+from dlbench.worker import opened_files, process, protocol, revision_imports
 from dlbench.worker.operation import Context, Operation, Sample, SampleDevice
 
 
@@ -58,7 +58,7 @@ class ListImports(NamedTuple):
     def answer(self, worker: "Worker") -> revision_imports.Imported:
         finder = revision_imports.finder()
         assert finder is not None
-        return finder.imported()
+        return finder.imported(list(opened_files.OPENED))
 
 
 class Finished(KeyboardInterrupt):
@@ -107,6 +107,8 @@ class Worker:
         self.context = Context(start.framework, module.BACKEND(start.setup), loop)
         self.slots: Dict[int, Operation] = {}
         self._peak_is_known = False
+        if revision_imports.finder():
+            opened_files.watch()
         if hasattr(gc, "freeze"):
             gc.freeze()  # Makes the collection after each case skip the framework's own objects.
 

@@ -71,6 +71,11 @@ class MeasuringOptions:
         str, "OLD,NEW,...", "git revisions as the contestants; . is the working tree"
     )
     build: str | None = one(str, "COMMAND", "run once in each revision's checkout")
+    results: str | None = one(
+        choice("must-agree", "may-differ"),
+        "must-agree|may-differ",
+        "whether a revision whose result differs gets a verdict (default: must-agree)",
+    )
     fail_on_regression: float | None = one(
         percent, "PERCENT", "exit with 1 if a row is this much slower than its baseline"
     )
@@ -109,8 +114,8 @@ class MeasuringOptions:
         if twice := [name for name in names if names.count(name) > 1]:
             advice = "to set a commit against itself, spell it in two ways, as in HEAD,HEAD~0"
             raise OptionError("revision", f"{twice[0]!r} comes twice; {advice}")
-        if self.build and not names:
-            raise OptionError("build", "it needs --revision")
+        if (self.build or self.results) and not names:
+            raise OptionError("build" if self.build else "results", "it needs --revision")
         if self.versus and names:
             raise OptionError(
                 "versus", "the revisions are what is compared; name the old one first"
@@ -141,6 +146,7 @@ class MeasuringOptions:
             timeout_s=self.timeout,
             replicates=replicates,
             gate=self.fail_on_regression,
+            may_differ=self.results == "may-differ",
             # A difference that is looked for should not be called `same`.
             margin=(self.margin or min(2, (self.detect or 4) / 2)) / 100,
             detect=self.detect and self.detect / 100,

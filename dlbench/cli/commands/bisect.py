@@ -9,13 +9,13 @@ from dlbench.bisecting.search import Found, NoSlowdown, Range, Search, Untestabl
 from dlbench.cli.commands.run import split_overrides
 from dlbench.cli.measuring import read_options
 from dlbench.cli.parser import Parser
-from dlbench.console.messages import say, show, warn
+from dlbench.console.messages import say, show
 from dlbench.engine.revisions import WORKING_TREE
 from dlbench.engine.session import Session
 from dlbench.errors import InputError, OptionError
 from dlbench.options import one, percent
 from dlbench.report.cases import printable
-from dlbench.report.revisions import some_of, unbuilt_warning
+from dlbench.report.revisions import some_of
 from dlbench.suites.planner import FileOptions, plan_file
 from dlbench.system import git
 from dlbench.workloads import registry
@@ -81,20 +81,22 @@ def _bisect(bench: CommitBench, limit: float) -> int:
     good, bad, over = bench.good, bench.bad, f"over {100 * limit:g}% slower"
     if good.commit == bad.commit:
         raise InputError(f"{good.name} and {bad.name} are the same commit")
-    line = git.line_of_descent(good.repository, good.commit, bad.commit)
-    say(f"setting {bad.name} against {good.name}, {len(line) - 1:,} commits earlier")
-    if bad.unbuilt:
-        warn(unbuilt_warning(bad.name, bad.unbuilt))
+    base = git.merge_base(good.repository, good.commit, bad.commit)
+    base = base if base and base != bad.commit else good.commit
+    line, start = git.line_of_descent(good.repository, base, bad.commit), good.name
+    if base != good.commit:
+        start = f"its merge base with {good.name}, {base[:10]}"
+    say(f"setting {bad.name} against {start}, {len(line) - 1:,} commits earlier")
     try:
-        slowdown = find_slowdown(bench, good.commit, bad.commit, limit)
+        slowdown = find_slowdown(bench, base, bad.commit, limit)
     except Untestable as error:
         raise InputError(str(error)) from None
     if isinstance(slowdown, NoSlowdown):
         if not slowdown.unclear:
-            return _conclude([f"No regression: {bad.name} is not {over} than {good.name}."], 1)
+            return _conclude(_no_slowdown_lines(bench, base, f"{over} than {start}"), 1)
         doubt = f"{some_of(slowdown.unclear)} may or may not be {over}"
         return _conclude(_range_lines(bench, Range(line[0], line[1:], doubt)), 1)
-    bench.tell(good.commit, bad.commit, slowdown.logs, f"slow in {slowdown.case}")
+    bench.tell(base, bad.commit, slowdown.logs, f"slow in {slowdown.case}")
     if slowdown.others:
         say(f"also slower, and not followed: {some_of(slowdown.others)}")
     search = Search(bench, slowdown, limit)
@@ -102,6 +104,18 @@ def _bisect(bench: CommitBench, limit: float) -> int:
     if isinstance(outcome, Range):
         return _conclude(_range_lines(bench, outcome), 1)
     return _conclude(_found_lines(bench, slowdown.case, _within_merges(bench, search, outcome)), 0)
+
+
+def _no_slowdown_lines(bench: CommitBench, base: str, comparison: str) -> list[str]:
+    good, bad, told = bench.good, bench.bad, bench.differences.get((base, bench.bad.commit))
+    if base == good.commit:
+        lines = [f"No regression: {bad.name} is not {comparison}."]
+    else:
+        lines = [
+            f"No slow commit: {bad.name} is not {comparison}.",
+            f"If {good.name} is faster, that comes from its own branch, {base[:10]}..{good.name}.",
+        ]
+    return [*lines, *([f"But {told}."] if told else [])]
 
 
 def _within_merges(bench: CommitBench, search: Search, found: Found) -> Found:

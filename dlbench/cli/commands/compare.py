@@ -77,13 +77,17 @@ def _conclude(comparison: RunComparison, failures: int, limit: float) -> int:
     if failures:
         say(f"{failures} of {len(pairs)} rows broke, or are {slower}")
         return 1
+    old_times = [*comparison.only_old, *(pair.old for pair in pairs)]
+    if unjudged := sum(bool(row.timing) for row in old_times) - len(highs):
+        say(
+            f"no verdict: {unjudged} rows of the old run were not judged, since they are missing, "
+            "were contended or have one replicate"
+        )
+        return 2
     # A pass is not proof of no regression, so the rows that could hide one are counted.
     hidden = sum(high > 1 + limit for high in highs)
     say(
         f"none of {len(highs)} rows is shown to be {slower}"
         + (f"; in {hidden} the interval cannot rule it out" if hidden else "")
     )
-    old_times = [*comparison.only_old, *(pair.old for pair in pairs if not pair.spoiled)]
-    if unjudged := sum(bool(row.timing) for row in old_times) - len(highs):
-        warn(f"{unjudged} rows of the old run were not judged: missing, or with one replicate")
     return 0

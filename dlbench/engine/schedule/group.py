@@ -1,6 +1,7 @@
 """Measures one group: replicate after replicate, each in interleaved rounds."""
 
 import itertools
+import math
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from dlbench.engine.failure import Failure
 from dlbench.engine.plan import Observer, PlannedGroup
-from dlbench.engine.schedule import pilot
+from dlbench.engine.schedule import pilot, scouting
 from dlbench.engine.schedule.admission import Admission
 from dlbench.engine.schedule.device import ROUNDS_BESIDE_WALL_TIME
 from dlbench.engine.schedule.order import balanced_orders
@@ -23,6 +24,8 @@ from dlbench.results.records import Group, Measured, RevisionFacts
 from dlbench.worker.device_time import METHODS
 
 _QUIET_TURNS = 3  # In each replicate: enough for `dlbench compare`.
+_GATED_SCOUTING_S = 5.0  # Whatever the budget, since a gate's pass is taken on trust.
+_LEAST_GATED_ROUNDS = 3  # Even of long calls, so that every third call is met.
 
 R = TypeVar("R", bound=RowRun)
 
@@ -85,10 +88,11 @@ class GroupRun:
         baseline = self._rows[row.planned.entry.baseline]
         compared = baseline is not row and baseline.failure is None
         agrees, detail = agreement(row.returned, baseline.returned if compared else [])
+        first = baseline.planned.contestant.revision or revision
         facts = RevisionFacts(
             packages=row.imported.packages,
             helpers=row.imported.helpers,
-            unbuilt=revision.unbuilt,
+            unbuilt=self._pool.checkouts.unbuilt_changes(first, revision),
             agrees=agrees,
             detail=detail,
         )
@@ -151,12 +155,14 @@ class GroupRun:
         rows = self._live()
         if not self._rounds:
             self._fix_schedule(rows)
+        self._each(rows, lambda row: row.lead_in(self._rounds, replicate, self._replicates))
         orders = balanced_orders(len(rows), self._random)
         self._steady_the_clock(rows, orders)
         for number in range(self._rounds):
             self._wait_for_quiet()
             turns = (rows[position] for position in next(orders))
-            self._each(turns, lambda row: row.take_turn(self._elapsed_s()))
+            draw = self._random.random()
+            self._each(turns, lambda row: row.take_turn(self._elapsed_s(), draw))  # noqa: B023
             self._observer.progressed((replicate + (number + 1) / self._rounds) / self._replicates)
         self._each(rows, RowRun.read_gpu_use)
         if on_gpu := [row for row in self._live() if row.has_device_time]:
@@ -216,10 +222,17 @@ class GroupRun:
         schedule = pilot.schedule(
             times_s, budget_s / self._replicates, parts, alike or short, short
         )
+        shares = [
+            pilot.Share(1, share.calls * share.blocks)
+            if row.planned.workload.kind.times_each_call
+            else share
+            for row, share in zip(rows, schedule.shares, strict=True)
+        ]
+        rounds = max(schedule.rounds, _LEAST_GATED_ROUNDS if self._is_gated() else 0)
+        schedule = self._with_room_for_slow_calls(rows, pilot.Schedule(rounds, shares))
         self._rounds = schedule.rounds
         for row, share in zip(rows, schedule.shares, strict=True):
-            singly = row.planned.workload.kind.times_each_call
-            row.share = pilot.Share(1, share.calls * share.blocks) if singly else share
+            row.share = share
         calls = self._replicates * self._rounds
         if max(times_s) * calls > max(1.5 * budget_s, 1.0):
             # Each replicate also makes two verified calls.
@@ -231,6 +244,33 @@ class GroupRun:
                 f"{self._planned.id}: a call takes up to {max(times_s):.3g} s, too long for the "
                 f"budget; taking the minimum of {calls} samples, in about {total_s:.0f} s"
             )
+
+    def _is_gated(self) -> bool:
+        return self._limits.gate is not None or bool(self._planned.rows[0].contestant.revision)
+
+    def _with_room_for_slow_calls(
+        self, rows: list[RowRun], schedule: pilot.Schedule
+    ) -> pilot.Schedule:
+        limits = self._limits
+        allowance_s = max(scouting.BUDGETS * limits.budget_s, _GATED_SCOUTING_S * self._is_gated())
+        allowance_s = min(allowance_s, (limits.timeout_s or math.inf) / 10)
+        replicate_s = limits.budget_s / self._replicates
+        self._each(rows, lambda row: row.scout(replicate_s, allowance_s))
+        # Many replicates give way to long ones, unless their number was asked for.
+        fewest = limits.replicates or scouting.fewer_replicates(self._replicates, math.inf)
+        most_s = min(scouting.MOST_ALLOWANCES * allowance_s, (limits.timeout_s or math.inf) / 3)
+        found = [row.slow_calls for row in rows]
+        schedule, factor = scouting.make_room(schedule, found, most_s / fewest / replicate_s)
+        if not limits.replicates:
+            self._replicates = scouting.fewer_replicates(self._replicates, factor)
+        if factor * replicate_s * self._replicates > max(1.5 * limits.budget_s, 1.0):
+            rarest = max(rows, key=lambda row: row.slow_calls.period)
+            self._observer.note(
+                f"{self._planned.id}: about one call in {rarest.slow_calls.period:,} of "
+                f"{rarest.planned.entry.name} is slow; sampling for about "
+                f"{factor * replicate_s * self._replicates:.0f} s a row, to count those"
+            )
+        return schedule
 
 
 def measure_in_turn(runs: Sequence[GroupRun]) -> list[Group]:

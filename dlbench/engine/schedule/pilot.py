@@ -26,6 +26,7 @@ _LONG_CALL_S = 0.025  # Cold caches add under 1% to it, so it can be a turn by i
 # Tensors that nearly fill the last cache take five calls to win it back from another row.
 _CALLS_IN_A_WARM_TURN = 15
 _ENOUGH_ROUNDS = 5
+_LONGEST_VARIED_CALL_S = 0.1  # From there on, every call of a turn counts.
 CLOCK_WINDOW_S = 0.25  # Longer than a GPU takes to answer a power cap.
 _CLOCK_STEADY_WITHIN = 1.02
 _LONGEST_CLOCK_WAIT_S = 3.0
@@ -101,6 +102,15 @@ class Share:
 
     calls: int
     blocks: int
+
+    def varied(self, draw: float, call_s: float) -> "Share":
+        """Gives it a block more or less, so that no periodic slow call keeps its place in a turn.
+
+        `draw` is between 0 and 1, and the same for all rows of a round.
+        """
+        more = draw > 2 / 3 and call_s < _LONGEST_VARIED_CALL_S
+        fewer = draw < 1 / 3 and self.blocks > _CALLS_IN_A_TURN
+        return Share(self.calls, self.blocks + more - fewer)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,10 @@ from dlbench.engine.failure import Failure
 from dlbench.engine.revisions import Revision
 from dlbench.engine.workers.process import one_line
 from dlbench.worker.agreement import NotComparable, judge
+from dlbench.worker.returned import without_values
 from dlbench.worker.revision_imports import Imported
+
+Returned = Sequence[Sequence[object]]  # For a row's first replicates, the result of each check.
 
 
 def require_own_code(revision: Revision, imported: Imported) -> None:
@@ -16,6 +19,13 @@ def require_own_code(revision: Revision, imported: Imported) -> None:
             f"it loaded {one_line(imported.strays[0])} from the working tree, and not from its "
             "revision; import that by name, or find it from a module that is",
         )
+    if imported.changed_data:
+        raise Failure(
+            "unavailable",
+            f"it read {one_line(imported.changed_data[0])} from the working tree, and this "
+            "revision has another; find it from a module's __file__ or, if all revisions are to "
+            "share it, keep it in a folder called benchmarks",
+        )
     if not imported.packages:
         raise Failure(
             "unsupported",
@@ -24,15 +34,30 @@ def require_own_code(revision: Revision, imported: Imported) -> None:
         )
 
 
-def agreement(ours: Sequence[object], baseline: Sequence[object]) -> tuple[bool | None, str]:
-    """Given the results of each one's first replicates. Also says how they differ, or why not."""
-    if not (ours and baseline):
+def agreement(ours: Returned, baseline: Returned) -> tuple[bool | None, str]:
+    """Tells whether a row returned what its baseline did, and how they differ or why it can't."""
+    if not (ours and baseline) or ours[0][0] is baseline[0][0] is None:
         return None, ""
+    first, theirs = ours[0][0], baseline[0][0]
     try:
-        if (fault := judge(ours[0], baseline[0]).fault) is None:
-            return True, ""
-        if any(judge(own[-1], own[0]).fault for own in (ours, baseline)):
-            return None, "it changes from one process to the next"
+        if _varies([results[0] for results in baseline]):
+            fault = judge(without_values(first), without_values(theirs)).fault
+            if not fault:
+                return None, "it changes from one process to the next"
+        else:
+            fault = _first_fault([results[0] for results in ours], theirs)
+        # Unless each call draws new inputs, the last one must still give the same.
+        if not (fault or _varies([result for results in baseline for result in results])):
+            late = _first_fault([results[-1] for results in ours], theirs)
+            fault = late and f"{late}, after its timed calls"
     except NotComparable as doubt:
         return None, one_line(str(doubt))
-    return False, one_line(f"it returned {fault}")
+    return (False, one_line(f"it returned {fault}")) if fault else (True, "")
+
+
+def _varies(results: Sequence[object]) -> bool:
+    return bool(_first_fault(results[1:], results[0]))
+
+
+def _first_fault(results: Sequence[object], expected: object) -> str | None:
+    return next(filter(None, (judge(result, expected).fault for result in results)), None)

@@ -12,7 +12,7 @@ from dlbench.engine.failure import Failure
 from dlbench.engine.load import LoadMeter
 from dlbench.engine.plan import PlannedRow, SamplingLimits
 from dlbench.engine.quiet import read_yardstick
-from dlbench.engine.schedule import pilot
+from dlbench.engine.schedule import pilot, scouting
 from dlbench.engine.schedule.device import DeviceMethod, device_turn
 from dlbench.engine.schedule.revision_checks import require_own_code
 from dlbench.engine.workers.key import WorkerKey
@@ -48,6 +48,7 @@ class RowRun:
         self.failure: Failure | None = None
         self.pilot_s: float | None = None
         self.share: pilot.Share | None = None
+        self.slow_calls = scouting.SlowCalls()
         self.replicates: list[Replicate] = []
         self._limits = limits
         self._executor: Executor | None = None
@@ -64,7 +65,8 @@ class RowRun:
         self._meter = LoadMeter([], [])
         self.device_method = DeviceMethod()
         self.clock_was_unsteady = False
-        self.returned: list[object] = []
+        self.returned: list[list[object]] = []
+        self._replicate_results: list[object] = []
         self.imported: Imported | None = None
 
     @property
@@ -79,7 +81,7 @@ class RowRun:
         """Prepares a replicate, verifies its first call and warms it up."""
         workload = self.planned.workload
         self._executor = workload.executor(pool, keys, self._limits.seed)
-        self._turns, self._device_turns = [], []
+        self._turns, self._device_turns, self._replicate_results = [], [], []
         self._cpus = pool.cpus
         self._roofline = self._roofline or workload.roofline(self._cpus)
         self._step("preparing", lambda executor, timeout_s: executor.prepare(timeout_s))
@@ -101,15 +103,34 @@ class RowRun:
         if self.pilot_s and len(self.cpus_in_use) > 1:
             self.pilot_s = pilot.second_look(self._time_calls_s, self.pilot_s, limit_s)
 
-    def take_turn(self, start_s: float) -> None:
-        assert self.share is not None
-        calls, blocks = self.share.calls, self.share.blocks
+    def scout(self, replicate_s: float, allowance_s: float) -> None:
+        def time_blocks(calls: int, blocks: int) -> tuple[list[float], float]:
+            samples, load = self._sample("warm-up", calls, blocks)
+            return [time / 1e9 for time in samples.wall_ns], load.taken_ns / 1e9 if load else 0.0
 
+        if self.pilot_s and self.planned.workload.kind.runs_users_code:
+            limits = replicate_s, min(self._limits.budget_s, allowance_s), allowance_s
+            self.slow_calls = scouting.scout(time_blocks, self.pilot_s, *limits)
+
+    def lead_in(self, rounds: int, replicate: int, replicates: int) -> None:
+        assert self.share is not None
+        timed_calls = rounds * self.share.calls * self.share.blocks
+        if replicate and (
+            calls := scouting.lead_in(self.slow_calls, timed_calls, replicate, replicates)
+        ):
+            self._sample("warm-up", calls, 1)
+
+    def take_turn(self, start_s: float, draw: float) -> None:
+        assert self.share is not None
+        share = self.share.varied(draw, self.pilot_s or 0.0)
+        self._record(*self._sample("sampling", share.calls, share.blocks), start_s)
+        self._step("profiling", lambda executor, timeout_s: executor.after_turn(timeout_s))
+
+    def _sample(self, doing: str, calls: int, blocks: int) -> tuple[Samples, Load | None]:
         def sample(executor: Executor, timeout_s: float) -> tuple[Samples, Load | None]:
             return self._meter.during(lambda: executor.sample(calls, blocks, timeout_s))
 
-        self._record(*self._step("sampling", sample, calls * blocks), start_s)
-        self._step("profiling", lambda executor, timeout_s: executor.after_turn(timeout_s))
+        return self._step(doing, sample, calls * blocks)
 
     def _record(self, samples: Samples, load: Load | None, start_s: float) -> None:
         self._turns.append(
@@ -187,6 +208,8 @@ class RowRun:
         verified = self._verify(1, "the check after sampling")
         self._refuse_impossible_rates(self.share.calls)
         self._prove_revision()
+        if self._replicate_results:
+            self.returned.append(self._replicate_results)
         self.replicates.append(
             Replicate(
                 first_call_ns=self._first_call_ns,
@@ -197,6 +220,7 @@ class RowRun:
                 connect_ns=verified.connect_ns,
                 operators_ns=verified.operators_ns,
                 device_turns=self._device_turns,
+                scouted_calls=0 if self.replicates else self.slow_calls.scouted,
             )
         )
 
@@ -277,8 +301,8 @@ class RowRun:
         except MemoryError:
             raise Failure("out-of-memory", "its reference does not fit in memory") from None
         verified = self._step(doing, lambda executor, timeout_s: executor.verify(number, timeout_s))
-        self.returned += [] if verified.returned is None else [verified.returned]
-        self._checks.append(dataclasses.replace(verified, returned=None))
+        self._replicate_results += verified.returned
+        self._checks.append(dataclasses.replace(verified, returned=()))
         return verified
 
     def _time_call_s(self, calls: int) -> float:

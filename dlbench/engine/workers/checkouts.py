@@ -1,108 +1,121 @@
-"""The copies of git revisions that workers import from, and their builds."""
+"""The copies of git revisions that workers import from."""
 
 import json
-import os
+import re
 import shutil
-import subprocess
-import tempfile
-import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from dlbench.engine.revisions import WORKING_TREE, Revision
-from dlbench.engine.workers.guard import Guard
-from dlbench.errors import InputError
-from dlbench.system import git
+from dlbench.engine.workers.building import run_build
+from dlbench.engine.workers.scratch import Scratch
+from dlbench.errors import DiskFull, InputError
+from dlbench.system import compiled_code, git_copies
+from dlbench.system.disk import full_disk_behind
+from dlbench.system.links import MOST_LINKED_BYTES, confine_links
 from dlbench.worker import revision_imports
 
-_SITE_VARIABLE = "DLBENCH_SITE"
 _LAYOUTS = ("src", "lib", "python", "")
-_LOG_BYTES = 1 << 16
+_NOTHING_TO_BUILD = re.compile(r"(^|&&)\s*true\s*$")
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class _Checkout:
+    home: Path
+    build_inputs: dict[str, str]  # Digests by path, and the commits of empty submodules.
+    is_built: bool
 
 
 class Checkouts:
     """A temporary folder with a built copy of each revision. It goes even if dlbench is killed."""
 
     def __init__(self) -> None:
-        self._guard = Guard()
-        self._folder: Path | None = None
-        self._made: dict[Revision, Path] = {}
+        self.scratch = Scratch()
+        self._made: dict[Revision, _Checkout] = {}
         self._count = 0
-        self.close = weakref.finalize(self, self._guard.close)
 
-    @property
-    def folder(self) -> Path:
-        if self._folder is None:
-            self._folder = Path(tempfile.mkdtemp(prefix="dlbench-")).resolve()
-            self._guard.remove_at_the_end(str(self._folder))
-        return self._folder
+    def close(self) -> None:
+        self.scratch.close()
 
     def prepare(self, revision: Revision, say: Callable[[str], None]) -> None:
-        """Raises InputError."""
+        """Raises InputError or DiskFull."""
         if revision in self._made:
             return
         # Names of one length, so that no revision's paths move its memory.
         self._count += 1
-        home = self.folder / f"{self._count:04}"
+        home = self.scratch.path / f"{self._count:04}"
         try:
-            if revision.name == WORKING_TREE:
-                git.copy_working_tree(revision.repository, home / "tree")
-            else:
-                git.copy_commit(revision.repository, revision.commit, home / "tree")
-            if revision.build:
-                say(f"building {revision.name}")
-                self._build(revision, revision.build, home)
+            self._made[revision] = self._check_out(revision, home, say)
         except (OSError, InputError) as error:
+            cause = f"{revision.name} cannot be checked out: {error}"
+            cause = str(error) if isinstance(error, InputError) else cause
+            full = full_disk_behind(cause)
             shutil.rmtree(home, ignore_errors=True)
-            if isinstance(error, InputError):
-                raise
-            raise InputError(f"{revision.name} cannot be checked out: {error}") from None
-        self._made[revision] = home
+            raise (DiskFull(full) if full else InputError(cause)) from None
+
+    def _check_out(self, revision: Revision, home: Path, say: Callable[[str], None]) -> _Checkout:
+        tree, name = home / "tree", revision.name
+        if name == WORKING_TREE:
+            empty = git_copies.copy_working_tree(revision.repository, tree)
+        else:
+            empty = git_copies.copy_commit(revision.repository, revision.commit, tree)
+        for path in empty:
+            say(f"the submodule {path} is empty in {name}, since this clone lacks its commit")
+        for path in confine_links(tree, revision.repository):
+            most = f"{MOST_LINKED_BYTES >> 20} MiB"
+            say(f"{name} is copied without the link {path}, which leads to more than {most}")
+        compiled_code.backdate_built_files(tree)
+        inputs = {**compiled_code.digest_build_inputs(tree), **empty}
+        if not revision.build:
+            return _Checkout(home, inputs, is_built=False)
+        say(f"building {name}")
+        run_build(name, revision.build, home, self.scratch.guard)
+        is_built = bool(_NOTHING_TO_BUILD.search(revision.build)) or any(
+            compiled_code.has_new_library(home / part) for part in ("tree", "site")
+        )
+        return _Checkout(home, inputs, is_built)
+
+    def unbuilt_changes(self, baseline: Revision, revision: Revision) -> str:
+        """Names the compiled sources in which the two differ, unless a build has compiled them.
+
+        A package would load an installed library, or fall back to Python, and show no change.
+        """
+        old, new = self._made.get(baseline), self._made.get(revision)
+        if old is None or new is None or old.is_built or new.is_built:
+            return ""
+        changed = sorted({name for name, _ in old.build_inputs.items() ^ new.build_inputs.items()})
+        more = f" and {len(changed) - _MOST_NAMED:,} more" if changed[_MOST_NAMED:] else ""
+        return ", ".join(ascii(name)[1:-1] for name in changed[:_MOST_NAMED]) + more
+
+    def require_built(self, baseline: Revision, revision: Revision) -> None:
+        if files := self.unbuilt_changes(baseline, revision):
+            lack = (
+                "--build made no library in its copy" if revision.build else "there is no --build"
+            )
+            raise InputError(
+                f"'{revision.name}' changes compiled code ({files}), and {lack}; give the command "
+                "that compiles it in place, or `--build true` if nothing needs building"
+            )
+
+    def copy_of(self, revision: Revision, path: Path) -> Path | None:
+        """Gives the revision's own version of one of the user's files, if it has one."""
+        real = path.parent.resolve() / path.name
+        if not real.is_relative_to(revision.repository):
+            return None
+        copy = self._made[revision].home / "tree" / real.relative_to(revision.repository)
+        return copy if copy.exists() else None
 
     def discard(self, revision: Revision) -> None:
-        if home := self._made.pop(revision, None):
-            shutil.rmtree(home, ignore_errors=True)
+        if checkout := self._made.pop(revision, None):
+            shutil.rmtree(checkout.home, ignore_errors=True)
 
     def variables(self, revision: Revision) -> dict[str, str]:
         """For a worker that is to import from it."""
-        home = self._made[revision]
+        home = self._made[revision].home
         roots = [str(home / "tree" / own / part) for own in revision.projects for part in _LAYOUTS]
         tree = revision_imports.Tree(
             str(revision.repository), str(home / "tree"), str(home / "site"), roots
         )
         return {revision_imports.VARIABLE: json.dumps(tree)}
-
-    def _build(self, revision: Revision, command: str, home: Path) -> None:
-        git.lend_history(revision.repository, revision.commit.partition("+")[0], home / "tree")
-        (home / "site").mkdir()
-        own = {**self._guard.variables, _SITE_VARIABLE: str(home / "site")}
-        with (home / "log").open("w+b") as log:
-            process = subprocess.Popen(
-                command,
-                shell=True,
-                cwd=home / "tree",
-                env={**git.without_git_variables(), **own},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                process_group=0,
-            )
-            self._guard.watch(process.pid)
-            try:
-                os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
-            finally:
-                self._guard.kill(process.pid)
-                process.wait()
-            if process.returncode:
-                log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_BYTES))
-                cause = _cause_in(log.read().decode(errors="replace"), home / "tree")
-                failed = f"the build of {revision.name} failed with status {process.returncode}"
-                raise InputError(f"{failed}: {cause}" if cause else failed)
-
-
-def _cause_in(output: str, folder: Path) -> str:
-    """The first line that names an error, as a compiler's does, and the last line."""
-    lines = [" ".join(line.split()) for line in output.replace(f"{folder}/", "").splitlines()]
-    errors = [line for line in lines if "error" in line.lower()]
-    chosen = dict.fromkeys([*errors[:1], *[line for line in lines if line][-1:]])
-    return " ... ".join(line[:200] for line in chosen)

@@ -14,8 +14,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
+
+_REMOVALS = 10
 
 
 class Guard:
@@ -91,7 +94,21 @@ def _guard(variable: str) -> None:
                 process.kill()
         killed |= found
     for folder in folders:
+        _remove(folder)
+
+
+def _remove(folder: str) -> None:
+    """A dying worker may still add a file, and a build may have left folders read-only."""
+    for _ in range(_REMOVALS):
         shutil.rmtree(folder, ignore_errors=True)
+        if not os.path.lexists(folder):
+            return
+        for parent, names, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in names):
+                with contextlib.suppress(OSError):
+                    if not os.path.islink(path):
+                        os.chmod(path, 0o700)
+        time.sleep(0.1)
 
 
 if __name__ == "__main__":

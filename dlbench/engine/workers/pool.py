@@ -19,9 +19,9 @@ from dlbench.engine.failure import Failure
 from dlbench.engine.quiet import QuietWaiter
 from dlbench.engine.workers.checkouts import Checkouts
 from dlbench.engine.workers.fork_server import ForkServers
-from dlbench.engine.workers.guard import Guard
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.process import Reply, Request, WorkerProcess, ask_to_end, wait_for
+from dlbench.engine.workers.scratch import Scratch
 from dlbench.engine.workers.variables import worker_variables
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.settings import WorkerSetup
@@ -93,11 +93,12 @@ class WorkerPool:
         self._on_start = on_start
         self.quiet_waiter = QuietWaiter()
         self.note = note
-        self._guard = Guard()
         self._first_seed = secrets.randbits(31)
         self.fork_servers = ForkServers(fork, self._variables)
         self._start_ranks = start_ranks
-        self._checkouts = checkouts
+        self.checkouts = checkouts or Checkouts()
+        self.scratch = Scratch()
+        self._guard = self.scratch.guard
         self._warn = functools.cache(lambda message: note(f"warning: {message}"))
         self._workers: dict[WorkerKey, RunningWorker] = {}  # The least recently used first.
         self._starting: dict[WorkerKey, tuple[WorkerProcess, float]] = {}
@@ -216,7 +217,7 @@ class WorkerPool:
             process.kill()
         self.stop_all()
         self.fork_servers.close()
-        self._guard.close()
+        self.scratch.close()
 
     def _layout_seed(self, key: WorkerKey) -> int:
         """Another for each run and replicate, and the same for the rows that are compared."""
@@ -226,8 +227,7 @@ class WorkerPool:
         hashing = {"PYTHONHASHSEED": str(self._layout_seed(key) % 2**32)}
         inherited = {**hashing, **os.environ, **self._guard.variables}
         if revision := key.contestant.revision:
-            assert self._checkouts is not None
-            inherited |= self._checkouts.variables(revision)
+            inherited |= self.checkouts.variables(revision)
         return worker_variables(key.contestant, key.setup, inherited, one_arena=bool(key.role))
 
     def _eviction_order(

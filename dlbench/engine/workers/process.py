@@ -18,7 +18,9 @@ from dlbench.engine.deadlines import LONGEST_WAIT_S, awake_s
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.guard import Guard
 from dlbench.results.records import Status
+from dlbench.system.disk import full_disk_behind
 from dlbench.system.limits import out_of_memory_kills
+from dlbench.system.redaction import scrub
 from dlbench.worker import protocol
 
 _BOOTSTRAP = Path(dlbench.worker.__file__).with_name("bootstrap.py")
@@ -203,7 +205,7 @@ class WorkerProcess:
         if isinstance(reply, protocol.Failed):
             if reply.status != "unsupported":
                 self.kill()  # After an error, a framework's state cannot be trusted.
-            raise Failure(cast(Status, reply.status), one_line(reply.reason))
+            raise _failure(cast(Status, reply.status), one_line(reply.reason))
         return reply
 
     @contextlib.contextmanager
@@ -306,8 +308,13 @@ class WorkerProcess:
             reason = f"the worker died of {name} ({signal.strsignal(-code)})"
         last = " | ".join(line.strip() for line in tail.splitlines()[-3:])
         if last:
-            reason += f"; its last output: {one_line(last[-240:])}"
-        return Failure("out-of-memory" if _MEMORY_WORDS.search(last) else "crash", reason)
+            reason += f"; its last output: {one_line(scrub(last)[-240:])}"
+        return _failure("out-of-memory" if _MEMORY_WORDS.search(last) else "crash", reason)
+
+
+def _failure(status: Status, reason: str) -> Failure:
+    full = None if status in ("wrong-result", "out-of-memory") else full_disk_behind(reason)
+    return Failure("unavailable", full) if full else Failure(status, reason)
 
 
 def wait_for(processes: list[WorkerProcess], deadline: float) -> None:
@@ -335,5 +342,5 @@ def ask_to_end(processes: list[WorkerProcess], request: object, timeout_s: float
 
 
 def one_line(text: str, most: int = 300) -> str:
-    line = " ".join("".join(char if char.isprintable() else " " for char in text).split())
+    line = " ".join("".join(char if char.isprintable() else " " for char in scrub(text)).split())
     return line if len(line) <= most else f"{line[: most // 2]} ... {line[-most // 2 :]}"

@@ -8,6 +8,7 @@ from dlbench.engine.contestants import Contestant
 from dlbench.frameworks import plugins
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.specs.settings import WorkerSetup
+from dlbench.system.redaction import remember_variable
 
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "BLIS")
 
@@ -35,6 +36,8 @@ def worker_variables(
         **find_framework(contestant.framework).variables(setup),
         **dict(contestant.variables),
     }
+    for name, value in contestant.variables:
+        remember_variable(name, value)
     if folder := plugins.installed().folders.get(contestant.framework):
         variables[plugins.VARIABLE] = json.dumps([contestant.framework, folder])
     if links := find_framework(contestant.framework).recipe.links:

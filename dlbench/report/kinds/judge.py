@@ -78,14 +78,9 @@ def _caveats(rows: list[Row]) -> Iterator[str]:
             f"Checked in each row: at least {least} of those calls{others}. This detects known "
             "tricks, and is no sandbox."
         )
-    for row, facts in known:
+    for _, facts in known:
         yield from [f"Unverified: {facts.doubt}."] if facts.doubt else []
         yield from facts.cautions
-        if row.timing and 2 * facts.uneven_replicates > row.timing.replicates:
-            yield (
-                f"{row.entry.name}'s mean call takes more than twice its median one, which is the "
-                "time shown."
-            )
 
 
 def _finding(row: Row) -> str:
@@ -104,7 +99,7 @@ def _conclusions(rows: list[Row]) -> Iterator[str]:
     judged = [row for own in groups for row in own if _is_candidate(row, own)]
     describe, findings = describe_case([own[0] for own in groups])[1], dict[str, list[str]]()
     for label, own in grouped(judged, lambda row: row.entry.label).items():
-        if len(own) == 1 and own[0].ratio and len(judged) == 1:
+        if len(own) == 1 and own[0].ratio and own[0].verdict and len(judged) == 1:
             yield f"{label} is {_finding(own[0])}: it takes {numbers.times(own[0].ratio)} the time."
             return
         by_finding = grouped(own, _finding)

@@ -22,6 +22,13 @@ _WORDS = {"faster": "faster", "slower": "slower", "same": "the same", "unclear":
 _Judged = tuple[Estimate, str, str]  # A ratio, its verdict and its case.
 
 
+_WITHHELD: dict[str | None, str] = {
+    "differs": "its result differs from its baseline's",
+    "unbuilt": "it changes compiled code, and no build compiled that",
+    "unverified": "it could not be verified",
+}
+
+
 def findings(rows: list[Row]) -> list[str]:
     """Of one benchmark."""
     found = []
@@ -57,7 +64,10 @@ def _against(rival: str, baseline: str, judged: Sequence[_Judged], noun: str) ->
 
 def _verdicts(rows: list[Row]) -> Iterator[str]:
     timed = [row for row in rows if row.timing]
-    rated = grouped((r for r in timed if r.ratio), lambda r: (who(r), r.entry.name, r.baseline))
+    rated = grouped(
+        (r for r in timed if r.ratio and not r.withheld),
+        lambda r: (who(r), r.entry.name, r.baseline),
+    )
     several = len({row.entry.label for row in timed}) > 1
     for (label, name, baseline), same in rated.items():
         rival = label
@@ -66,7 +76,9 @@ def _verdicts(rows: list[Row]) -> Iterator[str]:
         describe = describe_case(timed if len(same) == 1 else same, [name.partition("=")[0]])[1]
         judged = [(r.ratio, r.verdict or "unclear", describe(r)) for r in same if r.ratio]
         yield _against(rival, baseline or "", judged, "cases")
-    for label, own in grouped([] if rated else rows, who).items():
+    for label, own in grouped((r for r in timed if r.withheld), who).items():
+        yield f"{label} gets no verdict in {len(own):,} of its cases: {_WITHHELD[own[0].withheld]}."
+    for label, own in grouped([] if any(r.ratio for r in timed) else rows, who).items():
         times_s = [row.timing.metric_s.value for row in own if row.timing]
         times_s += [row.reported.batch_s for row in own if row.reported]
         ends = [numbers.duration(pick(times_s), 3) for pick in (min, max) if times_s]

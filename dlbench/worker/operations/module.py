@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import statistics
+import tempfile
 from typing import Any, ContextManager, Dict, List, NamedTuple, Optional, Type
 
 from dlbench.frameworks.backend import Backend
@@ -22,6 +23,7 @@ from dlbench.worker.operation import (
     SampleDevice,
     Timed,
 )
+from dlbench.worker.revision_imports import keep_from_working_tree
 from dlbench.worker.server import Worker
 from dlbench.worker.user_file import running_users_code
 
@@ -48,6 +50,11 @@ def _on_cpu(job: ModuleJob, for_gpu: bool) -> ContextManager[Any]:
     )
 
 
+def _keep_temporary_files_in(folder: str) -> None:
+    """Libraries write whole models there, which a killed worker would leave behind."""
+    tempfile.tempdir = folder
+
+
 class ComputeReference(NamedTuple):
     """Also writes the draws of inputs into `folder`: those to check with, then to calibrate."""
 
@@ -58,8 +65,11 @@ class ComputeReference(NamedTuple):
 
     def answer(self, worker: Worker) -> Reference:
         job, backend = self.job, worker.context.backend
+        if job.arrays:
+            keep_from_working_tree(job.arrays)
         with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
             if job.form == "onnx":
+                _keep_temporary_files_in(self.folder)
                 part, source = _part("onnx_reference"), job
             else:
                 part, source = (
@@ -85,6 +95,7 @@ class Export(NamedTuple):
         job, backend = self.job, worker.context.backend
         with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
             source = _part("source").open_source(job, self.folder)
+            _keep_temporary_files_in(self.folder)
             _part("exporting").export(source, load_draw(self.folder, 0), self.path, self.opset)
 
 
@@ -105,6 +116,7 @@ class Convert(NamedTuple):
     def answer(self, worker: Worker) -> Converted:
         framework, backend, _ = worker.context
         draws = [load_draw(self.folder, number) for number in self.calibration]
+        _keep_temporary_files_in(self.target)
         with running_users_code(self.path, backend):
             runner: Type[OnnxRunner] = _runner_of(framework, self.phase)
             converted = runner.convert(backend, self.path, self.dtype, self.target, draws)
@@ -160,6 +172,7 @@ class ReadProfiles(NamedTuple):
 def _load_runner(framework: str, backend: Backend, case: LoadModule) -> Runner:
     inputs, phase = load_draw(case.folder, 0), case.job.phase
     if case.converted is not None:
+        _keep_temporary_files_in(case.folder)
         runtime: Type[OnnxRunner] = _runner_of(framework, phase)
         return runtime(backend, case.converted, case.dtype, inputs)
     source, part = _part("source").open_source(case.job, case.folder), _part("torch_reference")

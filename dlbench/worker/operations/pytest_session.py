@@ -2,7 +2,7 @@
 
 import importlib.util
 import sys
-from typing import Any, Dict, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from dlbench.errors import Crash, Unavailable
 from dlbench.worker.server import Worker
@@ -11,6 +11,7 @@ from dlbench.worker.server import Worker
 class Collected(NamedTuple):
     tests: Dict[str, str]  # The file of each that has the `benchmark` fixture, by its node id.
     errors: Dict[str, str]  # By the node id of what could not be collected.
+    left_out: List[str]  # Why other tests that have the fixture, or whole files, were not.
 
 
 class OpenSession(NamedTuple):
@@ -32,7 +33,7 @@ class FirstCall(NamedTuple):
 
 class Passed(NamedTuple):
     asserted: bool  # The test has an assertion after the timed call.
-    returned: Any
+    returned: List[Any]
     peak_resident_bytes: Optional[int]
 
 

@@ -3,35 +3,15 @@
 import ast
 import functools
 import os
-import statistics
 import sys
 from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
 
-import numpy as np
-
+from dlbench.worker.pytests.stats import Stats
 from dlbench.worker.pytests.turns import Turns
 from dlbench.worker.waiting import CannotTime
 
 Function = Callable[..., Any]
-
-
-class Stats:
-    """Of this process's samples. A figure can be an attribute or a key, also of `.stats`."""
-
-    def __init__(self, times_s: List[float], iterations: int) -> None:
-        self.stats, self.data, self.iterations = self, times_s, iterations
-        self.rounds, self.total = len(times_s), sum(times_s)
-        quartiles = map(float, np.percentile(times_s, [0, 25, 50, 75, 100]))
-        self.min, self.q1, self.median, self.q3, self.max = quartiles
-        self.iqr, self.mean = self.q3 - self.q1, self.total / self.rounds
-        self.stddev = statistics.stdev(times_s) if times_s[1:] else 0.0
-        self.ops = 1 / self.mean if self.mean else 0.0
-
-    def __getitem__(self, name: str) -> Any:
-        return vars(self)[name]
-
-    def get(self, name: str, default: object = None) -> Any:
-        return vars(self).get(name, default)
+_ABOUT = ("group", "name", "fullname", "params", "param", "extra_info")
 
 
 def _bound(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Function:
@@ -39,7 +19,7 @@ def _bound(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 
 class Benchmark:
-    disabled, enabled = False, True
+    disabled, enabled, skipped, has_error = False, True, False, False
 
     def __init__(self, item: Any, turns: Turns) -> None:
         self._turns, self._iterations = turns, 1
@@ -57,7 +37,8 @@ class Benchmark:
 
     @property
     def stats(self) -> Optional[Stats]:
-        return Stats(self._times_s, self._iterations) if self._times_s else None
+        about = {name: getattr(self, name) for name in _ABOUT}
+        return Stats(self._times_s, self._iterations, about) if self._times_s else None
 
     def _use(self) -> None:
         if self.callers:

@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import sys
 import traceback
 from typing import Any, Dict, Generator, List, Optional
 
@@ -13,6 +14,7 @@ from dlbench.worker import process, revision_imports
 from dlbench.worker.operations.pytest_session import Collected, OpenSession, Passed, StartTest
 from dlbench.worker.pytests import settings
 from dlbench.worker.pytests.fixture import Benchmark, asserts_after
+from dlbench.worker.pytests.selection import uses_benchmark
 from dlbench.worker.pytests.turns import Turns
 from dlbench.worker.seeds import seed_all
 from dlbench.worker.server import Finished, Worker
@@ -31,6 +33,7 @@ def open_session(worker: Worker, request: OpenSession) -> Collected:
     process.unpin()  # Workers collect side by side.
     seed_all(request.seed)
     process.shuffle_heap()
+    sys.argv = ["pytest", *arguments]
     status = pytest.main(arguments, [session])
     if _opened:
         raise Finished
@@ -78,7 +81,8 @@ class _Session:
         self._items: Dict[str, Any] = {}
         self._fixture: Optional[Benchmark] = None
         self._outcome: Optional[Exception] = None
-        self.collected = Collected({}, {})
+        self.collected = Collected({}, {}, [])
+        self._markers = ""
         self.refusal = ""  # Why pytest did not get as far as the tests.
 
     def pytest_addoption(self, parser: Any) -> None:
@@ -107,6 +111,8 @@ class _Session:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
         settings.turn_off_disturbances(config.option)
+        self._markers = config.option.markexpr
+        settings.select_benchmarks(config.option)
         config.addinivalue_line("markers", "benchmark: settings of pytest-benchmark")
         self._note_refusal((yield))
 
@@ -121,6 +127,21 @@ class _Session:
         if isinstance(collector, pytest.Module):
             revision_imports.keep_from_working_tree(str(collector.path))
 
+    def pytest_internalerror(self, excinfo: Any) -> None:
+        self.refusal = self.refusal or f"pytest: {_describe(excinfo.value, '')}"
+
+    def pytest_deselected(self, items: List[Any]) -> None:
+        if any(map(uses_benchmark, items)):
+            option = items[0].config.option
+            given = {"-m": self._markers, "-k": option.keyword, "--deselect": option.deselect}
+            causes = " or ".join(f"{flag} {text!r}" for flag, text in given.items() if text)
+            count = sum(map(uses_benchmark, items))
+            self.collected.left_out.append(f"{causes or 'a conftest.py'} leaves out {count}")
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.skipped:
+            self.collected.left_out.append(f"{report.nodeid}: {report.longrepr[-1]}")
+
     def pytest_exception_interact(self, node: Any, call: Any) -> None:
         if isinstance(node, pytest.Collector):
             self.collected.errors[node.nodeid] = _describe(call.excinfo.value, str(node.path))
@@ -128,7 +149,7 @@ class _Session:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> None:
         for item in session.items:
-            if "benchmark" in getattr(item, "fixturenames", ()):
+            if uses_benchmark(item):
                 self._items[item.nodeid] = item
                 self.collected.tests[item.nodeid] = str(item.path)
         _opened.append(self)

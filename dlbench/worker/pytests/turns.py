@@ -21,7 +21,7 @@ class Turns:
         self._began_ns, self._began_cpu_ns = self._loop.now_ns(), 0
         self._peak_is_known = process.restart_peak_memory()
         self.has_ended = False
-        self.returned: Any = None
+        self.returned: List[Any] = []
         self.peak_resident_bytes: Optional[int] = None
 
     def _reply(self, reply: object) -> None:
@@ -37,8 +37,8 @@ class Turns:
     def keep(self, result: object) -> None:
         """The first only, since each revision has made as many calls by then."""
         refuse_lazy(result)
-        if self._wants_result:
-            self.returned, self._wants_result = portable(result), False
+        if self._wants_result and not self.returned:
+            self.returned.append(portable(result))
 
     def repeat(self, call: Callable[[], Any], times_s: List[float]) -> Any:
         """Makes all the calls that are asked for, and one more for its result."""
@@ -52,7 +52,10 @@ class Turns:
                 sampled = time_blocks(self._loop, with_waits(call), calls, blocks)
             times_s += [time_ns / calls / 1e9 for time_ns in sampled.wall_ns]
             self._reply(sampled)
-        return call_once(call, (), self._loop.now_ns)[0]
+        result = call_once(call, (), self._loop.now_ns)[0]
+        if self._wants_result:
+            self.returned.append(portable(result))
+        return result
 
     def time_round(self, call: Callable[[], Any], iterations: int, times_s: List[float]) -> Any:
         """Makes exactly that many calls. Only a single one has a result."""

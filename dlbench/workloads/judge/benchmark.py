@@ -136,7 +136,6 @@ def _groups(
     sittings = Sittings(seed, options.max_error or 0.0)
     everyone = [baseline, *found[1:], *judged]
     groups = planning.groups(cases, options, everyone, runner=sittings.measure)
-    sittings.last_group = groups[-1].id
 
     def with_digest(row: PlannedRow) -> PlannedRow:
         if (file := candidates.get(row.entry.label)) is None:

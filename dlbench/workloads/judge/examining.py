@@ -36,7 +36,6 @@ class Tally:
     checked: int = 0
     variations: set[str] = field(default_factory=set)
     build_s: float = 0.0
-    uneven_replicates: int = 0  # In which the mean call took far longer than the median one.
     overhead_ns: int | None = None  # What the outer clock usually adds to a call.
 
 

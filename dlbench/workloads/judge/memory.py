@@ -1,14 +1,13 @@
 """Tensors in a worker's memory, as the coordinator reads and writes them."""
 
 import contextlib
-import errno
 from collections.abc import Iterator
 
 import numpy as np
 
 from dlbench.engine.failure import Failure
 from dlbench.specs.judging import Region, storage
-from dlbench.system.process_memory import read_bytes, write_array
+from dlbench.system.process_memory import REFUSALS, read_bytes, write_array
 
 
 @contextlib.contextmanager
@@ -16,8 +15,11 @@ def _reaching() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.EPERM, errno.ENOSYS):
-            advice = "it needs process_vm_readv, and a kernel.yama.ptrace_scope of 0 or 1"
+        if error.errno in REFUSALS:
+            advice = (
+                "it needs a kernel.yama.ptrace_scope of 0 or 1, and either /proc/PID/mem or a "
+                "seccomp profile that allows process_vm_readv and process_vm_writev"
+            )
             raise Failure("unavailable", f"judge may not read its workers here; {advice}") from None
         raise Failure("crash", f"its tensors cannot be read: {error.strerror}") from None
     except MemoryError:

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import os
-import tempfile
 from collections.abc import Sequence
 
 from dlbench.engine.failure import Failure
@@ -16,6 +15,7 @@ from dlbench.engine.workload import Refused, Workload
 from dlbench.results.records import Group
 from dlbench.specs.judging import Problem
 from dlbench.specs.tensors import volume
+from dlbench.system import disk
 from dlbench.system.limits import most_threads
 from dlbench.workloads.judge.file_oracle import FileOracle
 from dlbench.workloads.judge.kernel_oracle import KernelOracle
@@ -30,29 +30,21 @@ class Sittings:
 
     def __init__(self, seed: int, max_error: float) -> None:
         self._seed, self._max_error = seed, max_error
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self.last_group = ""
+        self._folder = ""
 
     def measure(self, planned: PlannedGroup, pool: WorkerPool, observer: Observer) -> Group:
-        self._folder = self._folder or tempfile.TemporaryDirectory(
-            prefix="dlbench-", ignore_cleanup_errors=True
-        )
-        is_done = True
+        if not os.path.isdir(self._folder):  # It goes with its pool.
+            self._folder = pool.scratch.new_folder()
         try:
             with observer.preparing("the reference"):
-                workloads = self._workloads(planned, pool, self._folder.name)
+                workloads = self._workloads(planned, pool, self._folder)
             pairs = zip(planned.rows, workloads, strict=True)
             rows = [dataclasses.replace(row, workload=workload) for row, workload in pairs]
             ready = dataclasses.replace(planned, rows=rows)
             sized = size_to_detect(ready, pool, observer) if ready.limits.detect else ready
-            group = GroupRun(sized, pool, observer).measure()
-            is_done = planned.id == self.last_group
-            return group
+            return GroupRun(sized, pool, observer).measure()
         finally:
             pool.ensure_started([], [], 0)  # It ends the workers that ran users' code.
-            if is_done:
-                self._folder.cleanup()
-                self._folder = None
 
     def _workloads(
         self, planned: PlannedGroup, pool: WorkerPool, folder: str
@@ -63,8 +55,9 @@ class Sittings:
         try:
             sitting = self._sitting(planned, pool, folder)
         except Failure as failure:
-            unjudged = Refused(JudgeWorkload.kind, "the reference failed, so it was not judged")
-            first = Refused(JudgeWorkload.kind, failure.reason, status=failure.status)
+            first = unjudged = Refused(JudgeWorkload.kind, failure.reason, status=failure.status)
+            if not failure.reason.startswith(disk.FULL):
+                unjudged = Refused(JudgeWorkload.kind, "the reference failed, so it was not judged")
             return [first, *[unjudged] * (len(workloads) - 1)]
         return [
             dataclasses.replace(own, sitting=sitting) if isinstance(own, JudgeWorkload) else own

@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import os
 import random
-import statistics
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -46,7 +45,6 @@ from dlbench.workloads.kernel.workload import KernelWorkload
 _LONGEST_LEAD_IN_NS = 10**8
 _UNKNOWN_OVERHEAD_NS = 2_000_000  # Where the baseline has failed.
 _CALL_TIMEOUT_S, _CALL_TIMEOUT_FACTOR = 180.0, 100  # Unless --timeout is given.
-_UNEVEN = 2.0
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Sitting:
 
 @dataclass(frozen=True)
 class JudgeWorkload(Workload):
-    kind = Kind("judge", times_each_call=True)
+    kind = Kind("judge", times_each_call=True, runs_users_code=True)
 
     target: Problem | KernelWorkload
     reference: CodeFile | None
@@ -270,7 +268,6 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
             except Failure as failure:
                 raise self._require_seal(failure, timeout_s) from None
             self._require_own_processors()
-        self._warn_if_uneven()
         return Samples(self._samples_ns[-1:], 0)
 
     def _require_own_processors(self) -> None:
@@ -282,14 +279,6 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
                 "wrong-result", f"threads: it took {len(cpus)} processors, and was given {given}"
             )
 
-    def _warn_if_uneven(self) -> None:
-        """The slowest few are left to the machine's noise."""
-        times_ns = sorted(self._samples_ns)[: len(self._samples_ns) * 19 // 20]
-        if len(times_ns) >= 19 and statistics.fmean(times_ns) > _UNEVEN * statistics.median(
-            times_ns
-        ):
-            self._tally.uneven_replicates += 1
-
     def _record(self) -> None:
         tally, oracle, reference = self._tally, self._oracle, self._workload.reference
         facts = JudgeFacts(
@@ -300,7 +289,6 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
             checked_calls=tally.checked,
             variations=[own for own in VARIATIONS if own in tally.variations],
             build_s=tally.build_s if self._candidate or reference else 0.0,
-            uneven_replicates=tally.uneven_replicates,
             doubt=oracle.doubt,
             cautions=list(oracle.cautions),
         )

@@ -7,8 +7,9 @@ import contextlib
 import dataclasses
 import functools
 import os
-import tempfile
+import shutil
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from dlbench.engine import contestants
@@ -22,7 +23,7 @@ from dlbench.engine.schedule.sizing import size_to_detect
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import Process, WorkerPool
 from dlbench.engine.workload import Refused, Workload
-from dlbench.errors import InputError
+from dlbench.errors import DiskFull, InputError
 from dlbench.results.records import Group
 from dlbench.specs.module import ModuleJob
 from dlbench.specs.settings import QUANTISED, WorkerSetup
@@ -35,6 +36,7 @@ from dlbench.worker.revision_imports import Imported
 from dlbench.worker.server import ListImports
 from dlbench.workloads.module.sources import Source
 from dlbench.workloads.module.workload import RUNTIMES, ModuleWorkload, Prepared, imports_for
+from dlbench.workloads.python_files import read_python
 
 _TIMEOUT_S = 3600.0
 _NOT_PLAIN = "dlbench exports a cache only where every layer attends to the whole context"
@@ -75,6 +77,16 @@ def _require_packages(job: ModuleJob, who: Contestant) -> None:
         raise Failure("unavailable", f"transformers is not installed; {advice}")
 
 
+def _require_variables(file: Path, names: Sequence[str]) -> None:
+    """A revision that lacks one would run at another size than its rivals."""
+    try:
+        variables = read_python(file).variables
+    except InputError as error:
+        raise Failure("crash", str(error).removeprefix(f"{file.parent}/")) from None
+    if lacking := [name for name in names if name not in variables and name != "batch_size"]:
+        raise Failure("unsupported", f"this revision's {file.name} has no variable {lacking[0]}")
+
+
 def _reference_contestant(framework: str, named: Sequence[Contestant]) -> Contestant:
     """The usual interpreter, unless only others are named: the model may need their packages."""
     own = [who for who in named if who.framework == framework and not who.missing]
@@ -92,7 +104,7 @@ def _reference_contestant(framework: str, named: Sequence[Contestant]) -> Contes
 class _Case:
     """What has been made for one job and revision, or how that failed."""
 
-    folder: tempfile.TemporaryDirectory[str]
+    folder: str
     revision: Revision | None
     imported: Imported | None = None
     made: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
@@ -130,23 +142,34 @@ class _Preparer:
             kept = set()
             raise
         finally:
-            for key in [key for key in self._cases if key[0] not in kept]:
-                self._cases.pop(key).folder.cleanup()
+            usual_path = self._source.path
+            for key in [key for key in self._cases if key[0]._replace(path=usual_path) not in kept]:
+                shutil.rmtree(self._cases.pop(key).folder, ignore_errors=True)
 
     def _ready(self, row: PlannedRow) -> Workload:
         workload = row.workload
         if not isinstance(workload, ModuleWorkload) or workload.refusal(row.contestant):
             return workload
         try:
+            workload = self._from_revision(workload, row.contestant.revision)
             return dataclasses.replace(workload, prepared=self._prepare(workload, row.contestant))
         except Failure as failure:
             return Refused(workload.kind, failure.reason, status=failure.status)
+        except DiskFull as error:
+            return Refused(workload.kind, str(error))
+
+    def _from_revision(self, workload: ModuleWorkload, revision: Revision | None) -> ModuleWorkload:
+        """The model is what a commit changes, so its file is the revision's if that has one."""
+        job = workload.job
+        if not (revision and (copy := self._pool.checkouts.copy_of(revision, Path(job.path)))):
+            return workload
+        if job.form == "file":
+            _require_variables(copy, [name for name, _ in job.assignments])
+        return dataclasses.replace(workload, job=job._replace(path=str(copy)), own_file=copy.name)
 
     def _case(self, job: ModuleJob, revision: Revision | None) -> _Case:
         if (job, revision) not in self._cases:
-            self._cases[job, revision] = _Case(
-                tempfile.TemporaryDirectory(prefix="dlbench-"), revision
-            )
+            self._cases[job, revision] = _Case(self._pool.scratch.new_folder(), revision)
         return self._cases[job, revision]
 
     def _prepare(self, workload: ModuleWorkload, who: Contestant) -> Prepared:
@@ -155,7 +178,7 @@ class _Preparer:
         case = self._case(job, who.revision)
         reference = case.once("reference", lambda: self._study(job, case))
         if who.framework not in RUNTIMES:
-            return Prepared(case.folder.name, reference)
+            return Prepared(case.folder, reference)
         if reference.traffic and not reference.traffic.sees_all:
             raise Failure("unsupported", _NOT_PLAIN)
         *preferred, last = _opsets(reference)
@@ -178,7 +201,7 @@ class _Preparer:
     ) -> Prepared:
         job, dtype = workload.job, workload.dtype
         case, first = self._cases[job, who.revision], reference.draws
-        folder, device = case.folder.name, workload.setup.device
+        folder, device = case.folder, workload.setup.device
         shared = self._case(job.of_any_size(), who.revision)
 
         def export() -> tuple[str, float]:
@@ -191,7 +214,7 @@ class _Preparer:
             calibration = range(first, first + calibrating_draws(reference.batch_size))
             draws = list(calibration) if dtype == QUANTISED and not job.phase else [0]
             tries = not job.phase and (bool(opset) or (reference.attends and device != "cpu"))
-            target = tempfile.mkdtemp(dir=shared.folder.name)
+            target = self._pool.scratch.new_folder(shared.folder)
             request = Convert(path, dtype, folder, draws, target, tries, job.phase)
             with self._worker(who, job, f"{who.label}'s file", workload.setup) as process:
                 began = awake_s()
@@ -209,9 +232,9 @@ class _Preparer:
     def _export(
         self, process: Process, job: ModuleJob, case: _Case, opset: int | None
     ) -> tuple[str, float]:
-        folder = self._case(job.of_any_size(), case.revision).folder.name
+        folder = self._case(job.of_any_size(), case.revision).folder
         path, began = os.path.join(folder, f"model{opset or ''}.onnx"), awake_s()
-        process.ask(Export(job, case.folder.name, path, opset, self._for_gpu), self._timeout_s)
+        process.ask(Export(job, case.folder, path, opset, self._for_gpu), self._timeout_s)
         return path, awake_s() - began
 
     def _maker(self, framework: str, case: _Case) -> Contestant:
@@ -226,7 +249,7 @@ class _Preparer:
             self._source.fetch()
         except InputError as error:
             raise Failure("unavailable", str(error)) from None
-        folder = case.folder.name
+        folder = case.folder
         exports = job.form != "onnx" and not job.training
         exports &= any(own.framework in RUNTIMES and not own.missing for own in self._named)
         with self._worker(who, job, "the reference or the export") as process:

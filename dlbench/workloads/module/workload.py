@@ -49,7 +49,7 @@ class Prepared:
 
 @dataclass(frozen=True)
 class ModuleWorkload(Workload):
-    kind = Kind("module", times_each_call=True, takes_revisions=True)
+    kind = Kind("module", times_each_call=True, takes_revisions=True, runs_users_code=True)
 
     job: ModuleJob
     setup: WorkerSetup
@@ -59,6 +59,7 @@ class ModuleWorkload(Workload):
     profiled: bool = False
     vendor_kernels_named: bool = False
     prepared: Prepared | None = None  # Once its group is about to be measured.
+    own_file: str = ""  # The name of the model's file, if that comes from the row's revision.
 
     def with_options(self, options: Mapping[str, str]) -> "ModuleWorkload":
         dtype, execution = (
@@ -181,7 +182,7 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
             None if profiled else called.peak_resident_bytes,  # A profiler holds a second copy.
             too_inexact=bool(number) and (error or 0.0) > self._workload.max_error,
             operators_ns=operators_ns,
-            returned=self._first_outputs() if self._wants_result and not number else None,
+            returned=[self._first_outputs()] if self._wants_result and not number else (),
         )
 
     def _first_outputs(self) -> dict[str, Array] | None:
@@ -195,8 +196,11 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
     def imported(self, timeout_s: float) -> Imported:
         """A runtime runs only the file that the revision's code was exported to."""
         if self._prepared.converted and self._prepared.imported:
-            return self._prepared.imported
-        return super().imported(timeout_s)
+            imported = self._prepared.imported
+        else:
+            imported = super().imported(timeout_s)
+        own_file = [self._workload.own_file] if self._workload.own_file else []
+        return imported._replace(packages=[*own_file, *imported.packages])
 
     def _record(self, facts: RunFacts) -> None:
         workload, reference = self._workload, self._reference

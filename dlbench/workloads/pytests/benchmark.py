@@ -34,6 +34,7 @@ class PytestOptions(MeasuringOptions):
 
     path: tuple[Path, ...] = repeated(Path, "PATH", "as if it followed the first", "cases")
     k: str | None = one(str, "EXPRESSION", "only the tests that match, as in pytest", "cases")
+    m: str | None = one(str, "EXPRESSION", "markers, in place of those in addopts", "cases")
 
 
 def find(name: str) -> Benchmark[PytestOptions]:
@@ -47,7 +48,8 @@ def _plan(first: Path, options: PytestOptions, planning: Planning) -> list[Plann
         if not os.path.exists(str(path).partition("::")[0]):
             raise InputError(f"{path}: no such file or folder")
     arguments = [*map(os.path.abspath, paths), *([f"-k={options.k}"] if options.k else [])]
-    session = OpenSession(tuple(arguments), str(planning.checkouts.folder), options.seed or 0)
+    arguments += ["-m", options.m] if options.m else []
+    session = OpenSession(tuple(arguments), str(planning.checkouts.scratch.path), options.seed or 0)
     usual = ("numpy" if options.revision else "pytest=numpy",)
     found = planning.contestants(dataclasses.replace(options, framework=options.framework or usual))
     near = first / "conftest.py" if first.is_dir() else first
@@ -56,7 +58,11 @@ def _plan(first: Path, options: PytestOptions, planning: Planning) -> list[Plann
     if not collected.tests:
         matching = f" and matches {options.k!r}" if options.k else ""
         none = f"{', '.join(map(str, paths))}: no test has the benchmark fixture{matching}"
+        if collected.left_out and not options.k:
+            none = f"no test with the benchmark fixture is selected: {collected.left_out[0]}"
         raise InputError(next(iter(collected.errors.values()), none))
+    if not (options.k or options.m):
+        planning.notes += [f"not all tests are selected: {why}" for why in collected.left_out]
     points = combinations(_THREADS, with_threads(options.sweeps))
     require_few(len(points) * len(collected.tests))
     digest = functools.cache(lambda file: digest_of_source(Path(file).read_bytes()))

@@ -20,7 +20,7 @@ from dlbench.worker.operations.pytest_session import EndTest, OpenSession, Start
 
 @dataclass(frozen=True)
 class PytestWorkload(Workload):
-    kind = Kind("pytest", takes_revisions=True)
+    kind = Kind("pytest", takes_revisions=True, runs_users_code=True)
 
     session: OpenSession
     node: str

@@ -29,7 +29,7 @@ _ONLY_LATER = "; its first call was right, so if it changes its input, return (s
 class ScriptWorkload(Workload):
     """What it does and needs is not known."""
 
-    kind = Kind("script", takes_revisions=True, forks=True)
+    kind = Kind("script", takes_revisions=True, forks=True, runs_users_code=True)
 
     path: str
     parameters: dict[str, Value]
@@ -67,7 +67,7 @@ class ScriptExecutor(WorkerExecutor[ScriptWorkload, ScriptOperation]):
 
     def verify(self, number: int, timeout_s: float) -> Verified:
         with contextlib.nullcontext() if number else self._showing_output():
-            called = self._ask(VerifyScript(self._wants_result and not number), timeout_s)
+            called = self._ask(VerifyScript(self._wants_result), timeout_s)
         self._record(called)
         if called.fault:
             reason = f"it returned {called.fault}{_ONLY_LATER if number else ''}"
@@ -77,7 +77,7 @@ class ScriptExecutor(WorkerExecutor[ScriptWorkload, ScriptOperation]):
             called.error,
             called.peak_resident_bytes,
             setup_ns=called.setup_ns,
-            returned=called.returned,
+            returned=[called.returned] if self._wants_result else (),
         )
 
     def _record(self, called: ScriptCalled) -> None:
