@@ -1,7 +1,6 @@
 """Runs the calibration's trials into a folder, skipping those that it has. Then see tally.py."""
 
 import argparse
-import contextlib
 import functools
 import json
 import os
@@ -13,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from peers import TOOLS
+from rivals import ONE_THREAD, beside_rivals
 from workloads import KINDS
 
 HERE = Path(__file__).parent
@@ -20,33 +20,10 @@ CPUS = sorted(os.sched_getaffinity(0))
 # The difference that each condition has a target for is really there. See tally.py for the other.
 REAL = {"idle": "plus3", "load": "plus10"}
 GATE_CASES = 20
-BURSTS = """
-import os, random, sys, time
-import numpy as np
-os.sched_setaffinity(0, [int(sys.argv[1])])
-a, big, parent = np.ones((256, 256), "f4"), np.ones(1 << 22), os.getppid()
-while os.getppid() == parent:
-    end = time.monotonic() + random.expovariate(1 / 0.3)
-    while time.monotonic() < end:
-        a @ a, big.sum()
-    time.sleep(random.expovariate(1 / 0.3))
-"""
-ONE_THREAD = {**os.environ, **{f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}}
 
 
-@contextlib.contextmanager
 def machine(condition):
-    """Under load, each processor has a rival that works half of the time, in bursts of 0.3 s."""
-    cpus = CPUS if condition == "load" else []
-    rivals = [
-        subprocess.Popen([sys.executable, "-c", BURSTS, str(n)], env=ONE_THREAD) for n in cpus
-    ]
-    try:
-        yield
-    finally:
-        for rival in rivals:
-            rival.kill()
-            rival.wait()
+    return beside_rivals(CPUS, 0.5 if condition == "load" else 0)
 
 
 def each(trial, count, side_by_side):

@@ -15,6 +15,8 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from rivals import beside_rivals
+
 from dlbench.report.numbers import ratio_with_interval
 from dlbench.stats.intervals import paired_ratio
 
@@ -79,7 +81,7 @@ def count(runs, place, *verdicts):
 
 
 def half_width(runs):
-    ratios = [row for rows, _ in runs.values() for row in rows if row["ratio"]]
+    ratios = [row for rows, _ in runs.values() for row in rows if row["ratio_low"]]
     return f"{statistics.median((r['ratio_high'] / r['ratio']) - 1 for r in ratios):.2%}"
 
 
@@ -134,6 +136,7 @@ def gemm(trials):
             row["ratio_low"] <= middle <= row["ratio_high"]
             for own, middle in zip(ratios, middles, strict=True)
             for row in own
+            if row["ratio_low"]  # A contended ratio has no interval.
         ]
         cells = [version, len(runs), wall(runs), half_width(runs), f"{sum(held)} of {len(held)}"]
         print(f"| {' | '.join(map(str, cells))} |")
@@ -162,9 +165,11 @@ def main():
     parser.add_argument(
         "--each-core", action="store_true", help="a one-thread trial on each at once"
     )
+    parser.add_argument("--rivals", type=float, default=0, help="their share of each core's time")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    parts[options.part](Trials(options))
+    with beside_rivals(CPUS, options.rivals):
+        parts[options.part](Trials(options))
 
 
 if __name__ == "__main__":
