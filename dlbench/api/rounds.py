@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import os
 import random
 import time
@@ -51,14 +50,8 @@ def interleave(
     timed = [with_waits(call, setup) for call in calls]
 
     def sample(position: int, count: int, blocks: int) -> Sampled:
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            sampled = time_blocks(loop, timed[position], count, blocks)
-            return sampled._replace(wall_ns=[max(1, time) for time in sampled.wall_ns])
-        finally:
-            if collecting:
-                gc.enable()
+        sampled = time_blocks(loop, timed[position], count, blocks)
+        return sampled._replace(wall_ns=[max(1, time) for time in sampled.wall_ns])
 
     def pilot_s(position: int) -> float:
         def time_call_s(count: int) -> float:

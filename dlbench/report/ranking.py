@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dlbench.report.charts.series import time_of
-from dlbench.results.rows import Row
+from dlbench.results.rows import Row, use_other_kernels
 from dlbench.stats.intervals import MARGIN, from_logs, verdict
 from dlbench.stats.power import log_ratios
 
@@ -21,7 +21,7 @@ def _is_faster(one: Row, other: Row) -> bool:
     logs = one.pooling.independent(
         log_ratios(one.timing.medians_s, other.timing.medians_s),
         uneven=bool(one.timing.unevenness or other.timing.unevenness),
-        two_frameworks=one.entry.framework != other.entry.framework,
+        other_kernels=use_other_kernels(one, other),
     )
     return verdict(from_logs(logs), MARGIN) == "faster"
 

@@ -164,6 +164,15 @@ def disturbed_share(rows: Iterable[Row]) -> float:
     return sum(own.disturbed_samples for own in timings) / max(1, sum(t.samples for t in timings))
 
 
+def use_other_kernels(one: Measured | Row, other: Measured | Row) -> bool:
+    """Whether two rows differ in their framework, their execution mode or their dtype."""
+    ours, theirs = (
+        (row.entry.framework, row.runtime and (row.runtime.execution, row.runtime.dtype))
+        for row in (one, other)
+    )
+    return ours != theirs
+
+
 def summarise(group: Group) -> list[Row]:
     walls, contention, numbers = judge(group)
     spoiled = {position for position, own in contention.items() if own.spoiled}
@@ -177,14 +186,14 @@ def summarise(group: Group) -> list[Row]:
     clusters = [n % group.origins for n in numbers] if group.origins else ()
     pooling = Pooling(clusters, group.trimmed, group.method >= METHOD and not by_device)
 
-    def are_two_frameworks(position: int, other: int) -> bool:
-        return group.rows[position].entry.framework != group.rows[other].entry.framework
+    def differ(position: int, other: int) -> bool:
+        return use_other_kernels(group.rows[position], group.rows[other])
 
     def paired(position: int, other: int) -> list[float]:
         source = pooled if spoiled & {position, other} else medians
         logs = log_ratios(source[position], source[other])
         uneven = not costs.uneven.keys().isdisjoint({position, other})
-        return pooling.independent(logs, uneven, are_two_frameworks(position, other))
+        return pooling.independent(logs, uneven, differ(position, other))
 
     # Timed alone, a kernel's launches leave gaps that a step's queue would hide.
     busy = {n: own.busy_medians_s for n, own in devices.items() if by_device}
@@ -214,7 +223,7 @@ def summarise(group: Group) -> list[Row]:
         training = summarise_training(replicates, measured.entry)
         causes = [contention[n].cause for n in spoiled if n in (position, baseline)]
         withheld = _withheld(measured, group) if ratio else None
-        drifts = pooling.has_host_drift and are_two_frameworks(position, baseline or 0)
+        drifts = pooling.has_host_drift and differ(position, baseline or 0)
         judged = not withheld and (training is None or len(replicates) > 1)
         word = verdict(ratio, group.margin) if ratio and judged else None
         rows.append(

@@ -42,7 +42,7 @@ class Pooling:
     has_host_drift: bool = False
 
     def independent(
-        self, logs: Sequence[float], uneven: bool = False, two_frameworks: bool = False
+        self, logs: Sequence[float], uneven: bool = False, other_kernels: bool = False
     ) -> list[float]:
         """From each replicate's log ratio, the values that an interval may rest on.
 
@@ -54,4 +54,4 @@ class Pooling:
             values = [centre(own) for own in by_cluster(logs, self.clusters)]
         else:
             values = trimmed(logs) if trims else list(logs)
-        return with_host_drift(values) if two_frameworks and self.has_host_drift else values
+        return with_host_drift(values) if other_kernels and self.has_host_drift else values

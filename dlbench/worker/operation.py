@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import gc
 import time
 from typing import (
     Any,
@@ -19,6 +18,7 @@ from dlbench.frameworks.backend import Backend, Tensor
 from dlbench.native import Loop, Setup
 from dlbench.worker.device_time import CUPTI, DeviceCall, NoDeviceTime, by_cupti
 from dlbench.worker.opened_files import unwatched
+from dlbench.worker.process import no_collections
 
 Action = Callable[[], Any]
 
@@ -107,6 +107,7 @@ def time_blocks(loop: Loop, timed: Timed, calls: int, blocks: int) -> Sampled:
 class Operation(abc.ABC):
     memory_is_a_result = False  # If so, it has no peak while it shares the worker.
     cold_cache = False
+    collects_garbage = False  # While it is timed, as it would in the user's own program.
 
     def __init__(self, context: Context) -> None:
         self.framework, self.backend, self.loop = context
@@ -122,11 +123,8 @@ class Operation(abc.ABC):
     @contextlib.contextmanager
     def timing(self) -> Iterator[None]:
         self.was_timed = True
-        gc.disable()
-        try:
+        with contextlib.ExitStack() if self.collects_garbage else no_collections():
             yield
-        finally:
-            gc.enable()
 
     def sample(self, request: Sample) -> Sampled:
         """One turn, on the native loop."""

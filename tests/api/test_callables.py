@@ -9,6 +9,7 @@ import pytest
 
 import dlbench
 from dlbench import native
+from dlbench.engine.schedule import scouting
 
 
 class FakeLoop:
@@ -51,7 +52,7 @@ def test_measure_keeps_the_first_call_apart_and_keeps_to_its_budget(clock):
     result = dlbench.measure(clock.taking(10**6, first_ns=10**8), budget=2)
     assert (result.time_low_s, result.time_s, result.time_high_s) == pytest.approx([1e-3] * 3)
     assert (result.first_call_s, result.ratio, result.verified) == (0.101, None, False)
-    assert 2e9 <= clock.time_ns <= 2.3e9
+    assert 2e9 <= clock.time_ns - scouting.CALLS * 10**6 <= 2.3e9
 
 
 def test_compare_gives_ratios_and_shows_names_as_text(clock):
@@ -123,7 +124,7 @@ def test_anything_but_callables_by_name_is_refused(arguments):
 def test_a_setup_is_off_the_clock_but_within_the_budget(clock):
     result = dlbench.measure(clock.taking(10**6), setup=clock.taking(9 * 10**6, (1,)), budget=2)
     assert (result.time_s, result.first_call_s) == pytest.approx((1e-3, 1e-3))
-    assert 1.7e9 <= clock.time_ns <= 2.3e9
+    assert 1.7e9 <= clock.time_ns - scouting.CALLS * 10**7 <= 2.3e9
 
 
 def test_a_setup_must_return_a_tuple():

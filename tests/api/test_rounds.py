@@ -36,7 +36,7 @@ def test_a_busy_loop_takes_the_verdict_away_even_if_this_process_started_it():
     finally:
         os.sched_setaffinity(0, cpus)
     long = result["long"]
-    assert (long.verdict, long.ratio_low, long.ratio_high) == ("unclear", 0.0, 1e308)
+    assert (long.verdict, long.ratio_low, long.ratio_high) == ("unclear", None, None)
     assert result.rows[1]["contended"] > 0
     assert "The machine was busy" in repr(result)
     assert "--threads" not in repr(result)
@@ -55,4 +55,4 @@ def test_callables_that_wait_only_for_their_own_threads_keep_their_intervals(
     crowded = Load(elapsed_ns=100, waited_ns=300, rivals_ns=rivals_ns)
     monkeypatch.setattr(load.LoadMeter, "during", lambda _, turn: (turn(), crowded))
     result = dlbench.compare(CALLS, budget=0.02)
-    assert (result["long"].ratio_high == 1e308, result.rows[1]["contended"]) == (spoiled, 1)
+    assert (result["long"].ratio_high is None, result.rows[1]["contended"]) == (spoiled, 1)

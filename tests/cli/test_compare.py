@@ -46,7 +46,8 @@ def test_a_slowdown_in_half_of_the_cases_is_not_taken_for_drift(compare):
 
 
 def test_the_gate_says_what_it_could_not_judge(compare):
-    assert "5 rows of the old run" in compare(cases(), cases()[:3], "--fail-on-regression=5").stderr
+    fewer = compare(cases(), cases()[:3], "--fail-on-regression=5", status=2)
+    assert "no verdict: 5 of the old run's rows" in fewer.stderr
     once = [timed_alone("a", 1e6, scatter=[1])]
     assert "judged nothing" in compare(once, once, "--fail-on-regression=5", status=2).stderr
 
@@ -163,12 +164,11 @@ def test_a_row_with_too_few_uncontended_turns_is_unclear_and_named(compare, whic
         return (cases()[:count], busy) if which == "new" else (busy, cases()[:count])
 
     told = f"because in the {which} run {cause}"
-    result = compare(*runs(8), "--fail-on-regression=5", "--format=jsonl")
+    result = compare(*runs(8), "--fail-on-regression=5", "--format=jsonl", status=2)
     row = json.loads(result.stdout.splitlines()[0])
-    assert (row["verdict"], row["ratio_low"], row["ratio_high"]) == ("unclear", 0, 1e308)
+    assert (row["verdict"], row["ratio_low"], row["ratio_high"]) == ("unclear", None, None)
     assert told in row["warnings"]
     assert f"1 of 8 rows were not judged, {told}" in result.stderr
-    assert "none of 7 rows" in result.stderr
     result = compare(*runs(1), "--fail-on-regression=5", "--format=markdown", status=2)
     assert all(words in result.stdout for words in (told, "unclear (contended)"))
     assert "judged nothing: 1 of 1 rows" in result.stderr

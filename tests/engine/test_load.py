@@ -20,7 +20,7 @@ def test_rows_that_share_their_only_processor_with_a_busy_loop_get_no_verdict(dl
             _, row = dlbench.rows("gemm", *words, "--replicates=2")
         finally:
             rival.kill()
-    assert (row["status"], row["verdict"], row["ratio_low"]) == ("ok", "unclear", 0)
+    assert (row["status"], row["verdict"], row["ratio_low"]) == ("ok", "unclear", None)
     assert "other programs" in row["warnings"]
 
 

@@ -21,5 +21,5 @@ def test_a_layer_that_a_framework_lacks_is_no_crash(dlbench):
                     del own._dense
         sys.addaudithook(lambda event, arguments: event == "exec" and forget(event, arguments))
     """)
-    [row] = dlbench.rows_of("macro", "net.py", f"--framework=numpy@{python}")
+    [row] = dlbench.rows_of("macro", "net.py", f"--framework=numpy@{python}", status=2)
     assert (row["status"], "dense layer" in row["reason"]) == ("unsupported", True)

@@ -1,11 +1,13 @@
 """The two promises: what was written with a release, or against it, keeps working.
 
-Each folder here was made by record.py, with that release installed. Its tables, in printed/*.txt
-and *.md, are amended where a later version corrects a figure or a note; nothing else is.
+Each folder here was made by record.py, with that release installed. Stored files are held to every
+release, and programs to the latest one's manual, less what the changelog lists. The tables, in
+printed/*.txt and *.md, are amended where a later version corrects a figure or a note.
 """
 
 import gzip
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +21,8 @@ from tests.released import record
 from tests.running import contestant
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/inputs"))
+LATEST = Path(__file__).with_name("ffeb3ad")
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
 
 
 def each(pattern):
@@ -44,7 +48,10 @@ def as_usual(text):
 
 
 def corrected(old):
-    """Without the parts of a call that 8eb7e75 gave one of as longer than the call."""
+    """Drops the parts of a call that outlast it, and the ends of an interval that has none."""
+    for name in ("ratio", "anchor_ratio"):
+        if old.get(f"{name}_high") == 1e308:
+            old = {**old, f"{name}_low": None, f"{name}_high": None}
     parts = ["serialise", "transfer", "deserialise", "compute", "communication", "waiting"]
     times_s = {f"{part}_s": old.get(f"{part}_s") or 0 for part in parts}
     wrong = max(times_s.values()) > (old.get("time_s") or 0)
@@ -65,6 +72,7 @@ def assert_kept(now, then):
             ), key
 
 
+@pytest.mark.contention
 @each("results/*")
 def test_a_result_file_gives_the_same_rows_and_tables(dlbench, path):
     file, printed = unpack(path, dlbench.folder), path.parents[1] / "printed"
@@ -107,7 +115,8 @@ def test_its_command_still_plans_the_cases_that_a_result_file_has(dlbench, path)
     header["machine"].update(cpu=machine.cpu, architecture=machine.architecture)
     file.write_text("\n".join([json.dumps(header), *groups, ""]))
     failed = any(row["status"] not in ("ok", "unsupported") for row in load(file))
-    usual = ["--allocator=usual"] * any(row["kind"] == "transfer" for row in load(file))
+    has_transfer = any(row["kind"] == "transfer" for row in load(file))
+    usual = ["--allocator=usual"] * (has_transfer and path.parents[1].name == "8eb7e75")
     result = dlbench.run(*header["command"], *usual, "--resume", status=int(failed))
     assert f"has {len(groups)} of {len(groups)} groups" in result.stderr
 
@@ -116,11 +125,21 @@ def test_its_command_still_plans_the_cases_that_a_result_file_has(dlbench, path)
 def test_a_suite_or_a_config_keeps_its_plan(dlbench, path):
     record.prepare(path.parents[1], dlbench.folder)
     result = dlbench.run(*record.plan_words(Path(path.name.removesuffix(".json.gz"))))
-    assert_kept(record.planned(as_usual(result.stdout)), json.loads(text_of(path)))
+    printed = as_usual(result.stdout) if path.parents[1].name == "8eb7e75" else result.stdout
+    assert_kept(record.planned(printed), json.loads(text_of(path)))
 
 
-@each("inputs/program.py")
-def test_a_program_that_uses_every_public_name_prints_the_same(tmp_path, path):
-    record.prepare(path.parents[1], tmp_path)
-    printed = subprocess.check_output([sys.executable, path.name], cwd=tmp_path, text=True)
-    assert as_usual(printed) == (path.parents[1] / "printed/program.txt").read_text()
+def test_a_program_that_uses_every_public_name_prints_the_same(tmp_path):
+    record.prepare(LATEST, tmp_path)
+    printed = subprocess.check_output([sys.executable, "program.py"], cwd=tmp_path, text=True)
+    assert printed == (LATEST / "printed/program.txt").read_text()
+
+
+@pytest.mark.slow
+def test_each_option_of_the_manual_is_still_taken_or_is_in_the_changelog(dlbench):
+    record.prepare(LATEST, dlbench.folder)
+    listed = set(re.findall(r"`(--[a-z-]+)` is gone", CHANGELOG.read_text()))
+    for line in (LATEST / "printed/options.txt").read_text().splitlines():
+        command, _, options = line.partition(":")
+        taken = record.options_of(command, dlbench.folder)
+        assert set(options.split()) <= taken | listed, command

@@ -65,7 +65,7 @@ def test_contended_rows_get_no_verdict_and_every_format_says_why(letter, cause):
     rows = race(" ".join([letter * 6] * 3))
     flat = flatten(rows[1])
     assert (flat["verdict"], flat["settle_budget_s"]) == ("unclear", None)
-    assert (flat["ratio_low"], flat["ratio_high"]) == (0, 1e308)
+    assert (flat["ratio_low"], flat["ratio_high"]) == (None, None)
     assert flat["contended"] == pytest.approx(0.65 if letter == "r" else 0.5)
     for form in ("table", "markdown", "csv", "jsonl"):
         text = " ".join(" ".join(render([(HEADER, rows)], form)).split())

@@ -126,6 +126,23 @@ def test_a_range_or_no_regression(dlbench, history):
     assert "No module named 'absent'" in bisect(dlbench, status=2, bad="HEAD~").stderr
 
 
+def test_it_starts_from_the_merge_base(dlbench, history):
+    history.git("checkout", "--quiet", "-b", "release")
+    history.commit({"fix": ""})
+    history.git("tag", "--force", "good")
+    history.git("checkout", "--quiet", "main")
+    slow = history.commit({"cost": "12"})
+    history.commit({})
+    done = bisect(dlbench, status=0)
+    assert done.stdout.splitlines()[-1] == slow
+    assert "against its merge base with good" in done.stderr
+
+
+def test_a_change_to_compiled_code_needs_a_build(dlbench, history):
+    history.commit({"fast.c": "int a;"})
+    assert "changes compiled code (fast.c)" in bisect(dlbench, status=2).stderr
+
+
 def test_refusals(dlbench, history):
     history.commit({})
     for words, message in [

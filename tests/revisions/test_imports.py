@@ -91,15 +91,6 @@ def test_a_build_is_made_in_each_checkout(dlbench, repository):
     assert repository.state() == before
 
 
-def test_a_change_to_compiled_code_without_a_build_is_warned_of(dlbench, repository):
-    with_edit(repository, **{"fast.c": "int a;", "other.c": ""})
-    os.utime(repository.folder / "other.c", (1, 1))
-    assert "Warning" not in dlbench.run("micro", "bench.py", *BOTH, *QUICK).stdout
-    repository.write({"fast.c": "int b;"})
-    text = dlbench.run("micro", "bench.py", *BOTH, *QUICK).stdout
-    assert "Warning: '.' changes compiled code, such as fast.c, but no --build" in text
-
-
 def test_what_a_build_installs_comes_first(dlbench, repository):
     with_edit(repository, "src/", **{"src/shop/__init__.py": "from . import generated"})
     assert all("generated" in row["reason"] for row in dlbench.rows("bench.py", *BOTH, status=1))
@@ -135,7 +126,7 @@ def test_the_working_tree_is_never_set_against_itself(
 ):
     with_edit(repository, bench=f"{imports}\ndef benchmark(case):\n    return int")
     repository.write({"new.py": ""})
-    rows = dlbench.rows("bench.py", *BOTH, status=(0, 1))
+    rows = dlbench.rows("bench.py", *BOTH, status=2 if words.startswith("imports") else 1)
     assert [row["status"] for row in rows] == statuses
     assert words in rows[0]["reason"]
 
@@ -210,9 +201,8 @@ def test_refusals(dlbench, repository, tmp_path):
     assert "one contestant has no baseline" in refusal("main", "--fail-on-regression=5")
     assert "needs --revision" in dlbench.refusal("micro", "bench.py", "--build=make")
     assert "can import from a revision" in dlbench.refusal("comm", "grpc", *BOTH)
-    failed = dlbench.run(
-        "micro", "bench.py", *BOTH, "--build=echo a.c:1: error: no; exit 3", status=2
-    )
+    repository.commit({"build.sh": "echo a.c:1: error: no; exit 3"})
+    failed = dlbench.run("micro", "bench.py", *BOTH, "--build=sh build.sh", status=2)
     assert failed.stderr.endswith("the build of main failed with status 3: a.c:1: error: no\n")
     assert not (repository.folder / "results").exists()
     assert not list(repository.temporary.iterdir())

@@ -6,8 +6,12 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest_benchmark.stats import Stats as PeerStats
 
 import dlbench as package
+from dlbench.worker.pytests.stats import Stats
 from tests.running import QUICK
 
 SETTINGS = """
@@ -135,6 +139,70 @@ def test_they_pass_under_pytest_benchmark_itself(project, monkeypatch):
     subprocess.run([sys.executable, "-m", "pytest", *words], cwd=project.folder, check=True)
     assert len(json.loads((project.folder / "own.json").read_text())["benchmarks"]) == 6
     assert not importlib.metadata.distribution("dlbench").entry_points.select(group="pytest11")
+
+
+def test_a_fixture_that_is_asked_for_late(dlbench, repository):
+    tests = """
+        import pytest
+
+        @pytest.fixture
+        def timer(request):
+            return request.getfixturevalue("benchmark")
+
+        def test_late(request):
+            assert request.getfixturevalue("benchmark")(int) == 0
+
+        def test_through_another(timer):
+            assert timer(int) == 0
+
+        def test_no_benchmark(request):
+            assert not request.getfixturevalue("tmp_path")
+    """
+    repository.write({"test_speed.py": tests})
+    rows = dlbench.rows_of("pytest", "test_speed.py")
+    assert [(row["test"], row["verified"]) for row in rows] == [
+        ("test_late", True),
+        ("test_through_another", True),
+    ]
+
+
+def test_what_keeps_benchmarks_out_of_usual_runs_lets_them_run(dlbench, repository):
+    conftest = """
+        import pytest
+
+        def pytest_collection_modifyitems(config, items):
+            for item in [] if config.getoption("--benchmark-only") else items:
+                item.add_marker(pytest.mark.skip)
+    """
+    tests = """
+        import pytest
+
+        @pytest.mark.benchmark
+        def test_marked(benchmark):
+            benchmark(int)
+
+        @pytest.mark.gpu
+        def test_other(benchmark):
+            benchmark(int)
+    """
+    options = "-m 'not benchmark and not gpu' --benchmark-compare-fail min:5% mean:1%"
+    settings = f"[pytest]\nmarkers = gpu\naddopts = {options}"
+    repository.write({"conftest.py": conftest, "test_speed.py": tests, "pytest.ini": settings})
+    [row] = dlbench.rows_of("pytest", "test_speed.py")
+    assert (row["test"], row["status"]) == ("test_marked", "ok")
+    assert "not gpu' leaves out 1" in dlbench.stderr
+    assert "not gpu' leaves out 1" in dlbench.refusal("pytest", "test_speed.py::test_other")
+    assert dlbench.rows_of("pytest", "test_speed.py", "-m", "gpu")[0]["test"] == "test_other"
+
+
+@given(st.lists(st.floats(1e-6, 1), min_size=1, max_size=30))
+def test_the_statistics_are_pytest_benchmarks(times_s):
+    theirs = PeerStats()
+    for time_s in times_s:
+        theirs.update(time_s)
+    ours = Stats(times_s, 1, {"name": "test"})
+    assert ours.stats.as_dict() == pytest.approx(theirs.as_dict())
+    assert ours["iqr_outliers"] == ours.as_dict()["stats"]["iqr_outliers"] == theirs.iqr_outliers
 
 
 def test_a_failing_test_costs_no_other(dlbench, project):

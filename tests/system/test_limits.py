@@ -31,6 +31,11 @@ def test_the_memory_limit_counts_cache_as_free(tmp_path):
     assert limits.free_memory_bytes(tree(tmp_path, "0::/", files)) == 400
 
 
+def test_the_limit_that_stalls_counts_as_the_one_that_kills(tmp_path):
+    files = {"memory.max": "max", "memory.high": "1000", "memory.current": "900", "memory.stat": ""}
+    assert limits.free_memory_bytes(tree(tmp_path, "0::/", files)) == 100
+
+
 def test_a_version_1_parent_counts_its_childrens_cache_as_free(tmp_path):
     stat = "inactive_file 0\nactive_file 0\ntotal_inactive_file 300\ntotal_active_file 50"
     files = {"limit_in_bytes": "1000", "usage_in_bytes": "900", "stat": stat}

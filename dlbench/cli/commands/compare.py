@@ -80,8 +80,8 @@ def _conclude(comparison: RunComparison, failures: int, limit: float) -> int:
     old_times = [*comparison.only_old, *(pair.old for pair in pairs)]
     if unjudged := sum(bool(row.timing) for row in old_times) - len(highs):
         say(
-            f"no verdict: {unjudged} rows of the old run were not judged, since they are missing, "
-            "were contended or have one replicate"
+            f"no verdict: {unjudged} of the old run's rows could not be judged, for being missing, "
+            "contended or timed only once"
         )
         return 2
     # A pass is not proof of no regression, so the rows that could hide one are counted.

@@ -129,6 +129,8 @@ def _thread_times_ns() -> Dict[int, int]:
 
 
 class JudgedOperation(Operation):
+    collects_garbage = True
+
     def __init__(self, context: Context, slots: List[Slot]) -> None:
         super().__init__(context)
         self._context, self.slots, self.buffers = context, slots, list(map(empty, slots))

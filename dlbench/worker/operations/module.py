@@ -183,6 +183,8 @@ def _load_runner(framework: str, backend: Backend, case: LoadModule) -> Runner:
 
 
 class ModuleOperation(Operation):
+    collects_garbage = True
+
     def __init__(self, context: Context, case: LoadModule) -> None:
         super().__init__(context)
         self.path, self._folder = case.job.path, case.folder

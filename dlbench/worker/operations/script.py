@@ -67,6 +67,8 @@ def _takes_arguments(expected: Optional[Callable[..., Any]]) -> bool:
 
 
 class ScriptOperation(Operation):
+    collects_garbage = True
+
     def __init__(self, context: Context, path: str, case: Dict[str, Value]) -> None:
         super().__init__(context)
         self._path, self._case = path, types.SimpleNamespace(**case)

@@ -48,8 +48,7 @@ class Turns:
         self._reply(FirstCall(elapsed_ns, 0))
         while self._order:
             calls, blocks = self._order
-            with process.no_collections():
-                sampled = time_blocks(self._loop, with_waits(call), calls, blocks)
+            sampled = time_blocks(self._loop, with_waits(call), calls, blocks)
             times_s += [time_ns / calls / 1e9 for time_ns in sampled.wall_ns]
             self._reply(sampled)
         result = call_once(call, (), self._loop.now_ns)[0]
@@ -62,15 +61,14 @@ class Turns:
         (ready, wait, _), now_ns, result = with_waits(call), self._loop.now_ns, None
         if wait:
             wait()
-        with process.no_collections():
-            if iterations > 1:
-                [elapsed_ns] = self._loop.sample(ready, wait, iterations, 1)
-            else:
-                start_ns = now_ns()
-                result = ready()
-                if wait:
-                    wait()
-                elapsed_ns = now_ns() - start_ns
+        if iterations > 1:
+            [elapsed_ns] = self._loop.sample(ready, wait, iterations, 1)
+        else:
+            start_ns = now_ns()
+            result = ready()
+            if wait:
+                wait()
+            elapsed_ns = now_ns() - start_ns
         times_s.append(elapsed_ns / iterations / 1e9)
         self._count(elapsed_ns / iterations)
         return result

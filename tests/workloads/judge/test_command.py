@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -120,6 +121,21 @@ def test_python_and_suites_say_the_same(dlbench, files, monkeypatch):
 def test_any_view_reads_back_from_its_region(array, data):
     view = np.asarray(array[data.draw(arrays.basic_indices(array.shape))].T)
     assert memory.read(os.getpid(), Region.of(view)).tobytes() == view.tobytes()
+
+
+def test_it_works_where_seccomp_blocks_reading_a_process(dlbench, files):
+    """The filter answers EPERM to x86-64's system calls 310 and 311."""
+    script = """if True:
+        import ctypes, os, struct, sys
+        steps = [(0x20, 0, 0, 0), (0x15, 2, 0, 310), (0x15, 1, 0, 311)]
+        steps += [(6, 0, 0, 0x7FFF0000), (6, 0, 0, 0x50001)]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        program, libc = struct.pack("HP", len(steps), ctypes.addressof(code)), ctypes.CDLL(None)
+        assert libc.prctl(38, 1, 0, 0, 0) == libc.prctl(22, 2, program, 0, 0) == 0
+        os.execv(sys.argv[1], sys.argv[1:])
+    """
+    dlbench.prefix = [sys.executable, "-c", script]
+    assert all(row["verified"] for row in dlbench.rows_of("judge", "problem.py", "mine.py"))
 
 
 @given(arrays.arrays("f4", 9, elements=st.floats(-(2.0**60), 2.0**60, width=32)))

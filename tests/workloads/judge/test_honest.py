@@ -163,8 +163,9 @@ def test_a_reference_that_cannot_tell_is_reported_and_not_held_against_it(
 ):
     inputs = "get_inputs = lambda: [np.random.rand(99, 9).astype('f4')]"
     problem = f"reference = lambda x: {function}\n{inputs}"
-    rows = judge(problem, {"mine": f"candidate = lambda x: {function}"}, "--output=r.jsonl")
-    assert (rows["mine"]["status"], rows["mine"]["verified"]) == ("ok", False)
+    candidates = {"mine": f"candidate = lambda x: {function}"}
+    row = judge(problem, candidates, "--output=r.jsonl", status=2)["mine"]
+    assert (row["status"], row["verified"], row["verdict"]) == ("ok", False, None)
     assert cause in " ".join(dlbench.run("report", "r.jsonl").stdout.split())
 
 

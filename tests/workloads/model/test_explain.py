@@ -103,7 +103,7 @@ def test_versus_names_the_framework_and_takes_autograds_entry_off(dlbench):
 def test_a_step_that_makes_no_sense_has_no_kernels(dlbench):
     contestant("torch")
     (dlbench.folder / "net.py").write_text(NET.replace("Dense(4)", "BatchNorm(), Dense(4)"))
-    [row] = dlbench.rows_of("explain", "net.py", "--framework", "torch", "--batch-size", "1")
+    [row] = dlbench.rows_of("explain", "net.py", "--framework=torch", "--batch-size=1", status=2)
     assert row["status"] == "unsupported"
     assert "Warning" not in dlbench.stderr
 

@@ -95,7 +95,7 @@ def test_tensors_start_and_end_as_a_frameworks(grpc, framework):
 
 def test_single_messages_past_2_gib_are_unsupported_without_a_try(dlbench, grpc):
     no_worker = patched(dlbench, "os._exit(9)")
-    rows = grpc("--size=2GiB,2.5GiB", "--transport=protobuf,bytes", no_worker)
+    rows = grpc("--size=2GiB,2.5GiB", "--transport=protobuf,bytes", no_worker, status=2)
     assert [row["status"] for row in rows] == ["unsupported"] * 4
 
 
