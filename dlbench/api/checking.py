@@ -50,6 +50,8 @@ class Checker:
                     self._require_writing(name, other, buffers, arguments, expected)
             if name in self._changing and self._baseline not in self._changing:
                 self.doubts[name] = f"it changes its arguments, and {self._baseline} does not"
+            elif self._baseline in self._changing and name not in self._changing:
+                self.doubts[name] = f"{self._baseline} changes its arguments, and it does not"
             own, usual = narrowest_dtype(kept[name]), narrowest_dtype(expected)
             if own and usual and is_narrower(own, usual) and not self._agree:
                 self.narrower[name] = own

@@ -28,7 +28,7 @@ def _cost(turn: Turn, calls: int, typical_ns: float, cpu_share: float) -> TurnCo
     excess_ns = max(0.0, total_ns - len(samples) * typical_ns)
     idle_ns = (whole_ns - turn.cpu_ns / cpu_share) * max(1, cpu_share) if cpu_share else excess_ns
     idle_ns = min(excess_ns, max(0.0, idle_ns))
-    taken_ns = turn.load.taken_ns if turn.load else 0
+    taken_ns = turn.load.taken_ns(whole_ns) if turn.load else 0
     return TurnCost(
         count, (total_ns - min(idle_ns, taken_ns)) / count, (total_ns - idle_ns) / count
     )

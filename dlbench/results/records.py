@@ -46,10 +46,10 @@ class Load(Record, frozen=True, kw_only=True):
     rivals_ns: int = 0
     stolen_ns: Index = 0  # By a hypervisor, in ticks too.
 
-    @property
-    def taken_ns(self) -> int:
-        """The time that the machine is known to have kept from the row's threads."""
-        return max(self.waited_ns, self.throttled_ns) + self.stolen_ns
+    def taken_ns(self, timed_ns: int) -> float:
+        """Gives the timed calls' share of the time that the machine kept from the row's threads."""
+        share = min(1.0, timed_ns / max(1, self.elapsed_ns))
+        return share * (max(self.waited_ns, self.throttled_ns) + self.stolen_ns)
 
 
 class Turn(Record, frozen=True, kw_only=True):

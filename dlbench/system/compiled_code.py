@@ -34,20 +34,41 @@ def _files(tree: Path) -> Iterator[str]:
         yield from (os.path.normpath(os.path.join(within, name)) for name in names)
 
 
+def is_built(path: Path) -> bool:
+    """Whether it is a library, an object file or a compiled program."""
+    if _BUILT.search(path.name):
+        return True
+    if not (path.is_file() and os.access(path, os.R_OK | os.X_OK)):
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def _built_files(tree: Path) -> Iterator[str]:
+    return (name for name in _files(tree) if is_built(tree / name))
+
+
 def backdate_built_files(tree: Path) -> None:
-    """Makes libraries and object files older than any source, so that a build makes them anew."""
-    for name in filter(_BUILT.search, _files(tree)):
+    """Makes them older than any source, so that a build makes them anew."""
+    for name in _built_files(tree):
         os.utime(tree / name, (_LONG_AGO_S, _LONG_AGO_S), follow_symlinks=False)
 
 
-def has_new_library(tree: Path) -> bool:
-    """Whether a build has left one, other than in the folder from which setuptools installs."""
-    return any(
-        ".so" in name
-        and not re.search(r"(^|/)build/(lib|temp)\.", name)
-        and (tree / name).lstat().st_mtime > _LONG_AGO_S
-        for name in filter(_BUILT.search, _files(tree))
-    )
+def linked_files(tree: Path) -> dict[str, bool]:
+    """Tells for each library and program whether a build has made it.
+
+    The folder from which setuptools installs does not count.
+    """
+    return {
+        name: (tree / name).lstat().st_mtime > _LONG_AGO_S
+        for name in _built_files(tree)
+        if not re.search(r"(^|/)build/(lib|temp)\.|\.[oa]$", name)
+    }
+
+
+def stem(name: str) -> str:
+    """Gives what a source's name and its library's have in common."""
+    return os.path.basename(name).partition(".")[0].removeprefix("lib").lstrip("_")
 
 
 def digest_build_inputs(tree: Path) -> dict[str, str]:

@@ -12,7 +12,7 @@ from dlbench.system.compiled_code import is_compiled_source
 _ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # As git sets them for its hooks.
 _PLAIN = ["core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false"]
 # A folder that has one of these holds absolute paths, which would lead a build out of a copy.
-_TIED_TO_THEIR_PLACE = ("pyvenv.cfg", "CMakeCache.txt", "build.ninja")
+TIED_TO_THEIR_PLACE = ("pyvenv.cfg", "CMakeCache.txt", "build.ninja")
 _DEEPEN = "this is a shallow clone; run `git fetch --unshallow`, or in CI set fetch-depth: 0"
 
 
@@ -86,7 +86,7 @@ def commit_of(repository: Path, name: str) -> str:
 def untracked_files(repository: Path) -> list[str]:
     """Lists them without ignored files, virtual environments or configured build folders."""
     names = ask_list(repository, "ls-files", "-z", "--others", "--exclude-standard")
-    marks = [name for name in names if os.path.basename(name) in _TIED_TO_THEIR_PLACE]
+    marks = [name for name in names if os.path.basename(name) in TIED_TO_THEIR_PLACE]
     folders = tuple(os.path.dirname(name) + "/" for name in marks)
     return [name for name in names if not (name.startswith(folders) or name in marks)]
 

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-MOST_LINKED_BYTES = 256 << 20
-_MOST_LINKED_FILES = 20_000
+MOST_COPIED_BYTES = 256 << 20
+_MOST_COPIED_FILES = 20_000
 
 
 def _links(tree: Path) -> Iterator[Path]:
@@ -15,14 +15,15 @@ def _links(tree: Path) -> Iterator[Path]:
         yield from filter(Path.is_symlink, (Path(folder, name) for name in [*folders, *names]))
 
 
-def _is_small(path: Path) -> bool:
+def size_if_small(path: Path) -> int | None:
+    """Gives the bytes in a file or a folder, unless it has too much to copy."""
     count, size = 0, path.stat().st_size
     for folder, _, names in os.walk(path, followlinks=True):
         files = [file for name in names if (file := Path(folder, name)).is_file()]
         count, size = count + 1 + len(files), size + sum(file.stat().st_size for file in files)
-        if count > _MOST_LINKED_FILES or size > MOST_LINKED_BYTES:
-            return False
-    return size <= MOST_LINKED_BYTES
+        if count > _MOST_COPIED_FILES or size > MOST_COPIED_BYTES:
+            return None
+    return size if size <= MOST_COPIED_BYTES else None
 
 
 def _uncopyable(folder: str, names: list[str]) -> list[str]:
@@ -48,7 +49,7 @@ def confine_links(copy: Path, original: Path) -> list[str]:
             link.symlink_to(target)
         elif not (target.is_file() or target.is_dir()):
             continue  # Writing to a dangling link would create its file.
-        elif original.is_relative_to(target) or not _is_small(target):
+        elif original.is_relative_to(target) or size_if_small(target) is None:
             removed.append(str(name))
         elif target.is_dir():
             shutil.copytree(target, link, ignore=_uncopyable)

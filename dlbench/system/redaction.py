@@ -41,11 +41,14 @@ _SECRET_NAME = re.compile(
 _NO_SECRET_NAME = re.compile(r"(^|_)(pad|eos|bos|sep|cls|unk|mask|per|first|last|next|stop)_token$")
 _NO_SECRET_VALUE = re.compile(r"[\d.]{0,5}|True|False|None|\*\*\*\d*")
 _SECRET_TEXT = re.compile(
-    r"(?<=://)[^/\s'\"]+(?=@)"  # A URL's user and password.
-    r"|(?i:(?<=[?&])\w*(?:token|key|sig|signature|secret|password|auth)=)(?P<value>[^&\s'\"]+)"
+    r"(?<=://)(?:[^/\s'\":]*:[^\s'\"]*|[^/\s'\"]+)(?=@)"  # A URL's user and password.
+    r"|(?<=\bBearer )[\w.~+/=-]{6,}"
+    r"|(?i:(?<=[?&])[\w-]*(?:token|key|sig|signature|secret|password|auth)=)(?P<value>[^&\s'\"]+)"
     r"|\b(?:(?:gh[opsur]|github_pat|hf)_|(?:sk|glpat|pypi|xox[a-z])-|AKIA|AIza|eyJ)"
     r"(?=[\w-]*[A-Z0-9])[\w.-]{16,}"
 )
+_NAMED_VALUE = re.compile(r"""([\w-]+)["']?\s*[=:]\s*["']?(?:Basic |Bearer )?([^\s"';,&}]+)""")
+_SHORTENED = re.compile(r"""([^\s'"]{4,})\.\.\.([^\s'"]{4,})""")  # As pytest shows a long value.
 _SHELL_WORD = re.compile(r"""(?:[^\s;&|()<>'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*"|['"\\])+""", re.S)
 # A command, a path, an option or a variable's name. Any other word of a build may be a secret.
 _PLAIN_WORD = re.compile(
@@ -64,7 +67,7 @@ _known: set[str] = set()
 
 def _remember(secret: str) -> str:
     if len(secret := secret.strip("'\"")) >= _LEAST_LENGTH and secret != HIDDEN:
-        _known.add(secret)
+        _known.update([secret, repr(secret)[1:-1]])
     return HIDDEN
 
 
@@ -72,7 +75,8 @@ def _names_a_secret(name: str, value: str) -> bool:
     name = re.sub(r"\W+", "_", name.lower())
     if _NO_SECRET_NAME.search(name) or _NO_SECRET_VALUE.fullmatch(value):
         return False
-    is_key = name.endswith("key") and len(value) >= _LEAST_KEY_LENGTH
+    is_random = bool(re.search(r"[A-Z].*\d|\d.*[A-Za-z]", value))
+    is_key = name.endswith("key") and (is_random or len(value) >= _LEAST_KEY_LENGTH)
     return is_key or bool(_SECRET_NAME.search(name))
 
 
@@ -81,12 +85,24 @@ def _hide_match(found: re.Match[str]) -> str:
     return found[0].removesuffix(secret) + _remember(secret)
 
 
+def _hide_shortened(found: re.Match[str]) -> str:
+    head, tail = found.groups()
+    is_secret = any(secret.startswith(head) or secret.endswith(tail) for secret in _known)
+    return HIDDEN if is_secret else found[0]
+
+
+def _hide_named(found: re.Match[str]) -> str:
+    name, value = found.groups()
+    is_secret = _names_a_secret(name, value)
+    return found[0].removesuffix(value) + _remember(value) if is_secret else found[0]
+
+
 def scrub(text: str) -> str:
     """Hides the secrets that this process has met, and anything that has a secret's form."""
     text = _SECRET_TEXT.sub(_hide_match, text)
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
-    return text
+    return _SHORTENED.sub(_hide_shortened, text) if _known and "..." in text else text
 
 
 def remember_secrets(command: Sequence[str]) -> None:
@@ -112,7 +128,7 @@ def redact_value(name: str, value: Text) -> Text | str:
     """Gives a parameter's value as it may be stored."""
     if _names_a_secret(name, str(value)):
         return _remember(str(value))
-    return scrub(value) if isinstance(value, str) else value
+    return _NAMED_VALUE.sub(_hide_named, scrub(value)) if isinstance(value, str) else value
 
 
 class ParameterRedactor:
@@ -132,9 +148,16 @@ class ParameterRedactor:
         return {name: self._shown(name, value) for name, value in parameters.items()}
 
 
+def splits_a_password(values: str) -> bool:
+    """Whether a list has a comma inside a URL's password, where no sweep can be meant."""
+    return bool(re.search(r"://[^/\s:@,]*:[^\s@]*,(?:(?!://)[^\s@])*@", values))
+
+
 def redact_parameter(text: str) -> str:
     """Does the same for `NAME=VALUE,VALUE`."""
     name, equals, values = text.partition("=")
+    if not equals or splits_a_password(values):
+        return redact_value("", text)
     items = values.split(",")
     shown = [redact_value(name.strip(), item.strip()) for item in items]
     return text if shown == list(map(str.strip, items)) else name + equals + ",".join(shown)

@@ -24,6 +24,7 @@ if __name__ == "__main__":
     # Before any framework is imported, since the repository may be that framework's own.
     revision_imports.install()
     revision_imports.pass_on_to_children()
+    revision_imports.enter_copy()
 
     from dlbench.frameworks.plugins import mount_in_worker
     from dlbench.worker.forking import serve_forks

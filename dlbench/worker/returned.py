@@ -1,6 +1,7 @@
 """What a revision's call returned, in a form that can be set beside another process's."""
 
-from typing import Any
+import contextlib
+from typing import Any, Callable, List, Sequence
 
 import numpy as np
 
@@ -8,6 +9,25 @@ from dlbench.worker.snapshots import Array, Instance, Opaque, TooManyParts, as_a
 
 _MOST_PARTS = 100_000
 _MOST_VALUES = 1 << 20  # Of one array. A larger one is judged by a part, and by sums over all.
+
+
+def outcome(call: Callable[..., Any], arguments: Sequence[Any], result: Any) -> Any:
+    """Copies what a call has returned, and what it may have written to instead or as well."""
+    written = portable(list(arguments))
+    if result is None:
+        return written or portable(_bound_arrays(call)) or None
+    is_readable = not any(isinstance(part, Opaque) for part in [written, *written])
+    if arguments and is_readable:
+        return {"result": portable(result), "arguments": written}
+    return portable(result)
+
+
+def _bound_arrays(call: Any) -> List[Any]:
+    bound = [*getattr(call, "args", ()), *getattr(call, "keywords", {}).values()]
+    for cell in getattr(call, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # It is empty.
+            bound.append(cell.cell_contents)
+    return [value for value in bound if hasattr(type(value), "__array__")]
 
 
 def portable(value: Any) -> Any:

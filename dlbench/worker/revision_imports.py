@@ -15,7 +15,7 @@ from typing import Any, Iterator, List, NamedTuple, Optional, Sequence, Set
 
 VARIABLE = "DLBENCH_REVISION"
 # A file in such a folder serves the benchmark. If a revision lacks it, the working tree's is used.
-_HELPER_FOLDERS = {"test", "tests", "bench", "benches", "benchmark", "benchmarks", "perf"}
+HELPER_FOLDERS = {"test", "tests", "bench", "benches", "benchmark", "benchmarks", "perf"}
 _NO_PACKAGES = {"", "__main__", "__mp_main__"}
 _SETTINGS = ("pyproject.toml", "setup.cfg", "pytest.toml", ".ini", ".coveragerc")  # Of tools.
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -75,11 +75,11 @@ class RevisionFinder:
             return False
         return _INSTALLED.isdisjoint(path[len(top) :].split(os.sep))
 
-    def _copy_of(self, path: str) -> str:
+    def copy_of(self, path: str) -> str:
         top, checkout = self._tree.repository, self._tree.checkout
         return checkout + path[len(top) :] if self._in_working_tree(path) else path
 
-    def _original_of(self, path: str) -> str:
+    def original_of(self, path: str) -> str:
         top, checkout = self._tree.repository, self._tree.checkout
         return top + path[len(checkout) :] if _is_under(path, checkout) else path
 
@@ -88,8 +88,8 @@ class RevisionFinder:
         return is_setting or file in self.own_files
 
     def _is_helper(self, file: str) -> bool:
-        within = os.path.relpath(self._original_of(file), self._tree.repository)
-        return not _HELPER_FOLDERS.isdisjoint(within.split(os.sep)[:-1])
+        within = os.path.relpath(self.original_of(file), self._tree.repository)
+        return not HELPER_FOLDERS.isdisjoint(within.split(os.sep)[:-1])
 
     def _ask_others(self, name: str, path: Optional[Sequence[str]]) -> Optional[ModuleSpec]:
         finders: List[Any] = [own for own in sys.meta_path if hasattr(own, "find_spec")]
@@ -104,8 +104,8 @@ class RevisionFinder:
     def spec_from_file(self, name: str, location: Any = None, **options: Any) -> Any:
         """Stands in for importlib's own, by which pytest and others import without any finder."""
         file = _real(os.fspath(location)) if location else ""
-        if not self._is_own(file) and os.path.isfile(self._copy_of(file)):
-            location = self._copy_of(file) if self._in_working_tree(file) else location
+        if not self._is_own(file) and os.path.isfile(self.copy_of(file)):
+            location = self.copy_of(file) if self._in_working_tree(file) else location
         return self._about_to_load(_spec_from_file(name, location, **options))
 
     def _about_to_load(self, spec: Optional[ModuleSpec]) -> Optional[ModuleSpec]:
@@ -116,11 +116,11 @@ class RevisionFinder:
 
     def _find(self, name: str, path: Optional[Sequence[str]]) -> Optional[ModuleSpec]:
         folders = [_real_folder(os.path.abspath(own)) for own in path or sys.path]
-        copies = [own for own in map(self._copy_of, folders) if _is_under(own, self._home)]
+        copies = [own for own in map(self.copy_of, folders) if _is_under(own, self._home)]
         in_package = isinstance(path, list)  # A namespace package has a path of another type.
         if in_package and not copies:
             return None
-        originals = None if path is None else list(map(self._original_of, folders))
+        originals = None if path is None else list(map(self.original_of, folders))
         usual = self._ask_others(name, originals)
         file = _file_of(usual)
         if file and self._is_own(file):
@@ -158,11 +158,11 @@ class RevisionFinder:
             is_package = usual.submodule_search_locations is not None
             is_namesake = found and is_package and found.submodule_search_locations is None
             return None if is_namesake else found
-        first = [self._copy_of(_import_folder(usual, file))] if usual and file else []
+        first = [self.copy_of(_import_folder(usual, file))] if usual and file else []
         first = [own for own in first if _is_under(own, self._home)]
         folders = [*copies, *first] if in_package else [site, *first, *roots, *copies]
         found = PathFinder.find_spec(name, folders)
-        copy = self._copy_of(file) if file else ""
+        copy = self.copy_of(file) if file else ""
         if _file_of(found) or not (_is_under(copy, self._home) and os.path.isfile(copy)):
             return found
         return _spec_from_file(name, copy)  # Its folder has another name.
@@ -188,7 +188,7 @@ class RevisionFinder:
             return False
         if file.endswith(_SETTINGS) or os.path.dirname(file).endswith("-info"):
             return False
-        copy = self._copy_of(file)
+        copy = self.copy_of(file)
         return os.path.isfile(file) and os.path.isfile(copy) and not filecmp.cmp(file, copy)
 
 
@@ -220,6 +220,22 @@ def install() -> None:
         vars(importlib.util)["spec_from_file_location"] = own.spec_from_file
         sys.path.append(tree.site)  # For the metadata of what was installed there.
     meta_path[:] = [own, *(other for other in meta_path if other is not own)]
+
+
+def enter_copy() -> None:
+    """Moves to the same folder of the revision's copy, so that relative paths lead there."""
+    found = finder()
+    if found:
+        folder = found.copy_of(os.getcwd())
+        os.makedirs(folder, exist_ok=True)
+        os.chdir(folder)
+        os.environ["PWD"] = folder
+
+
+def leave_copy() -> None:
+    found = finder()
+    if found:
+        os.chdir(found.original_of(os.getcwd()))
 
 
 def pass_on_to_children() -> None:

@@ -1,6 +1,7 @@
 """Copies of what users' code returns, on the host and in one form, whatever its framework."""
 
 import enum
+import io
 import itertools
 import types
 from copy import deepcopy
@@ -68,6 +69,13 @@ def _copy(value: Any, walk: _Walk) -> Any:
         return [_snapshot(item, walk) for item in value]
     if isinstance(value, (float, complex)) and not isinstance(value, np.generic):
         return Array(np.array(value), "float")
+    if isinstance(value, (io.BytesIO, io.StringIO)):
+        return value.getvalue()
+    if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+        return {
+            "values": _copy(value.filled(0), walk),
+            "mask": _of_array(np.ma.getmaskarray(value)),
+        }
     if hasattr(value, "detach") and hasattr(value, "cpu"):
         return _of_tensor(value.detach().cpu())
     if hasattr(value, "asnumpy"):

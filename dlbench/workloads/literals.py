@@ -4,6 +4,7 @@ import ast
 import re
 
 from dlbench.specs.options import Value, positive
+from dlbench.system.redaction import redact_parameter, splits_a_password
 from dlbench.workloads.parameters import require_free
 
 Parameter = tuple[str, list[Value]]
@@ -23,7 +24,9 @@ def _value(text: str) -> Value:
 def parameter(text: str, *taken: str) -> Parameter:
     name, _, rest = (part.strip() for part in text.partition("="))
     if not (name.isidentifier() and rest.strip(", ") and text.isprintable()):
-        raise ValueError(f"{text!r} is not of the form NAME=VALUE,VALUE")
+        raise ValueError(f"{redact_parameter(text)!r} is not of the form NAME=VALUE,VALUE")
+    if splits_a_password(rest):
+        raise ValueError(f"{name} has a comma in a URL's password; write it as %2C")
     require_free(name, *taken)
     items, depth = [""], 0
     for char in rest:

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from dlbench.engine.workers.shared_data import share_data
 from dlbench.system import git_copies, links
-from tests.running import missing
+from tests.running import QUICK, missing
 
 BENCH = "import shop\ndef benchmark(case):\n    return shop.price"
 BOTH = ["--revision", "main,."]
@@ -61,8 +62,39 @@ def test_a_build_reaches_no_file_of_the_users(dlbench, repository, tmp_path):
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"data": "outside"}
 
 
+@pytest.mark.parametrize("command", ["micro bench.py", "pytest test_speed.py"])
+def test_relative_paths_lead_into_the_copy(dlbench, repository, command):
+    shop = """
+        import glob, pathlib, shutil, subprocess, sys
+        shutil.rmtree("out", ignore_errors=True)
+        pathlib.Path("notes").write_text("lost")
+        seen = [subprocess.check_output([sys.executable, "tool.py"], text=True).strip()]
+        seen += [pathlib.Path(name).read_text() for name in sorted(glob.glob("*/*.txt"))]
+        price = lambda: " ".join(seen)
+    """
+    test = "import shop\ndef test(benchmark):\n    benchmark(shop.price)"
+    files = {"rules/a.txt": "a", "benchmarks/input.txt": "old", "tool.py": "print(1)", "notes": ""}
+    repository.commit({**files, **SHOP, "shop.py": shop, ".gitignore": "results\ndata\ncache"})
+    repository.write({"tool.py": "print(2)", "rules/b.txt": "b", "benchmarks/input.txt": "input"})
+    repository.write({"data/set.txt": "data", "cache/answer.txt": "stale", "out/model": "mine"})
+    repository.write({"test_speed.py": test})
+    before = repository.state()
+    done = dlbench.run(*command.split(), *BOTH, *QUICK)
+    assert "'2 input data a b' instead of '1 input data a'" in " ".join(done.stdout.split())
+    assert repository.state() == before
+
+
+def test_data_is_shared_as_far_as_there_is_room(repository, copy, monkeypatch):
+    monkeypatch.setattr(links, "MOST_COPIED_BYTES", 5)
+    repository.commit({})
+    repository.write({"small": "12", "medium": "123", "large": "1234", "a.so": "", "new.py": ""})
+    copy.mkdir()
+    assert share_data(repository.folder, copy) == ["large"]
+    assert {path.name for path in copy.iterdir()} == {"small", "medium"}
+
+
 def test_a_link_to_too_much_is_removed(tmp_path, copy, monkeypatch):
-    monkeypatch.setattr(links, "MOST_LINKED_BYTES", 5)
+    monkeypatch.setattr(links, "MOST_COPIED_BYTES", 5)
     copy.mkdir()
     for name, text in {"small": "12345", "large": "123456"}.items():
         (tmp_path / name).write_text(text)

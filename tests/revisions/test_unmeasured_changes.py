@@ -57,7 +57,7 @@ def test_a_change_to_compiled_code_needs_a_build(dlbench, repository, new_reposi
     line = dlbench.refusal("micro", "bench.py", *QUICK, *GATE)
     assert "'.' changes compiled code (vendor/fast.inl), and there is no --build" in line
     idle = dlbench.run("micro", "bench.py", *QUICK, *GATE, "--build=echo done", status=2)
-    assert "--build made no library" in idle.stderr
+    assert "--build left nothing compiled" in idle.stderr
     assert dlbench.rows("bench.py", *BOTH)[1]["verdict"] is None
     assert dlbench.rows("bench.py", *GATE, "--build=true")[1]["regression"] is False
 
@@ -83,6 +83,47 @@ def test_another_result_fails_the_gate(dlbench, repository, old, new, words):
     assert words in " ".join(done.stdout.split())
 
 
+@pytest.mark.parametrize(
+    ("made", "old", "new"),
+    [
+        ("lambda: (np.array([2, 1]),), shop.work", "x.sort() or 2", "2"),
+        ("lambda: shop.work(x)", "x.fill(1)", "None"),
+        ("lambda: shop.work(x)", "{'value': 1, 'pid': getpid()}", "{'value': 2, 'pid': getpid()}"),
+        ("lambda: shop.work(x)", "BytesIO(b'a')", "BytesIO()"),
+        ("lambda: shop.work(x)", "ma.array(x, mask=[0, 1])", "ma.array(x, mask=[1, 0])"),
+    ],
+    ids=["arguments", "buffer", "partly random", "stream", "mask"],
+)
+def test_so_does_one_that_is_less_plain(dlbench, repository, made, old, new):
+    bench = f"import numpy as np, shop\ndef benchmark(case):\n  x = np.zeros(2)\n  return {made}"
+    shop = "from io import BytesIO\nfrom numpy import ma\nfrom os import getpid\nwork = lambda x: "
+    repository.commit({"shop.py": shop + old, "bench.py": bench})
+    repository.write({"shop.py": shop + new})
+    assert dlbench.rows("bench.py", *GATE, status=1)[1]["agrees"] is False
+
+
+def test_a_build_must_make_the_library_that_changed(dlbench, repository):
+    sources = {"a.c": "int main() {}", "b.c": "int main() {}", "libb.so": "", ".gitignore": ""}
+    repository.commit({**sources, "shop.py": "price = int", "bench.py": BENCH})
+    repository.write({"b.c": "int main() { return 0; }"})
+    done = dlbench.run("micro", "bench.py", *QUICK, *GATE, "--build=cc a.c -o a", status=2)
+    assert "changes compiled code (b.c)" in done.stderr
+    assert dlbench.rows("bench.py", *GATE, "--build=cc b.c -o b")[1]["regression"] is False
+
+
+def test_each_revision_has_its_own_cache_for_what_it_compiles(dlbench, repository, tmp_path):
+    shop = """
+        import ctypes, os
+        library = os.environ["XDG_CACHE_HOME"] + "/price.so"
+        assert os.path.exists(library) or not os.system(f"cc -shared price.c -o '{library}'")
+        price = ctypes.CDLL(library).price
+    """
+    dlbench.variables["XDG_CACHE_HOME"] = str(tmp_path)
+    repository.commit({"shop.py": shop, "price.c": SOURCE(1), "bench.py": BENCH})
+    repository.write({"price.c": SOURCE(2)})
+    assert dlbench.rows("bench.py", *BOTH, "--build=true")[1]["agrees"] is False
+
+
 def test_another_result_can_be_allowed(dlbench, repository):
     repository.commit({"shop.py": "price = lambda: 1", "bench.py": BENCH})
     repository.write({"shop.py": "price = lambda: 2"})
@@ -99,8 +140,10 @@ def test_a_row_that_has_lost_its_time_fails_the_gate(dlbench, repository):
 
 
 def test_a_changed_file_that_is_read_from_the_working_tree_is_not_timed(dlbench, repository):
-    shop = "price = int\nwith open('settings.json') as file:\n    file.read()"
-    repository.commit({"shop.py": shop, "bench.py": BENCH, "settings.json": "1"})
+    bench = (
+        f"{BENCH}\nimport pathlib\npathlib.Path(__file__).with_name('settings.json').read_text()"
+    )
+    repository.commit({"shop.py": "price = int", "bench.py": bench, "settings.json": "1"})
     repository.write({"settings.json": "2"})
     old, _ = dlbench.rows("bench.py", *GATE, status=2)
     assert old["status"] == "unavailable"

@@ -14,7 +14,7 @@ from dlbench.engine.schedule import pilot, scouting
 from dlbench.report.gate import comment
 from dlbench.results.comparison import compare_runs
 from dlbench.results.gate import judge_run
-from dlbench.results.records import METHOD, Replicate, Turn
+from dlbench.results.records import METHOD, Load, Replicate, Turn
 from dlbench.results.rows import summarise
 from dlbench.stats.host_state import LEAST_DRIFT, with_host_drift
 from dlbench.stats.intervals import from_logs
@@ -117,6 +117,11 @@ def test_one_slow_call_is_start_up_and_a_rivals_delay_is_nothing():
     found = scouted(itertools.chain([1e6] * 9, [2e8], calls_ns(0)))
     assert (found.period, found.start_up) == (0, 10)
     assert scouted(calls_ns(30), taken_s=0.1).period == 0
+
+
+def test_waiting_off_the_clock_excuses_no_slow_call():
+    load = Load(elapsed_ns=1000, waited_ns=500)
+    assert (load.taken_ns(1000), load.taken_ns(100)) == (500, 50)
 
 
 @given(st.lists(st.floats(-1, 1), min_size=2, max_size=12))

@@ -66,6 +66,14 @@ def test_a_plain_build_stays_readable(build):
     [
         ("api_key=abcdefgh,ijklmnop", "api_key=***,***"),
         ("db=postgres://me:abcdefgh@db.invalid/a", "db=postgres://***@db.invalid/a"),
+        ("db=postgres://me:abc/def@db.invalid/a", "db=postgres://***@db.invalid/a"),
+        ("db=postgres://me:abc,def@db.invalid/a", "db=postgres://***@db.invalid/a"),
+        ("header=Authorization: Bearer abcdefgh", "header=Authorization: Bearer ***"),
+        ('config={"token":"abcdefgh"}', 'config={"token":"***"}'),
+        ("connection=Server=db;Pwd=abcdefgh", "connection=Server=db;Pwd=***"),
+        ("url=https://a.invalid/?X-Signature=abc", "url=https://a.invalid/?X-Signature=***"),
+        ("openai_key=Ab1cd", "openai_key=***"),
+        ("token:abcdefgh", "token:***"),
         *((same, same) for same in ("tokens=512", "pad_token=<pad>", "key=name", "size=1,2")),
     ],
 )
@@ -99,6 +107,13 @@ def test_no_file_page_or_message_has_one(dlbench, in_a_suite):
         "***",
         "***2",
     ]
+
+
+def test_nor_has_a_quoted_or_shortened_value():
+    redaction.remember_variable("API_TOKEN", secret := "abcd\\efgh12345678ijklmnop")
+    assert redaction.scrub(f"{secret!r} == 'abcd...mnop' and so...forth") == (
+        "'***' == '***' and so...forth"
+    )
 
 
 def test_a_failed_build_does_not_echo_one(dlbench):

@@ -1,6 +1,7 @@
 """That a row ran its own revision's code, and whether it returned what its baseline did."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from dlbench.engine.failure import Failure
 from dlbench.engine.revisions import Revision
@@ -40,8 +41,8 @@ def agreement(ours: Returned, baseline: Returned) -> tuple[bool | None, str]:
         return None, ""
     first, theirs = ours[0][0], baseline[0][0]
     try:
-        if _varies([results[0] for results in baseline]):
-            fault = judge(without_values(first), without_values(theirs)).fault
+        if _varies(firsts := [results[0] for results in baseline]):
+            fault = judge(_steady(first, firsts), _steady(theirs, firsts)).fault
             if not fault:
                 return None, "it changes from one process to the next"
         else:
@@ -53,6 +54,18 @@ def agreement(ours: Returned, baseline: Returned) -> tuple[bool | None, str]:
     except NotComparable as doubt:
         return None, one_line(str(doubt))
     return (False, one_line(f"it returned {fault}")) if fault else (True, "")
+
+
+def _steady(result: Any, baselines: Sequence[Any]) -> object:
+    """Keeps the values of only those parts that are the same in all of the baseline's results."""
+    if not _varies(baselines):
+        return result
+    every = [result, *baselines]
+    if all(type(other) is dict and other.keys() == result.keys() for other in every):
+        return {key: _steady(result[key], [other[key] for other in baselines]) for key in result}
+    if all(type(other) is list and len(other) == len(result) for other in every):
+        return [_steady(part, others) for part, *others in zip(*every, strict=True)]
+    return without_values(result)
 
 
 def _varies(results: Sequence[object]) -> bool:

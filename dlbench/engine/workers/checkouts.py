@@ -1,6 +1,7 @@
 """The copies of git revisions that workers import from."""
 
 import json
+import os
 import re
 import shutil
 from collections.abc import Callable
@@ -10,15 +11,17 @@ from pathlib import Path
 from dlbench.engine.revisions import WORKING_TREE, Revision
 from dlbench.engine.workers.building import run_build
 from dlbench.engine.workers.scratch import Scratch
+from dlbench.engine.workers.shared_data import share_data
 from dlbench.errors import DiskFull, InputError
 from dlbench.system import compiled_code, git_copies
 from dlbench.system.disk import full_disk_behind
-from dlbench.system.links import MOST_LINKED_BYTES, confine_links
+from dlbench.system.links import MOST_COPIED_BYTES, confine_links
 from dlbench.worker import revision_imports
 
 _LAYOUTS = ("src", "lib", "python", "")
 _NOTHING_TO_BUILD = re.compile(r"(^|&&)\s*true\s*$")
 _MOST_NAMED = 5
+_MOST = f"{MOST_COPIED_BYTES >> 20} MiB"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class _Checkout:
     home: Path
     build_inputs: dict[str, str]  # Digests by path, and the commits of empty submodules.
     is_built: bool
+    stale: frozenset[str] = frozenset()  # The stems of the libraries that its build left alone.
+
+    def has_compiled(self, source: str) -> bool:
+        return self.is_built and compiled_code.stem(source) not in self.stale
 
 
 class Checkouts:
@@ -64,18 +71,22 @@ class Checkouts:
         for path in empty:
             say(f"the submodule {path} is empty in {name}, since this clone lacks its commit")
         for path in confine_links(tree, revision.repository):
-            most = f"{MOST_LINKED_BYTES >> 20} MiB"
-            say(f"{name} is copied without the link {path}, which leads to more than {most}")
+            say(f"{name} is copied without the link {path}, which leads to more than {_MOST}")
         compiled_code.backdate_built_files(tree)
         inputs = {**compiled_code.digest_build_inputs(tree), **empty}
-        if not revision.build:
-            return _Checkout(home, inputs, is_built=False)
-        say(f"building {name}")
-        run_build(name, revision.build, home, self.scratch.guard)
-        is_built = bool(_NOTHING_TO_BUILD.search(revision.build)) or any(
-            compiled_code.has_new_library(home / part) for part in ("tree", "site")
-        )
-        return _Checkout(home, inputs, is_built)
+        if revision.build:
+            say(f"building {name}")
+            run_build(name, revision.build, home, self.scratch.guard)
+        if left_out := share_data(revision.repository, tree):
+            paths = ", ".join(left_out[:_MOST_NAMED])
+            say(f"{name} runs without {paths}, past {_MOST} of data; open those by absolute paths")
+        if not revision.build or _NOTHING_TO_BUILD.search(revision.build):
+            return _Checkout(home, inputs, is_built=bool(revision.build))
+        files = [*compiled_code.linked_files(tree).items()]
+        files += compiled_code.linked_files(home / "site").items()
+        new = {compiled_code.stem(file) for file, is_new in files if is_new}
+        stale = frozenset(compiled_code.stem(file) for file, _ in files) - new
+        return _Checkout(home, inputs, bool(new), stale)
 
     def unbuilt_changes(self, baseline: Revision, revision: Revision) -> str:
         """Names the compiled sources in which the two differ, unless a build has compiled them.
@@ -83,20 +94,21 @@ class Checkouts:
         A package would load an installed library, or fall back to Python, and show no change.
         """
         old, new = self._made.get(baseline), self._made.get(revision)
-        if old is None or new is None or old.is_built or new.is_built:
+        if old is None or new is None:
             return ""
-        changed = sorted({name for name, _ in old.build_inputs.items() ^ new.build_inputs.items()})
+        names = sorted({name for name, _ in old.build_inputs.items() ^ new.build_inputs.items()})
+        changed = [name for name in names if not (old.has_compiled(name) or new.has_compiled(name))]
         more = f" and {len(changed) - _MOST_NAMED:,} more" if changed[_MOST_NAMED:] else ""
         return ", ".join(ascii(name)[1:-1] for name in changed[:_MOST_NAMED]) + more
 
     def require_built(self, baseline: Revision, revision: Revision) -> None:
         if files := self.unbuilt_changes(baseline, revision):
-            lack = (
-                "--build made no library in its copy" if revision.build else "there is no --build"
-            )
+            lack, escape = "there is no --build", "`--build true`"
+            if revision.build:
+                lack, escape = "--build left nothing compiled from it", "end it with `&& true`"
             raise InputError(
                 f"'{revision.name}' changes compiled code ({files}), and {lack}; give the command "
-                "that compiles it in place, or `--build true` if nothing needs building"
+                f"that compiles it in place, or {escape} if that code needs no building"
             )
 
     def copy_of(self, revision: Revision, path: Path) -> Path | None:
@@ -118,4 +130,17 @@ class Checkouts:
         tree = revision_imports.Tree(
             str(revision.repository), str(home / "tree"), str(home / "site"), roots
         )
-        return {revision_imports.VARIABLE: json.dumps(tree)}
+        caches = _own_caches(home) if self._made[revision].build_inputs else {}
+        return {**caches, revision_imports.VARIABLE: json.dumps(tree)}
+
+
+def _own_caches(home: Path) -> dict[str, str]:
+    """Keeps apart what each revision compiles as it runs. Downloaded models stay shared."""
+    usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    shared = {"HF_HOME": f"{usual}/huggingface", "TORCH_HOME": f"{usual}/torch"}
+    (home / "cache").mkdir(exist_ok=True)
+    return {
+        **{name: os.environ.get(name, folder) for name, folder in shared.items()},
+        "XDG_CACHE_HOME": str(home / "cache"),
+        "TORCH_EXTENSIONS_DIR": str(home / "cache/torch_extensions"),
+    }

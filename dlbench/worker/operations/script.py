@@ -23,7 +23,7 @@ from dlbench.worker.operation import (
     SampleDevice,
     Timed,
 )
-from dlbench.worker.returned import portable
+from dlbench.worker.returned import outcome
 from dlbench.worker.revision_imports import finder
 from dlbench.worker.seeds import seed_all
 from dlbench.worker.snapshots import own_copy, snapshot
@@ -112,10 +112,10 @@ class ScriptOperation(Operation):
             given = own_copy(arguments) if arguments and _takes_arguments(self._expected) else ()
             result, elapsed_ns = call_once(self._call, arguments, self.loop.now_ns)
             called = ScriptCalled(elapsed_ns, setup_ns, self.peak_resident_bytes, self._settings())
+            if with_result:
+                called = called._replace(returned=outcome(self._call, arguments, result))
             if result is None and arguments:  # It works in place.
                 result = arguments[0] if len(arguments) == 1 else arguments
-            if with_result:
-                called = called._replace(returned=portable(result))
             if self._expected is None:
                 return called
             ours, theirs = snapshot(result), snapshot(self._expected(self._case, *given))

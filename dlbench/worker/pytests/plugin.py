@@ -34,6 +34,7 @@ def open_session(worker: Worker, request: OpenSession) -> Collected:
     seed_all(request.seed)
     process.shuffle_heap()
     sys.argv = ["pytest", *arguments]
+    revision_imports.leave_copy()  # pytest finds its settings and names its tests from there.
     status = pytest.main(arguments, [session])
     if _opened:
         raise Finished
@@ -91,6 +92,7 @@ class _Session:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, Any, None]:
         revision_imports.install()  # pytest has put its own finder first.
+        revision_imports.enter_copy()
         settings.turn_off_disturbances(early_config.known_args_namespace)
         # After other plug-ins' fixtures of the same name, and before the project's own.
         early_config.pluginmanager.register(_Fixtures(self))

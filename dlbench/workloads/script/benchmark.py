@@ -13,6 +13,7 @@ from dlbench.errors import InputError, OptionError
 from dlbench.frameworks.catalogue import find_framework
 from dlbench.options import repeated
 from dlbench.specs.options import Option, Value
+from dlbench.system.redaction import redact_parameter, splits_a_password
 from dlbench.workloads.benchmark import Benchmark, Planning
 from dlbench.workloads.measuring_options import SETTINGS, MeasuringOptions
 from dlbench.workloads.parameters import require_free
@@ -35,7 +36,10 @@ def _value(text: str) -> Value:
 def _parameter(text: str) -> Option:
     name, _, values = (part.strip() for part in text.partition("="))
     if not (re.fullmatch(r"[a-z][a-z0-9_]*", name) and values.strip(", ") and text.isprintable()):
-        raise ValueError(f"{text!r} is not of the form name=VALUE,VALUE")
+        form = "name=VALUE,VALUE, with a name of lower-case letters, digits and _"
+        raise ValueError(f"{redact_parameter(text)!r} is not of the form {form}")
+    if splits_a_password(values):
+        raise ValueError(f"{name} has a comma in a URL's password; write it as %2C")
     require_free(name)
     return Option(name, "", _value, values, "")
 
