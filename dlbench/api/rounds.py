@@ -71,8 +71,7 @@ def interleave(
     def scout(position: int) -> scouting.SlowCalls:
         def time_scouted(count: int, blocks: int) -> tuple[list[float], float]:
             sampled, load = meter.during(lambda: sample(position, count, blocks))
-            taken_ns = load.taken_ns(sum(sampled.wall_ns)) if load else 0.0
-            return [time / 1e9 for time in sampled.wall_ns], taken_ns / 1e9
+            return scouting.in_seconds(sampled.wall_ns, sampled.cpu_ns, load)
 
         return scouting.scout(
             time_scouted, times_s[position], budget_s / count, budget_s, allowance_s

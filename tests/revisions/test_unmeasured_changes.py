@@ -140,9 +140,7 @@ def test_a_row_that_has_lost_its_time_fails_the_gate(dlbench, repository):
 
 
 def test_a_changed_file_that_is_read_from_the_working_tree_is_not_timed(dlbench, repository):
-    bench = (
-        f"{BENCH}\nimport pathlib\npathlib.Path(__file__).with_name('settings.json').read_text()"
-    )
+    bench = f"{BENCH}\nopen(__file__.replace('bench.py', 'settings.json')).close()"
     repository.commit({"shop.py": "price = int", "bench.py": bench, "settings.json": "1"})
     repository.write({"settings.json": "2"})
     old, _ = dlbench.rows("bench.py", *GATE, status=2)

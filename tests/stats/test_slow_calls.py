@@ -116,12 +116,13 @@ def test_scouting_finds_a_period_and_the_schedule_holds_two(period):
 def test_one_slow_call_is_start_up_and_a_rivals_delay_is_nothing():
     found = scouted(itertools.chain([1e6] * 9, [2e8], calls_ns(0)))
     assert (found.period, found.start_up) == (0, 10)
-    assert scouted(calls_ns(30), taken_s=0.1).period == 0
+    assert scouted(calls_ns(30), taken_s=0.15).period == 0
 
 
 def test_waiting_off_the_clock_excuses_no_slow_call():
     load = Load(elapsed_ns=1000, waited_ns=500)
     assert (load.taken_ns(1000), load.taken_ns(100)) == (500, 50)
+    assert scouting.in_seconds([1000], 990, load)[1] == pytest.approx(1e-8)
 
 
 @given(st.lists(st.floats(-1, 1), min_size=2, max_size=12))

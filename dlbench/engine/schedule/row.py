@@ -106,8 +106,7 @@ class RowRun:
     def scout(self, replicate_s: float, allowance_s: float) -> None:
         def time_blocks(calls: int, blocks: int) -> tuple[list[float], float]:
             samples, load = self._sample("warm-up", calls, blocks)
-            taken_ns = load.taken_ns(sum(samples.wall_ns)) if load else 0.0
-            return [time / 1e9 for time in samples.wall_ns], taken_ns / 1e9
+            return scouting.in_seconds(samples.wall_ns, samples.cpu_ns, load)
 
         if self.pilot_s and self.planned.workload.kind.runs_users_code:
             limits = replicate_s, min(self._limits.budget_s, allowance_s), allowance_s

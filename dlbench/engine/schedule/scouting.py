@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dlbench.engine.schedule.pilot import Schedule, Share
+from dlbench.results.records import Load
 
 CALLS = 320  # It is sure to meet a slow call that recurs within this many.
 BUDGETS = 3  # The most time that it may take to make them.
@@ -18,6 +19,7 @@ _FIRST_LOOK, _ENOUGH_SLOW_CALLS = 40, 4
 _LEAST_CALLS = 6
 _SLOW = 1.75  # A busy sibling core slows a call by less.
 _LEAST_SHARE = 0.03  # Of the time, for slow calls to matter.
+_BEYOND_WAITING = 1.25  # Their extra time over that which the machine is known to have taken.
 _ALIKE_WITHIN = 3
 _PERIODS, _AMPLE_PERIODS = 2, 8  # In a replicate.
 _ROUNDS, _BLOCKS, _LEAST_TIMED = 6, 40, 60  # In a replicate that has slow calls.
@@ -32,6 +34,15 @@ class SlowCalls:
     scouted: int = 0  # The calls that were made.
     period: int = 0  # The calls from one slow call to the next, if they recur.
     start_up: int = 0  # The calls up to a slow one that came early, and only once.
+
+
+def in_seconds(wall_ns: Sequence[int], cpu_ns: int, load: Load | None) -> tuple[list[float], float]:
+    """Gives what `TimeBlocks` returns. A thread that computed throughout has lost no time."""
+    whole_ns = sum(wall_ns)
+    taken_ns = load.taken_ns(whole_ns) if load else 0.0
+    threads = max(1, math.ceil(cpu_ns / max(1, whole_ns) - 0.1))
+    idle_ns = max(0, threads * whole_ns - cpu_ns)
+    return [time_ns / 1e9 for time_ns in wall_ns], min(taken_ns, idle_ns) / 1e9
 
 
 def _slow_blocks(times_s: Sequence[float]) -> dict[int, float]:
@@ -66,7 +77,7 @@ def scout(
         found = _slow_blocks(times_s)
         places = _largest(found)
         extra_s = sum(found[place] for place in places)
-        matters = extra_s > max(_LEAST_SHARE * sum(times_s[:blocks]), 2 * taken_s)
+        matters = extra_s > max(_LEAST_SHARE * sum(times_s[:blocks]), _BEYOND_WAITING * taken_s)
         if total >= blocks and not (matters and len(places) == 1):
             break
         if len(places) >= _ENOUGH_SLOW_CALLS and extra_s > sum(times_s) / 2:
@@ -78,7 +89,7 @@ def scout(
         del found[places[0]]
         places = _largest(found)
         extra_s = sum(found[place] for place in places)
-        matters = extra_s > max(_LEAST_SHARE * sum(times_s), 2 * taken_s)
+        matters = extra_s > max(_LEAST_SHARE * sum(times_s), _BEYOND_WAITING * taken_s)
     if not (matters and len(places) > 1):
         return SlowCalls(scouted, 0, start_up)
     return SlowCalls(scouted, round(calls * (places[-1] - places[0]) / (len(places) - 1)), start_up)
