@@ -43,14 +43,15 @@ def turn_costs(replicate: Replicate, causes: Sequence[Cause | None]) -> list[Tur
     costs = [_cost(turn, replicate.calls, typical_ns, cpu_share) for turn in replicate.turns]
     if all(causes) or not any(causes):
         return costs
-    usual_ns = statistics.median(
-        cost.mean_ns for cost, cause in zip(costs, causes, strict=True) if not cause
-    )
+    pairs = list(zip(costs, causes, strict=True))
+    usual_ns = statistics.median(cost.mean_ns for cost, cause in pairs if not cause)
+    # Threads that spin while they wait for each other compute for longer in every contended turn.
+    contended_ns = sorted(cost.computing_ns for cost, cause in pairs if cause)
+    typical_contended_ns = statistics.median_low(contended_ns) if len(contended_ns) > 2 else 0
+    slow_ns = _BEYOND_CONTENTION * max(usual_ns, typical_contended_ns)
     return [
-        TurnCost(cost.calls, usual_ns, usual_ns)
-        if cause and cost.mean_ns < _BEYOND_CONTENTION * usual_ns
-        else cost
-        for cost, cause in zip(costs, causes, strict=True)
+        TurnCost(cost.calls, usual_ns, usual_ns) if cause and cost.computing_ns < slow_ns else cost
+        for cost, cause in pairs
     ]
 
 
@@ -77,7 +78,7 @@ def spread_means_ns(costs: Sequence[TurnCost]) -> list[float]:
 
 
 def call_times(row: Measured, typical_s: Sequence[float], numbers: Sequence[int]) -> CallTimes:
-    """`numbers` are those of the replicates that `typical_s` is of."""
+    """Sets the mean calls of the replicates `numbers` beside their typical ones."""
     causes = contended_turns(row)
     means = [mean_cost(turn_costs(row.replicates[number], causes[number])) for number in numbers]
     return CallTimes(
