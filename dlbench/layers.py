@@ -76,7 +76,7 @@ class _Layer(abc.ABC):
                 vars(self)[name] = _whole(self, name, value, least=0 if name == "pad" else 1)
 
     def _fields(self, input_shape: Shape, counts: Counter[str]) -> dict[str, Any]:
-        """Those of its `network.Layer`, given the shape of one sample."""
+        """Gives the fields of its `network.Layer`, from the shape of one sample."""
         return {"output_shape": input_shape}
 
 
@@ -186,7 +186,7 @@ class AveragePool(_Layer):
 
 
 class GlobalAveragePool(_Layer):
-    """From an image to the vector of its channels' means."""
+    """Turns an image into the vector of its channels' means."""
 
     _kind, _forms = "global_pool", (_IMAGE,)
 
@@ -195,7 +195,7 @@ class GlobalAveragePool(_Layer):
 
 
 class Flatten(_Layer):
-    """From an image to a vector, in the order channel, row, column."""
+    """Turns an image into a vector, in the order channel, row, column."""
 
     _kind, _forms = "flatten", (_IMAGE,)
 
@@ -238,7 +238,7 @@ class SiLU(_Layer):
 
 @dataclass(frozen=True)
 class GELU(_Layer):
-    """By erf or, if `approximate`, by tanh."""
+    """Applies GELU by erf or, if `approximate`, by tanh."""
 
     _: KW_ONLY
     approximate: bool = False
@@ -249,13 +249,13 @@ class GELU(_Layer):
 
 
 class LayerNorm(_Layer):
-    """Over the features, with an epsilon of 1e-5."""
+    """Normalises the features, with an epsilon of 1e-5."""
 
     _kind, _forms = "layer_norm", (_VECTOR, _SEQUENCE)
 
 
 class RMSNorm(_Layer):
-    """Over the features, with an epsilon of 1e-5."""
+    """Divides the features by their root mean square, with an epsilon of 1e-5."""
 
     _kind, _forms = "rms_norm", (_VECTOR, _SEQUENCE)
 
@@ -271,7 +271,7 @@ class PositionEmbedding(_Layer):
 
 @dataclass(frozen=True)
 class SelfAttention(_Layer):
-    """With its projections: one for the queries, keys and values, and one for the output."""
+    """Attends between two projections: one for the queries, keys and values, and one after."""
 
     heads: int
     _: KW_ONLY
@@ -310,7 +310,7 @@ class _Attention(_Layer):
 
 @dataclass(frozen=True)
 class Embedding(_Layer):
-    """As the first layer, it makes the model's input tokens, with a label at each step."""
+    """Looks tokens up. It comes first, and gives the model a label at each step."""
 
     vocabulary: int
     features: int

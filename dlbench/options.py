@@ -52,7 +52,7 @@ def _field(flag: Flag, default: object) -> Any:
 def one(
     parse: Callable[[str], T], metavar: str, about: str, section: str = "", is_path: bool = False
 ) -> T | None:
-    """On a command line, the last value counts."""
+    """Declares an option with one value. On a command line, the last one counts."""
     flag = Flag(parse, metavar, about, section, is_path=is_path or parse is Path)
     return cast(T | None, _field(flag, None))
 
@@ -65,13 +65,13 @@ def many(parse: Callable[[str], T], metavar: str, about: str, section: str = "")
 def repeated(
     parse: Callable[[str], T], metavar: str, about: str, section: str = ""
 ) -> tuple[T, ...]:
-    """Given once for each value, which may have commas of its own."""
+    """Declares an option that is given once for each value, which may have commas."""
     flag = Flag(parse, metavar, about, section, "repeated", is_path=parse is Path)
     return cast(tuple[T, ...], _field(flag, ()))
 
 
 def switch(about: str, section: str = "") -> bool:
-    """Without a value on a command line. Elsewhere its text is `on` or `off`."""
+    """Declares an option with no value on a command line. Elsewhere it is `on` or `off`."""
     flag = Flag(lambda text: choice("on", "off")(text) == "on", "on|off", about, section, "switch")
     return cast(bool, _field(flag, False))
 
@@ -88,27 +88,31 @@ def metric_option(usual: str) -> Literal["wall", "device"] | None:
 
 
 def percent(text: str) -> float:
-    """As a fraction."""
+    """Parses a percentage into a fraction."""
     return positive(1e6, or_zero=True)(text.removesuffix("%")) / 100
 
 
 def declared_flags(options: type) -> dict[str, Flag]:
     """A `{name}` in a flag's help stands for that attribute of the class."""
     names = {name: getattr(options, name) for name in dir(options)}
-    flags = {own.name: own.metadata["flag"] for own in fields(options) if own.metadata}
+    flags = {field.name: field.metadata["flag"] for field in fields(options) if field.metadata}
     return {name: replace(flag, help=flag.help.format_map(names)) for name, flag in flags.items()}
 
 
 def read_values(flags: Mapping[str, Flag], given: Mapping[str, Given]) -> dict[str, Any]:
-    """Raises OptionError."""
+    """Parses the given options' texts. Raises OptionError."""
     values = {}
-    for name, own in given.items():
+    for name, setting in given.items():
         if name not in flags:
             raise OptionError(name, f"there is no such option; {suggestion(name, list(flags))}")
         try:
-            if flags[name].form == "one" and len(own.texts) > 1 and (own.place or own.one_only):
+            if (
+                flags[name].form == "one"
+                and len(setting.texts) > 1
+                and (setting.place or setting.one_only)
+            ):
                 raise ValueError("it takes one value, and not a list")
-            values[name] = flags[name].read(own.texts)
+            values[name] = flags[name].read(setting.texts)
         except ValueError as error:
             raise OptionError(name, str(error)) from None
     return values

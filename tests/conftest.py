@@ -1,5 +1,6 @@
 import math
 import os
+import signal
 
 import numpy  # noqa: F401 (It loads the BLAS that is limited below.)
 import pytest
@@ -12,6 +13,9 @@ from tests.running import Dlbench
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# A shell script's background job ignores Ctrl-C, and nohup a hang-up. Children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, lambda *_: None)
 threadpool_limits(1)  # Idle BLAS threads spin, on a core that another test needs.
 
 

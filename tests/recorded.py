@@ -64,7 +64,7 @@ def measured(label, medians_ns=(), status="ok", reason=None, **turn_fields):
         error=1e-7 if status == "ok" else None,
         verified=status == "ok",
         replicates=[
-            Replicate(first_call_ns=5_000_000, warm_up_ns=[], calls=1, turns=own) for own in turns
+            Replicate(first_call_ns=5_000_000, warm_up_ns=[], calls=1, turns=turn) for turn in turns
         ],
     )
 

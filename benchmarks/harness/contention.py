@@ -74,7 +74,7 @@ def main():
     for row in (row for group in groups[0] for row in summarise(group)[1:]):
         idle[row.entry.label].append(row.ratio.value)
     idle_ratios = {label: statistics.median(own) for label, own in idle.items()}
-    print("Idle ratios:", ", ".join(f"{label} {own:.2f}" for label, own in idle_ratios.items()))
+    print("Idle ratios:", ", ".join(f"{label} {ratio:.2f}" for label, ratio in idle_ratios.items()))
     print("| rivals | contended | agree, contradict, unclear | spoiled | the same, unaware |")
     for rivals, own in groups.items():
         rows = [row for group in own for row in summarise(group)[1:]]

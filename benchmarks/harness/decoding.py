@@ -6,9 +6,10 @@ import dataclasses
 
 import side_by_side
 from msgspec.structs import replace
-from side_by_side import Handwritten, HandwrittenLoops, Quiet
+from side_by_side import Handwritten, HandwrittenLoops
 from threadpoolctl import threadpool_limits
 
+from dlbench.engine.measuring import Measurer
 from dlbench.options import Given
 from dlbench.report.numbers import duration, ratio_with_interval
 from dlbench.results.rows import summarise
@@ -24,7 +25,7 @@ class HandwrittenDecoder(Handwritten):
         super().__init__(row.workload, row.contestant, loops)
         self._decoder = decoder
 
-    def prepare(self, timeout_s):
+    def load(self):
         self._loops.ask(self._key, {"decoder": self._decoder})
 
 
@@ -46,12 +47,10 @@ def compare(model, options):
             rows.append(
                 dataclasses.replace(own, entry=replace(own.entry, name=route), workload=rival)
             )
-        ours, *others = summarise(
-            planned.runner(dataclasses.replace(planned, rows=rows), pool, Quiet())
-        )
+        ours, *others = summarise(*Measurer(pool).measure(dataclasses.replace(planned, rows=rows)))
     cells = [
-        ratio_with_interval(paired_ratio(ours.timing.medians_s, own.timing.medians_s))
-        for own in others
+        ratio_with_interval(paired_ratio(ours.timing.medians_s, other.timing.medians_s))
+        for other in others
     ]
     print(
         f"| {model} | {duration(ours.timing.time_s.value, 3)} | {' | '.join(cells)} |", flush=True

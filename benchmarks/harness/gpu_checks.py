@@ -72,7 +72,14 @@ def build(site, wheels):
         "Python_EXECUTABLE": sys.executable,
         "pybind11_DIR": quietly(sys.executable, "-m", "pybind11", "--cmakedir"),
     }
-    quietly(cmake, "-S", ROOT, "-B", folder, *(f"-D{key}={own}" for key, own in settings.items()))
+    quietly(
+        cmake,
+        "-S",
+        ROOT,
+        "-B",
+        folder,
+        *(f"-D{key}={setting}" for key, setting in settings.items()),
+    )
     quietly(cmake, "--build", folder, "--parallel", os.cpu_count())
     quietly(cmake, "--install", folder, "--prefix", site)
 

@@ -24,6 +24,10 @@ class Settled:
     def __getattr__(self, name):
         return getattr(self._inner, name)
 
+    def prepare(self, *arguments):
+        self._inner.prepare(*arguments)
+        return self
+
     def executor(self, *arguments):
         return Settled(self._inner.executor(*arguments))
 

@@ -17,9 +17,9 @@ from pathlib import Path
 
 import side_by_side
 from msgspec.structs import replace
-from side_by_side import Quiet
 from threadpoolctl import threadpool_limits
 
+from dlbench.engine.measuring import Measurer
 from dlbench.options import Given
 from dlbench.results.rows import summarise
 from dlbench.workloads import registry
@@ -96,9 +96,7 @@ def cost(folder, options):
                 dataclasses.replace(loop, entry=replace(loop.entry, name="loop")),
             ]
             rows = [dataclasses.replace(row, entry=replace(row.entry, baseline=1)) for row in rows]
-            ours, theirs = summarise(
-                group.runner(dataclasses.replace(group, rows=rows), pool, Quiet())
-            )
+            ours, theirs = summarise(*Measurer(pool).measure(dataclasses.replace(group, rows=rows)))
             print(f"| {group.id} | {side_by_side.describe(ours, theirs)} |", flush=True)
 
 

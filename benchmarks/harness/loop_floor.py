@@ -35,10 +35,10 @@ def main():
     command = [sys.executable, __file__, "--one"]
     runs = [json.loads(subprocess.check_output(command)) for _ in range(PROCESSES)]
     times = {name: [run[name] for run in runs] for name in runs[0]}
-    for name, own in times.items():
-        ratio = ratio_with_interval(paired_ratio(own, times["timeit"]))
+    for name, time in times.items():
+        ratio = ratio_with_interval(paired_ratio(time, times["timeit"]))
         against = "" if name == "timeit" else f", {ratio} of timeit's"
-        print(f"{name}: {statistics.median(own):.1f} ns a call{against}")
+        print(f"{name}: {statistics.median(time):.1f} ns a call{against}")
 
 
 if __name__ == "__main__":

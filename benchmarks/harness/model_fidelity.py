@@ -12,7 +12,7 @@ from dlbench.workloads.model.cases import choose_model, model_cases
 
 
 class HandwrittenModel(Handwritten):
-    def prepare(self, timeout_s):
+    def load(self):
         request = {"model": self._workload.network.name, "batch": self._workload.task.batch_size}
         self._loops.ask(self._key, request)
 

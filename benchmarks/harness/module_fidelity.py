@@ -14,9 +14,10 @@ from pathlib import Path
 
 import side_by_side
 from msgspec.structs import replace
-from side_by_side import Handwritten, HandwrittenLoops, Quiet
+from side_by_side import Handwritten, HandwrittenLoops
 from threadpoolctl import threadpool_limits
 
+from dlbench.engine.measuring import Measurer
 from dlbench.engine.workload import Verified
 from dlbench.options import Given
 from dlbench.report.numbers import size
@@ -32,7 +33,7 @@ class HandwrittenRuntime(Handwritten):
         super().__init__(row.workload, row.contestant, loops)
         self._route = route
 
-    def prepare(self, timeout_s):
+    def load(self):
         self._loops.ask(self._key, {"route": self._route})
 
     def verify(self, number, timeout_s):
@@ -65,9 +66,7 @@ def compare(model, options):
             rows.append(dataclasses.replace(row, entry=entry, workload=rival))
             rows.append(dataclasses.replace(row, entry=entry))
         with threadpool_limits(1):
-            found = summarise(
-                planned.runner(dataclasses.replace(planned, rows=rows), pool, Quiet())
-            )
+            found = summarise(*Measurer(pool).measure(dataclasses.replace(planned, rows=rows)))
     for ours, theirs in zip(found[1::2], found[::2], strict=True):
         label = ours.entry.label
         cells = [model, label, routes[label]["name"], side_by_side.describe(ours, theirs)]

@@ -1,4 +1,4 @@
-"""The all-reduce against a hand-written loop, and a step's split on a limited link."""
+"""The all-reduce against a hand-written loop (target: 1.05), and a step's split on a slow link."""
 
 import argparse
 import contextlib
@@ -21,7 +21,7 @@ from dlbench.workloads.allreduce.workload import AllReduceWorkload
 
 
 class HandwrittenSum(Handwritten):
-    def prepare(self, timeout_s):
+    def load(self):
         spec = {"elements": self._workload.elements, "second_cpu": CPUS[1]}
         self._loops.ask(self._key, {"kernel": "allreduce", "backward": False, "spec": spec})
 

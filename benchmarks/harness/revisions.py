@@ -120,7 +120,7 @@ def by_dlbench(repository, base, commits, budget_s):
     done = repository.python("dlbench", "pytest", "tests", f"--revision={revisions}", *options)
     rows = read_source(output, print).rows
     assert [row.status for row in rows] == ["ok"] * 3 * len(OPERATIONS), done.stderr
-    gates = [judge_run([r for r in rows if r.entry.label in (base, own)]) for own in commits]
+    gates = [judge_run([r for r in rows if r.entry.label in (base, commit)]) for commit in commits]
     return [
         {row.entry.parameters["test"] for row in gate.regressions} if gate.judged else None
         for gate in gates

@@ -7,7 +7,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,8 +15,8 @@ from threadpoolctl import threadpool_limits
 from dlbench.engine import contestants
 from dlbench.engine.cluster.launching import Hosts
 from dlbench.engine.cluster.world import start_ranks
+from dlbench.engine.measuring import Measurer
 from dlbench.engine.plan import PlannedGroup, SamplingLimits, plan_groups
-from dlbench.engine.schedule.group import GroupRun
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workload import Executor, Samples, Verified
 from dlbench.report.numbers import duration, ratio_with_interval
@@ -25,17 +24,6 @@ from dlbench.results.rows import summarise
 
 FRAMEWORKS = "numpy,torch,tensorflow,mxnet"
 CPUS = sorted(os.sched_getaffinity(0))
-
-
-class Quiet:
-    def progressed(self, share_of_group):
-        pass
-
-    def preparing(self, name):
-        return contextlib.nullcontext()
-
-    def note(self, message):
-        print(message, file=sys.stderr)
 
 
 class HandwrittenLoops:
@@ -76,9 +64,6 @@ class HandwrittenLoops:
 class Handwritten(Executor):
     """A workload, and its executor, that is the hand-written loop for another workload's case."""
 
-    alive = True
-    runtime = None
-
     def __init__(self, workload, contestant, loops):
         self._workload, self._contestant, self._loops = workload, contestant, loops
         self._replicate = -1
@@ -98,7 +83,11 @@ class Handwritten(Executor):
         [self._key] = self._workload.workers(self._contestant, self._replicate)
         return self
 
-    def prepare(self, timeout_s):
+    def prepare(self, *arguments):
+        """As a workload it has nothing to prepare, and as an executor it loads its case."""
+        return self if arguments[1:] else self.load()
+
+    def load(self):
         workload = self._workload
         case = {"spec": workload.spec._asdict(), "backward": workload.job.backward}
         self.routes.add(self._loops.ask(self._key, {"kernel": workload.name, **case}))
@@ -109,9 +98,6 @@ class Handwritten(Executor):
     def sample(self, calls, blocks, timeout_s):
         times_s = self._loops.ask(self._key, {"calls": calls, "blocks": blocks})
         return Samples([round(time_s * 1e9) for time_s in times_s], 0)
-
-    def close(self):
-        pass
 
 
 def race(case, frameworks, rival, limits, pool):
@@ -124,7 +110,7 @@ def race(case, frameworks, rival, limits, pool):
         rows.append(dataclasses.replace(row, entry=entry, workload=rival(row)))
         rows.append(dataclasses.replace(row, entry=entry))
     with threadpool_limits(1):
-        group = GroupRun(PlannedGroup(planned.id, rows, limits), pool, Quiet()).measure()
+        [group] = Measurer(pool).measure(PlannedGroup(planned.id, rows, limits))
     summary = summarise(group)
     yield from zip(summary[1::2], summary[::2], (row.workload for row in rows[::2]), strict=True)
 

@@ -1,4 +1,7 @@
-"""The transports against each other and hand-written ones, a stream's memory, and a slow link."""
+"""The transports against each other and hand-written ones, a stream's memory, and a slow link.
+
+Targets: a stream needs at most 1.3 tensors of memory, and a fitted bandwidth is within 10%.
+"""
 
 import argparse
 import contextlib
@@ -13,12 +16,12 @@ from pathlib import Path
 
 import side_by_side
 from namespaces import ADDRESSES, TwoHosts
-from side_by_side import Handwritten, HandwrittenLoops, Quiet
+from side_by_side import Handwritten, HandwrittenLoops
 
 import dlbench
 from dlbench.engine import contestants
+from dlbench.engine.measuring import Measurer
 from dlbench.engine.plan import Versus, plan_groups
-from dlbench.engine.schedule.group import GroupRun
 from dlbench.report.numbers import duration, ratio_with_interval
 from dlbench.results.rows import summarise
 from dlbench.specs.sizes import parse_size, spell_size
@@ -43,7 +46,7 @@ class ByHand(Handwritten):
         self._key = self._workload.workers(self._contestant, self._replicate)[0]
         return self
 
-    def prepare(self, timeout_s):
+    def load(self):
         self._loops.ask(self._key, {"kernel": "push", "backward": False, "spec": self._case})
 
 
@@ -55,7 +58,7 @@ def plan(options, **sweeps):
 
 def measure(planned):
     with side_by_side.new_pool() as pool:
-        return summarise(GroupRun(planned, pool, Quiet()).measure())
+        return summarise(*Measurer(pool).measure(planned))
 
 
 def over(ours, theirs):

@@ -11,8 +11,8 @@ from collections import Counter
 import side_by_side
 
 from dlbench.engine import contestants
+from dlbench.engine.measuring import Measurer
 from dlbench.engine.plan import SamplingLimits, plan_groups
-from dlbench.engine.schedule.group import GroupRun
 from dlbench.workloads.kernel.cases import kernel_cases
 from dlbench.workloads.kernel.shapes import tabled_specs
 from dlbench.workloads.kernel.workload import KernelExecutor
@@ -42,7 +42,7 @@ def main():
         [planned] = plan_groups(kernel_cases(kernel, [largest], {}), found, limits)
         spent_s.clear()
         with side_by_side.new_pool() as pool:
-            group = GroupRun(planned, pool, side_by_side.Quiet()).measure()
+            [group] = Measurer(pool).measure(planned)
         measuring_s = group.elapsed_s - sum(spent_s.values())
         print(
             f"{planned.id}: {group.rows[0].status}; measuring {measuring_s:.1f} s; checking "

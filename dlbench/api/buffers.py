@@ -1,10 +1,12 @@
 """Finds the memory that two callables' results share, and empties it for a moment."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+
+from dlbench.checking.walk import parts_of
 
 _DEEPEST = 4
 
@@ -19,14 +21,12 @@ def _buffers(value: Any, depth: int = 0) -> Iterator[tuple[Any, int, int]]:
         with contextlib.suppress(RuntimeError):  # It has no storage of its own.
             yield value.detach(), value.data_ptr(), value.numel() * value.element_size()
     elif depth < _DEEPEST:
-        parts = getattr(value, "__dict__", ()) if not isinstance(value, Mapping) else value
-        items = parts.values() if isinstance(parts, Mapping) else ()
-        for item in value if isinstance(value, list | tuple) else items:
+        for _, item in parts_of(value) or parts_of(getattr(value, "__dict__", None)) or ():
             yield from _buffers(item, depth + 1)
 
 
 def shared_buffers(one: object, other: object) -> list[Any]:
-    """Those of `one` that are in the same place in `other`."""
+    """Finds the buffers of `one` that are in the same place in `other`."""
     return [
         buffer
         for (buffer, start, size), (_, theirs, their_size) in zip(
@@ -38,7 +38,7 @@ def shared_buffers(one: object, other: object) -> list[Any]:
 
 @contextlib.contextmanager
 def wiped(buffers: list[Any]) -> Iterator[None]:
-    """With zeros, which are harmless if the buffer turns out to be an input too."""
+    """Fills the buffers with zeros for a while, which is harmless if one is an input too."""
     with contextlib.ExitStack() as restoring:
         for buffer in buffers:
             saved = buffer.clone() if hasattr(buffer, "clone") else buffer.copy()

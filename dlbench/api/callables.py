@@ -10,8 +10,10 @@ from msgspec import structs
 
 from dlbench import native
 from dlbench.api.checking import Checker
+from dlbench.api.in_process import CallableWorkload, interleave
 from dlbench.api.measurements import Comparison, Measurement
-from dlbench.api.rounds import add_device_turns, interleave
+from dlbench.engine.plan import SamplingLimits
+from dlbench.engine.workload import Verified
 from dlbench.native import Setup
 from dlbench.report.flat import flatten
 from dlbench.report.gpu import gpu_notes
@@ -19,10 +21,10 @@ from dlbench.report.kinds.script import spent_input_hints
 from dlbench.report.layout import lay_out
 from dlbench.report.noise import noise_notes
 from dlbench.report.table import Table
-from dlbench.results.records import METHOD, Entry, Group, Measured, Metric, Replicate, Work
+from dlbench.results.records import Entry, Group, Metric
 from dlbench.results.rows import Row, summarise
-from dlbench.worker.device_time import CUPTI, NoDeviceTime, Tracer
-from dlbench.worker.waiting import call_once, draw_arguments
+from dlbench.worker.device_time import NoDeviceTime, Tracer
+from dlbench.worker.waiting import call_once, draw_arguments, with_waits
 
 Check = bool | Callable[[Any, Any], object]
 
@@ -84,57 +86,45 @@ def compare(
         first_ns, setup_ns = [checker.first_ns[name] for name in fns], checker.setup_ns
     else:
         first_ns, setup_ns = _first_calls(fns, setup)
-    stretches = _sample(list(fns.values()), setup, first_ns, setup_ns, budget, metric)
+    workloads = [
+        CallableWorkload(
+            with_waits(fn, setup), Verified(time_ns, None, setup_ns=setup_ns), metric == "device"
+        )
+        for fn, time_ns in zip(fns.values(), first_ns, strict=True)
+    ]
+    limits = SamplingLimits(budget, margin=margin / 100, metric=metric)
+    group = _sample(list(map(str, fns)), workloads, limits)
     if checked:
         checker.check()
     measured = [
-        Measured(
-            entry=_entry(str(name), checker.narrower.get(name)),
-            kind="callable",
-            work=Work(),
-            status="ok",
+        structs.replace(
+            row,
+            entry=_in_dtype(row.entry, checker.narrower.get(name)),
             reason=checker.doubts.get(name),
             verified=checked and checker.verified(name),
-            replicates=own,
-            device_method=CUPTI if metric == "device" else "",
         )
-        for name, own in zip(fns, stretches, strict=True)
+        for name, row in zip(fns, group.rows, strict=True)
     ]
-    rows = summarise(
-        Group(
-            id="",
-            budget_s=budget,
-            margin=margin / 100,
-            elapsed_s=0,
-            rows=measured,
-            metric=metric,
-            method=METHOD,
-        )
-    )
+    rows = summarise(structs.replace(group, rows=measured))
     notes = list(checker.notes()) if checked else ["The results are unverified."]
     by_name = {name: _measurement(row, notes) for name, row in zip(fns, rows, strict=True)}
     return Comparison(by_name, _table(rows, notes), list(map(flatten, rows)))
 
 
-def _sample(
-    calls: list[Callable[..., object]],
-    setup: Setup | None,
-    first_ns: list[int],
-    setup_ns: int,
-    budget_s: float,
-    metric: Metric,
-) -> list[list[Replicate]]:
-    loop = native.loop()
-    if metric == "wall":
-        return interleave(loop, calls, setup, first_ns, setup_ns, budget_s)
+def _sample(names: list[str], workloads: list[CallableWorkload], limits: SamplingLimits) -> Group:
+    if limits.metric == "wall":
+        return interleave(names, workloads, limits)
     try:
-        Tracer(loop)  # A refusal should come before the budget is spent.
-        loop.stop_tracing()
-        stretches = interleave(loop, calls, setup, first_ns, setup_ns, budget_s)
-        add_device_turns(loop, calls, setup, stretches)
+        Tracer(native.loop())  # A refusal should come before the budget is spent.
+        native.loop().stop_tracing()
+        group = interleave(names, workloads, limits)
     except NoDeviceTime as error:
         raise ValueError(f"no device time: {error}") from None
-    return stretches
+    finally:
+        native.loop().stop_tracing()
+    if failed := next((row for row in group.rows if row.status != "ok"), None):
+        raise ValueError(f"no device time: {failed.device_doubt}")
+    return group
 
 
 def _first_calls(
@@ -148,8 +138,8 @@ def _first_calls(
     return times_ns, setup_ns
 
 
-def _entry(name: str, dtype: str | None) -> Entry:
-    return structs.replace(Entry.of_no_case(name), options={"dtype": dtype} if dtype else {})
+def _in_dtype(entry: Entry, dtype: str | None) -> Entry:
+    return structs.replace(entry, options={"dtype": dtype} if dtype else {})
 
 
 def _table(rows: list[Row], checked: list[str]) -> Table:

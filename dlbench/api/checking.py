@@ -6,9 +6,10 @@ from typing import Any
 
 from dlbench import native
 from dlbench.api.buffers import shared_buffers, wiped
+from dlbench.checking.agreement import NotComparable, judge, narrowest_dtype
+from dlbench.checking.snapshots import own_copy, snapshot
+from dlbench.checking.tolerances import is_narrower
 from dlbench.native import Setup
-from dlbench.worker.agreement import NotComparable, is_narrower, judge, narrowest_dtype
-from dlbench.worker.snapshots import own_copy, snapshot
 from dlbench.worker.waiting import Arguments, call_once, draw_arguments
 
 Agree = Callable[[Any, Any], object]
@@ -52,9 +53,9 @@ class Checker:
                 self.doubts[name] = f"it changes its arguments, and {self._baseline} does not"
             elif self._baseline in self._changing and name not in self._changing:
                 self.doubts[name] = f"{self._baseline} changes its arguments, and it does not"
-            own, usual = narrowest_dtype(kept[name]), narrowest_dtype(expected)
-            if own and usual and is_narrower(own, usual) and not self._agree:
-                self.narrower[name] = own
+            dtype, usual = narrowest_dtype(kept[name]), narrowest_dtype(expected)
+            if dtype and usual and is_narrower(dtype, usual) and not self._agree:
+                self.narrower[name] = dtype
 
     def verified(self, name: str) -> bool:
         """The baseline is, if any other agreed with it beyond doubt."""
@@ -92,17 +93,17 @@ class Checker:
                 )
 
     def _call(self, name: str, arguments: Arguments) -> object:
-        own = own_copy(arguments)
-        before = snapshot(own)
-        result, elapsed_ns = call_once(self._fns[name], own, native.loop().now_ns)
+        given = own_copy(arguments)
+        before = snapshot(given)
+        result, elapsed_ns = call_once(self._fns[name], given, native.loop().now_ns)
         self.first_ns.setdefault(name, elapsed_ns)
-        if _changed(snapshot(own), before):
+        if _changed(snapshot(given), before):
             self._changing.add(name)
         if result is not None:
             return result
         if self._setup is None or not {name, self._baseline} & self._changing:
             raise ValueError(f"{name} returns nothing, so there is nothing to check")
-        return own[0] if len(own) == 1 else own  # It works in place.
+        return given[0] if len(given) == 1 else given  # It works in place.
 
     def _keep(self, result: object) -> Any:
         """The next callable may write to the same buffer."""
@@ -150,7 +151,9 @@ def _allowing_tf32() -> str | None:
     if torch and torch.cuda.is_initialized() and torch.cuda.get_device_capability() >= (8, 0):
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
         if hasattr(cudnn, "conv"):  # From 2.9, where the older switches may refuse to be read.
-            allowed = any(own.fp32_precision == "tf32" for own in (matmul, cudnn.conv, cudnn.rnn))
+            allowed = any(
+                operator.fp32_precision == "tf32" for operator in (matmul, cudnn.conv, cudnn.rnn)
+            )
         else:
             allowed = matmul.allow_tf32 or cudnn.allow_tf32
         if allowed:

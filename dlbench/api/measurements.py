@@ -40,7 +40,7 @@ class Measurement(_Shown):
 
 
 class Comparison(_Shown, Mapping[str, Measurement]):
-    """Each callable's Measurement, by its name. `rows` has them as `dlbench.load` would."""
+    """Maps each callable's name to its Measurement. `rows` are as `dlbench.load` gives them."""
 
     def __init__(
         self, measurements: dict[str, Measurement], table: Table, rows: list[FlatRow]

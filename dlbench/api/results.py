@@ -15,11 +15,11 @@ from dlbench.report.kinds.kind import FlatRow
 from dlbench.report.layout import lay_out
 from dlbench.report.notebook import table_html
 from dlbench.results.breakdown import breakdowns
-from dlbench.results.collection import Source, read_source
+from dlbench.results.collection import StoredRun, read_source
 
 
 class Results:
-    """`rows` are as `dlbench.load` gives them, and `path` is the result file, if any."""
+    """Holds a run's `rows`, as `dlbench.load` gives them, and the `path` of any result file."""
 
     def __init__(
         self, rows: list[FlatRow], path: Path | None, text: str, draw: Callable[[], str]
@@ -42,7 +42,7 @@ def results_in(path: Path | None, form: str) -> Results:
     return Results(list(map(flatten, source.rows)), path.absolute(), text, lambda: _html(source))
 
 
-def _html(source: Source) -> str:
+def _html(source: StoredRun) -> str:
     """The tables, and the charts that the page would lead with."""
     from dlbench.report.page.outline import outline  # matplotlib is slow to import.
     from dlbench.report.page.rendering import draw_all
@@ -56,4 +56,6 @@ def _html(source: Source) -> str:
     page = outline([source])
     topics = [topic for topic in page.topics if topic.charts][: 2 if explained else 1]
     drawn = draw_all(dataclasses.replace(page, topics=topics), ["svg"]).values()
-    return "".join([*parts, *(f"<div>{chart.inline}</div>" for own in drawn for chart in own)])
+    return "".join(
+        [*parts, *(f"<div>{chart.inline}</div>" for charts in drawn for chart in charts)]
+    )

@@ -15,7 +15,7 @@ from dlbench.report.formats import FLAT_FORMATS, flat_lines, table_lines
 from dlbench.report.notebook import table_html
 from dlbench.specs.options import flag_of, suggestion
 from dlbench.suites.dry_run import plan_rows, plan_table
-from dlbench.suites.planner import FILE_FLAGS, FileOptions, plan_file
+from dlbench.suites.planner import FILE_FLAGS, RunOptions, plan_file
 from dlbench.system.redaction import remember_secrets, scrub
 from dlbench.workloads import registry
 
@@ -50,7 +50,7 @@ def _words(command: str) -> list[str]:
         advice = suggestion(words[0] if words else "", known)
         raise InputError(f"{command!r} is not a measuring command; {advice}")
     if (len(words) > 2 and words[0] not in registry.FURTHER_FILES) or any(
-        own.startswith("-") for own in words
+        word.startswith("-") for word in words
     ):
         raise InputError(f"{command!r}: give options as keywords, and quote a path that has spaces")
     if words == ["run"]:
@@ -60,7 +60,7 @@ def _words(command: str) -> list[str]:
 
 def _texts(name: str, value: object) -> list[str]:
     if isinstance(value, Mapping) and name == "param":
-        return [f"{key}={','.join(_texts('', own))}" for key, own in value.items()]
+        return [f"{key}={','.join(_texts('', values))}" for key, values in value.items()]
     if isinstance(value, bool):  # A parameter keeps its own spelling, as on the command line.
         return [str(value) if not name else "on" if value else "off"]
     if isinstance(value, str | Number | os.PathLike):
@@ -81,9 +81,14 @@ def _run(words: list[str], options: dict[str, object]) -> Results:
     given = {name: Given(_texts(name, value), one_only=True) for name, value in options.items()}
     remember_secrets(list(_as_typed(given, {})))
     if words[0] == "run":
-        flags, own = FILE_FLAGS, {name: given[name] for name in given if name in FILE_FLAGS}
-        asked = FileOptions(**read_values(flags, own))
-        session, form = plan_file(words[1], asked, {k: v for k, v in given.items() if k not in own})
+        flags, file_options = (
+            FILE_FLAGS,
+            {name: given[name] for name in given if name in FILE_FLAGS},
+        )
+        asked = RunOptions(**read_values(flags, file_options))
+        session, form = plan_file(
+            words[1], asked, {k: v for k, v in given.items() if k not in file_options}
+        )
         if asked.dry_run:
             return _planned(session, form or "table")
     else:
@@ -98,14 +103,14 @@ def _run(words: list[str], options: dict[str, object]) -> Results:
 
 def _as_typed(given: Mapping[str, Given], flags: Mapping[str, Flag]) -> Iterator[str]:
     """The command line that says the same, which the result file records."""
-    for name, own in given.items():
+    for name, setting in given.items():
         if name in flags and flags[name].form == "switch":
-            yield from [flag_of(name)] if own.texts == ["on"] else []
+            yield from [flag_of(name)] if setting.texts == ["on"] else []
         else:
             for text in (
-                own.texts
+                setting.texts
                 if name in ("param", "tool_python", "filter", *registry.FURTHER_FILES.values())
-                else [",".join(own.texts)]
+                else [",".join(setting.texts)]
             ):
                 yield from (flag_of(name), text)
 

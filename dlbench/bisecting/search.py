@@ -23,7 +23,7 @@ class Untestable(Exception):
     """A commit does not build, or the benchmark fails in it."""
 
 
-class Bench(Protocol):
+class CommitTimer(Protocol):
     def run(self, old: str, new: str, cases: Sequence[str] | None) -> Mapping[str, Logs]:
         """One interleaved run in new processes, of those cases or of all. Raises Untestable."""
 
@@ -56,14 +56,14 @@ class Range:
     cause: str
 
 
-def find_slowdown(bench: Bench, good: str, bad: str, limit: float) -> Slowdown | NoSlowdown:
+def find_slowdown(bench: CommitTimer, good: str, bad: str, limit: float) -> Slowdown | NoSlowdown:
     """The case with the clearest one, by the gate's rule. Raises Untestable."""
-    logs = {case: list(own) for case, own in bench.run(good, bad, None).items()}
+    logs = {case: list(ratios) for case, ratios in bench.run(good, bad, None).items()}
     level, most, undecided = _WRONG_ANSWER / len(_LOOKS), math.log1p(limit), list(logs)
     for made, wanted in zip((1, *_LOOKS), _LOOKS, strict=False):
         for _ in range(wanted - made):
-            for case, own in bench.run(good, bad, undecided).items():
-                logs[case] += own
+            for case, more in bench.run(good, bad, undecided).items():
+                logs[case] += more
         chances = {case: chance_if_at_most(logs[case], 0) for case in undecided}
         slower = [
             case
@@ -92,7 +92,7 @@ def _is_above(run: Callable[[], Logs], threshold: float) -> tuple[bool | None, L
 class Search:
     """A commit is slow if it is past the limit, or past half of the whole slowdown."""
 
-    def __init__(self, bench: Bench, slowdown: Slowdown, limit: float) -> None:
+    def __init__(self, bench: CommitTimer, slowdown: Slowdown, limit: float) -> None:
         self._bench, self._case = bench, slowdown.case
         half = statistics.fmean(slowdown.logs) / 2
         self._threshold = min(half, math.log1p(limit) or half)
@@ -107,14 +107,15 @@ class Search:
         return answer, logs
 
     def first_slow(self, line: Sequence[str]) -> Found | Range:
-        """`line` runs from a good commit to a slow one, each the parent of the next."""
+        """Searches a line of commits that runs from a good one to a slow one, parents first."""
         low, high = 0, len(line) - 1
         skipped: set[int] = set()
         unclear: set[int] = set()
         while between := set(range(low + 1, high)):
             if not (left := between - skipped - unclear) or len(unclear) >= _MOST_UNCLEAR:
-                causes = ["cannot be built or run"] * bool(between & skipped)
-                causes += ["are too near the limit for this machine"] * bool(between & unclear)
+                causes = ["cannot be built or run"] if between & skipped else []
+                if between & unclear:
+                    causes.append("are too near the limit for this machine")
                 cause = f"commits in between {', or '.join(causes)}"
                 return Range(line[low], list(line[low + 1 : high + 1]), cause)
             middle = min(left, key=lambda index: (abs(2 * index - low - high), index))
@@ -132,7 +133,7 @@ class Search:
         return self._confirm(line, line[low], line[high])
 
     def _confirm(self, line: Sequence[str], parent: str, commit: str) -> Found | Range:
-        """On new samples. If that fails, some step may have been wrong, so none is relied on."""
+        """Confirms a commit on new samples. If that fails, no earlier step is relied on."""
         try:
             words = ("not confirmed", "confirmed")
             is_confirmed, logs = self._ask(parent, commit, self._threshold / 2, words)

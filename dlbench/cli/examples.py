@@ -105,6 +105,6 @@ and -batchSize, and prints its figures as -t TOTAL -a AVERAGE -I EPOCHS.
 
 
 def examples_for(program: str) -> str:
-    """Given the words that begin the command, as in `dlbench micro gemm`."""
+    """Gives the examples for the words that begin a command, such as `dlbench micro gemm`."""
     name, command, *_ = [*program.split(), ""]
     return f"\nexamples:{_ENDINGS[command]}" if name == "dlbench" else ""

@@ -67,7 +67,7 @@ def run_session(
 
 
 def _exit_status(rows: Sequence[Row], gate: Gate | None) -> int:
-    """It is 0 only if what was asked was shown."""
+    """Gives the exit status, which is 0 only if what was asked was shown."""
     if (gate and gate.has_failed) or any(map(has_failed, gate.others if gate else rows)):
         return 1
     if gate:

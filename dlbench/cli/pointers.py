@@ -23,16 +23,25 @@ def _takers(word: str) -> list[str]:
     if word.startswith("hf:"):
         return _MODELS
     if path.suffix.lower() != ".py":
-        named = [own for own in registry.COMMANDS if word.lower() in registry.summaries(own)]
-        return _BY_SUFFIX.get(path.suffix.lower(), named + ["run"] * (word in shipped_suites()))
+        named = [
+            command for command in registry.COMMANDS if word.lower() in registry.summaries(command)
+        ]
+        return _BY_SUFFIX.get(
+            path.suffix.lower(), [*named, "run"] if word in shipped_suites() else named
+        )
     try:
         names = read_python(path).names
     except InputError:
         return []
-    takers = [own for name, commands in _BY_DEFINITION.items() if name in names for own in commands]
+    takers = [
+        command
+        for name, commands in _BY_DEFINITION.items()
+        if name in names
+        for command in commands
+    ]
     if names & {"candidate", "ModelNew"}:
         takers.append("judge REFERENCE.py")
-    return takers + ["pytest"] * any(name.startswith("test_") for name in names)
+    return [*takers, "pytest"] if any(name.startswith("test_") for name in names) else takers
 
 
 def better_command(command: str, word: str) -> str | None:

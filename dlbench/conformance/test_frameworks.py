@@ -12,7 +12,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
-from dlbench.conformance.bench import TIMEOUT_S, Bench
+from dlbench.conformance.case_runner import TIMEOUT_S, CaseRunner
 from dlbench.conformance.cases import NETWORKS, TYPICAL
 from dlbench.conformance.strategies import SPECS
 from dlbench.conformance.support import FORWARD_ONLY, MAIN_KERNELS
@@ -64,7 +64,7 @@ def _marked(name: str) -> Any:
 
 
 def pairwise(names: str, subjects: Iterable[str], values: list[Any]) -> pytest.MarkDecorator:
-    """Each subject with each value, without gradients and with.
+    """Parametrises a test by each subject with each value, without gradients and with.
 
     Half of that product holds every pair of the three. The other half is marked `exhaustive`.
     """
@@ -80,14 +80,26 @@ def pairwise(names: str, subjects: Iterable[str], values: list[Any]) -> pytest.M
 
 
 @pytest.fixture(scope="module", params=list(map(_marked, SLOWEST_FIRST)))
-def bench(request: pytest.FixtureRequest) -> Iterator[Bench]:
+def bench(request: pytest.FixtureRequest) -> Iterator[CaseRunner]:
     with contextlib.closing(WorkerPool(CPUS)) as pool, threadpool_limits(1):
-        yield Bench(request.param, pool)
+        yield CaseRunner(request.param, pool)
+
+
+def test_it_runs_something(bench: CaseRunner) -> None:
+    """A plug-in may lack any one case, so only this test fails one that lacks them all."""
+    kernels = (
+        bench.verify(kernel, spec, KernelJob(dtype))
+        for dtype in ("float32", "float64", "float16", "bfloat16")
+        for kernel, specs in TYPICAL.items()
+        for spec in specs
+    )
+    models = (bench.verify_model(network, Task(3, False)) for network in NETWORKS.values())
+    assert any(itertools.chain(kernels, models)), "every kernel and model is unsupported"
 
 
 @kernels
 @depths
-def test_random_cases_match_the_reference(bench: Bench, kernel: str, thorough: bool) -> None:
+def test_random_cases_match_the_reference(bench: CaseRunner, kernel: str, thorough: bool) -> None:
     # Shrinking would restart a worker at each step.
     seeded = settings(derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 
@@ -102,21 +114,21 @@ def test_random_cases_match_the_reference(bench: Bench, kernel: str, thorough: b
 
 @kernels
 @passes
-def test_typical_cases_match_the_reference(bench: Bench, kernel: str, backward: bool) -> None:
+def test_typical_cases_match_the_reference(bench: CaseRunner, kernel: str, backward: bool) -> None:
     for spec in TYPICAL[kernel]:
         runtime = bench.verify(kernel, spec, KernelJob(backward=backward))
         assert runtime is None or runtime.dtype == "float32"
 
 
 @kernels
-def test_the_weights_pass_is_right_or_unsupported(bench: Bench, kernel: str) -> None:
+def test_the_weights_pass_is_right_or_unsupported(bench: CaseRunner, kernel: str) -> None:
     for spec in TYPICAL[kernel]:
         runtime = bench.verify(kernel, spec, KernelJob(backward=True, weights_only=True))
         assert runtime is None or runtime.route
 
 
 @passes
-def test_an_rnns_input_may_be_of_another_width(bench: Bench, backward: bool) -> None:
+def test_an_rnns_input_may_be_of_another_width(bench: CaseRunner, backward: bool) -> None:
     if bench.is_plugin:
         pytest.skip("a plug-in need not know of --features")
     runtime = bench.verify(
@@ -128,7 +140,7 @@ def test_an_rnns_input_may_be_of_another_width(bench: Bench, backward: bool) -> 
 @pairwise("kernel,dtype,backward", KERNELS, ["float64", "bfloat16", "float16"])
 @depths
 def test_each_dtype_is_right_or_unsupported(
-    bench: Bench, kernel: str, backward: bool, dtype: str, thorough: bool
+    bench: CaseRunner, kernel: str, backward: bool, dtype: str, thorough: bool
 ) -> None:
     for spec in TYPICAL[kernel][: 1 if bench.name in RANDOM_CASES and not thorough else None]:
         runtime = bench.verify(kernel, spec, KernelJob(dtype, backward))
@@ -137,7 +149,7 @@ def test_each_dtype_is_right_or_unsupported(
 
 @pairwise("kernel,execution,backward", KERNELS, ["eager", "graph", "compiled"])
 def test_the_execution_mode_is_read_back(
-    bench: Bench, kernel: str, backward: bool, execution: str
+    bench: CaseRunner, kernel: str, backward: bool, execution: str
 ) -> None:
     runtime = bench.verify(
         kernel, TYPICAL[kernel][kernel == "gemm"], KernelJob("float32", backward, execution)
@@ -146,7 +158,9 @@ def test_the_execution_mode_is_read_back(
 
 
 @pairwise("kernel,vendor,backward", KERNELS, [False])
-def test_vendor_kernels_turn_off(bench: Bench, kernel: str, vendor: bool, backward: bool) -> None:
+def test_vendor_kernels_turn_off(
+    bench: CaseRunner, kernel: str, vendor: bool, backward: bool
+) -> None:
     for spec in TYPICAL[kernel]:
         runtime = bench.verify(
             kernel, spec, KernelJob(backward=backward), WorkerSetup(vendor_kernels=vendor)
@@ -154,7 +168,7 @@ def test_vendor_kernels_turn_off(bench: Bench, kernel: str, vendor: bool, backwa
         assert runtime is None or runtime.vendor_kernels is False
 
 
-def test_threads_and_affinity_are_read_back(bench: Bench) -> None:
+def test_threads_and_affinity_are_read_back(bench: CaseRunner) -> None:
     runtime = bench.verify("gemm", TYPICAL["gemm"][2], KernelJob())
     assert runtime is not None
     says = runtime.threads is not None or not (bench.name == "jax" or bench.is_plugin)
@@ -167,7 +181,7 @@ def test_threads_and_affinity_are_read_back(bench: Bench) -> None:
 
 @pairwise("network,dtype,training", NETWORKS, ["float64", "float32", "bfloat16"])
 def test_every_layer_matches_the_reference(
-    bench: Bench, network: str, training: bool, dtype: str
+    bench: CaseRunner, network: str, training: bool, dtype: str
 ) -> None:
     runtime = bench.verify_model(NETWORKS[network], Task(9, training, dtype))
     assert runtime is None or runtime.dtype == dtype
@@ -177,21 +191,21 @@ def test_every_layer_matches_the_reference(
 @pytest.mark.parametrize(("network", "training"), [("vectors", True), ("tokens", False)])
 @pytest.mark.slow
 def test_a_models_execution_mode_is_read_back(
-    bench: Bench, network: str, training: bool, execution: str
+    bench: CaseRunner, network: str, training: bool, execution: str
 ) -> None:
     runtime = bench.verify_model(NETWORKS[network], Task(6, training, execution=execution))
     assert runtime is None or runtime.execution == execution
 
 
 @networks
-def test_models_run_without_vendor_kernels(bench: Bench, network: str) -> None:
+def test_models_run_without_vendor_kernels(bench: CaseRunner, network: str) -> None:
     runtime = bench.verify_model(NETWORKS[network], Task(6), WorkerSetup(vendor_kernels=False))
     assert runtime is None or runtime.vendor_kernels is False
 
 
 @pytest.mark.parametrize("model", PARAMETERS)
 @pytest.mark.slow
-def test_each_built_model_has_the_stated_parameters(bench: Bench, model: str) -> None:
+def test_each_built_model_has_the_stated_parameters(bench: CaseRunner, model: str) -> None:
     network = choose_model(model).network
     if model in list(PARAMETERS)[:5]:
         runtime = bench.verify_model(network, Task(5))
@@ -208,24 +222,25 @@ def test_each_built_model_has_the_stated_parameters(bench: Bench, model: str) ->
 
 @networks
 def test_training_takes_the_same_batches_to_the_same_losses_as_numpy(
-    bench: Bench, network: str
+    bench: CaseRunner, network: str
 ) -> None:
-    own = NETWORKS[network]
-    if bench.verify_model(own, Task(5)) is None:
+    built = NETWORKS[network]
+    if bench.verify_model(built, Task(5)) is None:
         return
-    data = fit("npz", "", own, own.draw_samples(23, [0]), own.draw_samples(11, [1]))
-    workload = ModelWorkload(own, Task(5), WorkerSetup(), training_plan=TrainingPlan(data, 1, 23))
+    data = fit("npz", "", built, built.draw_samples(23, [0]), built.draw_samples(11, [1]))
+    workload = ModelWorkload(built, Task(5), WorkerSetup(), training_plan=TrainingPlan(data, 1, 23))
 
-    def train(where: Bench) -> np.ndarray:
+    def train(where: CaseRunner) -> np.ndarray:
         with where.executor(workload) as executor:
             executor.verify(0, TIMEOUT_S)
-            executor.load_dataset(data, TIMEOUT_S)
-            tested = [
-                [*executor.train(3, TIMEOUT_S).losses, executor.evaluate(TIMEOUT_S).loss]
-                for _ in range(2)
-            ]
-            return np.concatenate(tested)
+            executor.begin_epochs(TIMEOUT_S)
+            losses = []
+            for _ in range(2):
+                losses += executor.take_steps(workload.sampling.steps, TIMEOUT_S).losses
+                executor.after_turn(TIMEOUT_S)
+            epochs = executor.verify(1, TIMEOUT_S).epochs
+            return np.array([*losses, *(epoch.test_loss for epoch in epochs)])
 
     with contextlib.closing(WorkerPool(CPUS)) as pool:
         # The test loss differs by whether a running variance is unbiased.
-        assert train(bench) == pytest.approx(train(Bench("numpy", pool)), rel=2e-2)
+        assert train(bench) == pytest.approx(train(CaseRunner("numpy", pool)), rel=2e-2)

@@ -15,7 +15,7 @@ class OutputError(Exception):
 
 
 def fill_closed_streams() -> None:
-    """Otherwise the result file would take a closed one's descriptor, and get what is printed.
+    """Reopens closed streams, or the result file would take one's place and get its output.
 
     A closed stdout still fails when it is written to, so that `show` can say so.
     """

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from dlbench.console.messages import say
+from dlbench.engine.observer import Observer
 from dlbench.report.cases import printable
 from dlbench.results.records import Group
 
@@ -25,8 +26,8 @@ def _clock(seconds: float) -> str:
     return f"{minutes}:{rest:02d}"
 
 
-class RunProgress:
-    """Never drawn during a turn: a thread that redraws would disturb the timing."""
+class RunProgress(Observer):
+    """Shows progress, and never during a turn, where a redraw would disturb the timing."""
 
     _bar: Progress | None = None
 

@@ -36,7 +36,7 @@ class _Refused(pickle.UnpicklingError):
 
 
 class _DataOnly(pickle.Unpickler):
-    """No name in the file is ever imported or called."""
+    """Unpickles data alone: no name in the file is ever imported or called."""
 
     def __init__(self, content: bytes) -> None:
         # The unpickler allocates whatever a length or an index says, before it reads on.

@@ -40,7 +40,7 @@ class DataSet:
         return sum(array.nbytes for array in self.tensors.values())
 
     def scale_mismatch(self) -> str | None:
-        """Both splits are standardised by the training split's figures, so they need one scale."""
+        """Warns of two splits whose scales differ, since the training split standardises both."""
         if "mean" not in self.tensors or "test_x" not in self.tensors:
             return None
         train, test = (_some(self.tensors[name]) for name in ("train_x", "test_x"))
@@ -89,12 +89,14 @@ def _inputs(x: np.ndarray, network: Network, where: str) -> np.ndarray:
     shape = network.input
     if x.dtype.kind not in "biuf" or x.ndim < 2 or not len(x):
         raise InputError(f"{where} holds no samples of numbers")
-    own = x.shape[1:]
-    if len(shape) == 3 and own == (*shape[1:], shape[0]) and own != shape:
+    sample_shape = x.shape[1:]
+    if len(shape) == 3 and sample_shape == (*shape[1:], shape[0]) and sample_shape != shape:
         x = x.transpose(0, 3, 1, 2)
-    elif x[0].size != math.prod(shape) or (len(shape) == 3 and own not in _spellings(shape)):
+    elif x[0].size != math.prod(shape) or (
+        len(shape) == 3 and sample_shape not in _spellings(shape)
+    ):
         raise Misfit(
-            f"{where} has samples of {spell(own)}, and {network.name} takes {spell(shape)}"
+            f"{where} has samples of {spell(sample_shape)}, and {network.name} takes {spell(shape)}"
         )
     x = x.reshape(-1, *shape)
     if network.vocabulary:

@@ -91,10 +91,10 @@ def on_disk(root: Path) -> Iterator[Folder]:
                 raise InputError(f"{path}: {error.strerror}") from None
             continue
         inside = {name: os.path.join(path, name) for name in names}
-        queue.extend(own for own in inside.values() if os.path.isdir(own))
-        files = {name: own for name, own in inside.items() if os.path.isfile(own)}
+        queue.extend(path for path in inside.values() if os.path.isdir(path))
+        files = {name: path for name, path in inside.items() if os.path.isfile(path)}
         yield _folder(
-            path, {name: functools.partial(_from_disk, own) for name, own in files.items()}
+            path, {name: functools.partial(_from_disk, file) for name, file in files.items()}
         )
 
 
@@ -107,7 +107,7 @@ def is_archive(path: str) -> bool:
 
 
 def in_archive(path: str) -> list[Folder]:
-    """Nothing is unpacked to disk."""
+    """Lists an archive's folders, without unpacking anything to disk."""
     try:
         if path.lower().endswith(".zip"):
             with zipfile.ZipFile(path) as packed:
@@ -124,7 +124,7 @@ def in_archive(path: str) -> list[Folder]:
     for name, opener in openers.items():
         folder, _, base = name.rpartition("/")
         grouped.setdefault(os.path.normpath(f"{path}/{folder}"), {})[base] = opener
-    return [_folder(folder, own) for folder, own in sorted(grouped.items())]
+    return [_folder(folder, files) for folder, files in sorted(grouped.items())]
 
 
 def _members(path: str, archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:

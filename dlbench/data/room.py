@@ -30,7 +30,7 @@ def require_room(path: str, size: int) -> None:
 
 
 def require_usual_expansion(path: str, size: int, packed_size: int) -> None:
-    """For a stream, whose whole size is known only after all the time that unpacking takes."""
+    """Refuses a stream that expands too far, before all of it has been unpacked."""
     if size > max(_ALWAYS_UNPACKED_BYTES, _MOST_EXPANSION * packed_size):
         limit = f"{_ALWAYS_UNPACKED_BYTES >> 30} GiB or {_MOST_EXPANSION} times its size"
         raise InputError(f"{path}: expands past the limit of {limit}; unpack it first")

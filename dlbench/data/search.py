@@ -72,16 +72,16 @@ def _search(root: Path, network: Network, notes: list[str], seen: list[str]) -> 
             singles = [Folder(file.path, {".npz": file}) for file in found]
             for candidate in singles if kind.read is npz.read else ([folder] if found else []):
                 try:
-                    data = kind.read(candidate, network, own := list[str]())
+                    data = kind.read(candidate, network, remarks := list[str]())
                 except Misfit as misfit:
                     seen.append(str(misfit))
                     continue
                 except MemoryError:
                     raise room.too_large(candidate.path, most_bytes) from None
                 if mismatch := data.scale_mismatch():
-                    own.append(f"warning: {candidate.path}: {mismatch}")
+                    remarks.append(f"warning: {candidate.path}: {mismatch}")
                 counts = f"{data.train_samples:,} training and {data.test_samples:,} test samples"
-                notes += [f"data: {counts} from {candidate.path}", *own]
+                notes += [f"data: {counts} from {candidate.path}", *remarks]
                 return data
         for pattern, name in _PRIVATE.items():
             if file := folder.first(pattern):

@@ -53,7 +53,7 @@ def read(folder: Folder, network: Network, notes: list[str]) -> DataSet:
     known = [_UNKNOWN, *common][: min(network.vocabulary, network.classes)]
     ids = {word: number for number, word in enumerate(known)}
     splits = [
-        _sequences(file, own, ids, network.steps)
-        for file, own in [(train, words), (test, parse(test, notes.append))]
+        _sequences(file, tokens, ids, network.steps)
+        for file, tokens in [(train, words), (test, parse(test, notes.append))]
     ]
     return fit("text", folder.path, network, *splits)

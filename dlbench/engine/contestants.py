@@ -46,7 +46,7 @@ def known_framework(text: str) -> str:
 
 
 def parse_options(words: Sequence[str]) -> tuple[tuple[str, str], ...]:
-    """Those that follow a contestant's name. Raises InputError."""
+    """Parses the options that follow a contestant's name. Raises InputError."""
     options: dict[str, str] = {}
     for word in (word.strip().lower() for word in words):
         value = DTYPE_ALIASES.get(word, word)
@@ -60,7 +60,7 @@ def parse_options(words: Sequence[str]) -> tuple[tuple[str, str], ...]:
 
 
 def _parse_one(item: str, defined: Mapping[str, Wanted]) -> tuple[Wanted, bool]:
-    """And whether it has been given a label."""
+    """Parses one contestant, and tells whether it has been given a label."""
     if item in defined:
         return defined[item], True
     head, at, where = (part.strip() for part in item.partition("@"))
@@ -95,14 +95,14 @@ def parse_contestants(
         raise OptionError("framework", str(error)) from None
     if not parsed:
         raise OptionError("framework", "no framework given")
-    unlabelled, found = Counter(own.label for own, labelled in parsed if not labelled), []
-    for own, labelled in parsed:
+    unlabelled, found = Counter(who.label for who, labelled in parsed if not labelled), []
+    for item, labelled in parsed:
         # A path is long, so it joins the label only where the name alone would be ambiguous.
-        telling = own.where and (environments.is_version(own.where) or unlabelled[own.label] > 1)
+        telling = item.where and (environments.is_version(item.where) or unlabelled[item.label] > 1)
         found.append(
-            own if labelled or not telling else replace(own, label=f"{own.label}@{own.where}")
+            item if labelled or not telling else replace(item, label=f"{item.label}@{item.where}")
         )
-    label, count = Counter(own.label for own in found).most_common(1)[0]
+    label, count = Counter(who.label for who in found).most_common(1)[0]
     if count > 1:
         raise OptionError("framework", f"{label!r} comes twice; label each, as in a=torch,b=torch")
     return found
@@ -126,8 +126,8 @@ def _default_interpreter(framework: str, variables: tuple[tuple[str, str], ...] 
 
 
 def resolve(wanted: Sequence[Wanted], lenient: bool = False) -> list[Contestant]:
-    """If `lenient`, one that is not installed is `missing`, and no error."""
-    return [_resolve(own, lenient) for own in wanted]
+    """Finds each one's interpreter. If `lenient`, one that is not installed is `missing`."""
+    return [_resolve(who, lenient) for who in wanted]
 
 
 def _resolve(wanted: Wanted, lenient: bool) -> Contestant:

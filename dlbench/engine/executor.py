@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.failure import Failure
 from dlbench.engine.gpu_use import BURST_S, measure_gpu_use
+from dlbench.engine.load import LoadMeter
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workers.process import Reply, Request
@@ -29,7 +30,7 @@ from dlbench.worker.operation import (
     SampleDevice,
 )
 from dlbench.worker.revision_imports import Imported
-from dlbench.worker.server import ListImports, Load, Release, StopTracing
+from dlbench.worker.server import ListImports, LoadCase, Release, StopTracing
 
 RELEASE_TIMEOUT_S = 60.0
 _slots = itertools.count()
@@ -87,25 +88,32 @@ class WorkerExecutor(Executor, Generic[Own, Held]):
     def alive(self) -> bool:
         return self._process.alive
 
+    def read_back(self) -> Runtime:
+        return self.runtime
+
     def processes(self) -> list[int]:
+        """Gives the ids of all that do its work, or none if some are on another machine."""
         return [self._process.pid]
+
+    def load_meter(self) -> LoadMeter:
+        return LoadMeter(pids := self.processes(), self.runtime.cpus if pids else [])
 
     def imported(self, timeout_s: float) -> Imported:
         return self._process.ask(ListImports(), timeout_s)
 
     @property
     def _wants_result(self) -> bool:
-        """That of a second replicate shows whether it is random."""
+        """Whether to keep this replicate's result. A second one shows if that is random."""
         return self._keys[0].contestant.revision is not None and self._keys[0].replicate < 2
 
     def _load(self, case: Loader[Held], timeout_s: float) -> None:
-        self._process.ask(Load(self._slot, case), timeout_s)
+        self._process.ask(LoadCase(self._slot, case), timeout_s)
 
     def _ask(self, request: Request[Held, Reply], timeout_s: float) -> Reply:
         return self._process.ask(request, timeout_s, self._slot)
 
     def _require_setup(self, vendor_kernels_named: bool) -> None:
-        """Unless they were named, a build without vendor kernels still runs."""
+        """Refuses other threads than were asked for, and other vendor kernels if named."""
         setup, runtime = self._setup, self.runtime
         if runtime.threads not in (None, setup.threads):
             raise Failure(
@@ -115,7 +123,7 @@ class WorkerExecutor(Executor, Generic[Own, Held]):
             wanted = "on" if setup.vendor_kernels else "off"
             raise Failure("unsupported", f"this build cannot turn its vendor kernels {wanted}")
 
-    def _read_back(self, called: Called, dtype: str, execution: str | None) -> None:
+    def _require_as_asked(self, called: Called, dtype: str, execution: str | None) -> None:
         setup = self._setup
         self.runtime = replace(
             self.runtime,

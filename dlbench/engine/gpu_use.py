@@ -11,7 +11,7 @@ BURST_S = 0.5  # Several steps of the energy counter. A turn is shorter than one
 def measure_gpu_use(
     monitor: GpuMonitor, burst: Callable[[], float], pid: int, own_processes: int, cold_cache: bool
 ) -> GpuUse:
-    """`burst` keeps the GPU busy with the row's call, and returns the seconds that one took."""
+    """Reads the GPU while `burst` keeps it busy. `burst` returns the seconds of one call."""
     with monitor.watching() as readings:
         call_s = burst()
     power_w, processes = mean_power_w(readings), monitor.processes()

@@ -29,7 +29,7 @@ class _Reading(NamedTuple):
 
 
 def _cpu_time_ns(process: psutil.Process) -> int:
-    """With its ended threads and children. The clock is that of clock_getcpuclockid."""
+    """Reads a process's CPU clock, with its ended threads and children."""
     times = process.cpu_times()
     reaped_s = times.children_user + times.children_system
     return time.clock_gettime_ns(~process.pid << 3 | 2) + round(reaped_s * 1e9)
@@ -50,7 +50,9 @@ class LoadMeter:
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(pid)
                 family = [process, *process.children(recursive=True)]
-                self._processes |= {own.pid: own for own in family if own.pid not in rivals}
+                self._processes |= {
+                    member.pid: member for member in family if member.pid not in rivals
+                }
 
     def during(self, turn: Callable[[], T]) -> tuple[T, Load | None]:
         """The Load is None if there is no process to watch, or the kernel keeps no such account."""
@@ -80,13 +82,13 @@ class LoadMeter:
                 own_ns[pid] = _cpu_time_ns(process)
         times = psutil.cpu_times(percpu=True)
         # A container may list just its own processors, numbered from 0.
-        own = [times[cpu % len(times)] for cpu in self._cpus]
+        cpu_times = [times[cpu % len(times)] for cpu in self._cpus]
         return _Reading(
             time.monotonic_ns(),
             waited_ns,
             own_ns,
             _throttle_counter()(),
-            round(1e9 * sum(cpu.idle + cpu.iowait for cpu in own)),
-            round(1e9 * sum(cpu.irq + cpu.softirq + cpu.steal for cpu in own)),
-            round(1e9 * sum(cpu.steal for cpu in own)),
+            round(1e9 * sum(cpu.idle + cpu.iowait for cpu in cpu_times)),
+            round(1e9 * sum(cpu.irq + cpu.softirq + cpu.steal for cpu in cpu_times)),
+            round(1e9 * sum(cpu.steal for cpu in cpu_times)),
         )

@@ -1,11 +1,10 @@
 """Cases and contestants, arranged into the groups that are interleaved and compared."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from dlbench.engine.contestants import Contestant
+from dlbench.engine.observer import Observer
 from dlbench.engine.revisions import Revision
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workload import Refused, Workload
@@ -55,17 +54,6 @@ class SamplingLimits:
     may_differ: bool = False  # The revisions' results.
 
 
-class Observer(Protocol):
-    """Hears of progress, never during a turn."""
-
-    def progressed(self, share_of_group: float) -> None: ...
-
-    def preparing(self, name: str) -> AbstractContextManager[None]:
-        """Around a row's set-up and first calls, which may compile for minutes."""
-
-    def note(self, message: str) -> None: ...
-
-
 Runner = Callable[["PlannedGroup", WorkerPool, Observer], Group]
 
 
@@ -74,16 +62,15 @@ class PlannedGroup:
     id: str
     rows: list[PlannedRow]
     limits: SamplingLimits
-    runner: Runner | None = None  # A kind's own, where its group is not sampled for a budget.
+    runner: Runner | None = None  # For a script that times itself, and so is not sampled.
 
-    def record(self, rows: list[Measured], elapsed_s: float, forked: bool = False) -> Group:
+    def record(self, rows: list[Measured], elapsed_s: float) -> Group:
         return Group(
             id=self.id,
             budget_s=self.limits.budget_s,
             margin=self.limits.margin,
             elapsed_s=round(elapsed_s, 4),
             rows=rows,
-            forked=forked,
             metric=self.limits.metric,
             gate=self.limits.gate,
             method=METHOD,
@@ -107,7 +94,7 @@ def plan_groups(
     anchor: tuple[str, Value] | None = None,
     runner: Runner | None = None,
 ) -> list[PlannedGroup]:
-    """With an `anchor`, a group of frameworks also holds every value of that parameter."""
+    """Arranges the rows in groups. With an `anchor`, each holds every value of that parameter."""
     versus = versus or Versus()
     redactor = ParameterRedactor()  # The workloads keep the real values.
     cases = [replace(case, parameters=redactor.redact(case.parameters)) for case in cases]
@@ -116,8 +103,10 @@ def plan_groups(
     if versus.parameter not in known:
         advice = suggestion(versus.parameter, known)
         raise OptionError("versus", f"this sweep has no parameter {versus.parameter!r}; {advice}")
-    if own := [who.label for who in contestants if versus.parameter in dict(who.options)]:
-        raise OptionError("versus", f"{own[0]} has its own {versus.parameter}, which cannot vary")
+    if fixing := [who.label for who in contestants if versus.parameter in dict(who.options)]:
+        raise OptionError(
+            "versus", f"{fixing[0]} has its own {versus.parameter}, which cannot vary"
+        )
     by_framework = versus.parameter == "framework"
     if anchor and (
         versus.parameter not in ("framework", anchor[0])
@@ -145,12 +134,16 @@ def plan_revisions(
     revisions: Sequence[Revision],
     limits: SamplingLimits,
 ) -> list[PlannedGroup]:
-    """Each contestant has groups of its own, so that their rows differ in the revision alone."""
+    """Gives each contestant groups of its own, whose rows differ in the revision alone."""
     groups, several = [], len(contestants) > 1
     for who in contestants:
         prefix, suffix = (f"{who.label} at ", f"/label={who.label}") if several else ("", "")
-        rivals = [replace(who, label=prefix + own.name, revision=own) for own in revisions]
-        groups += [replace(own, id=own.id + suffix) for own in plan_groups(cases, rivals, limits)]
+        rivals = [
+            replace(who, label=prefix + revision.name, revision=revision) for revision in revisions
+        ]
+        groups += [
+            replace(group, id=group.id + suffix) for group in plan_groups(cases, rivals, limits)
+        ]
     return groups
 
 

@@ -14,7 +14,6 @@ from dlbench._version import __version__
 from dlbench.engine.plan import PlannedGroup
 from dlbench.errors import InputError, OptionError
 from dlbench.results.edits import describe_edits
-from dlbench.results.older_files import older_default
 from dlbench.results.reader import ResultFile, has_failed
 from dlbench.results.records import FORMAT, Entry, Header
 from dlbench.results.writer import DEFAULT_FOLDER, ResultWriter
@@ -99,31 +98,27 @@ def _finished_groups(
     if earlier.seed != header.seed:
         raise InputError(f"{file.path}: has seed {earlier.seed}, not {header.seed}; {advice}")
     if other := [
-        metrics[own.id]
-        for own in plan
-        if metrics.get(own.id, own.limits.metric) != own.limits.metric
+        metrics[group.id]
+        for group in plan
+        if metrics.get(group.id, group.limits.metric) != group.limits.metric
     ]:
         raise InputError(f"{file.path}: was measured with --metric {other[0]}; {advice}")
-    if any(gates.get(own.id, own.limits.gate) != own.limits.gate for own in plan):
+    if any(gates.get(group.id, group.limits.gate) != group.limits.gate for group in plan):
         raise InputError(f"{file.path}: was measured with another --fail-on-regression; {advice}")
-    if any(lenient.get(own.id, own.limits.may_differ) != own.limits.may_differ for own in plan):
+    if any(
+        lenient.get(group.id, group.limits.may_differ) != group.limits.may_differ for group in plan
+    ):
         raise InputError(f"{file.path}: was measured with another --results; {advice}")
     planned = {
         group.id: [(row.workload.kind.name, row.entry) for row in group.rows] for group in plan
     }
-    then, now = (list(itertools.chain(*own.values())) for own in (saved, planned))
+    then, now = (list(itertools.chain(*by_group.values())) for by_group in (saved, planned))
     if edits := describe_edits(then, now):
         raise InputError(f"{file.path}: {edits[0]}; undo that, or start a new result file")
     commits = {entry.label: entry.revision for _, entry in now if entry.revision}
     for label, commit in ((entry.label, entry.revision) for _, entry in then if entry.revision):
         if commits.get(label, commit) != commit:
             raise InputError(f"{file.path}: the revision {label!r} has changed; start a new file")
-    if option := older_default(then, now):
-        # With another option, the command no longer finds its file by itself.
-        raise InputError(
-            f"{file.path}: was measured with what is not the default; to resume it, add "
-            f"{option} --output {shlex.quote(str(file.path))}"
-        )
     if not all(_are_same(rows, planned.get(name, [])) for name, rows in saved.items()):
         raise InputError(f"{file.path}: holds other cases or contestants than these; {advice}")
     for message in warnings:

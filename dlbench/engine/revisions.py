@@ -21,7 +21,7 @@ class Revision:
 
 
 def find_revisions(names: Sequence[str], build: str | None, near: Path | None) -> list[Revision]:
-    """In the current folder's repository, or else in that of the benchmark's file, `near`."""
+    """Finds them in the current folder's repository, or else in that of the file `near`."""
     folders = [Path.cwd(), *([near.resolve().parent] if near else [])]
     try:
         top = git.find_repository(*folders)
@@ -32,10 +32,10 @@ def find_revisions(names: Sequence[str], build: str | None, near: Path | None) -
     except InputError as error:
         raise OptionError("revision", str(error)) from None
     within = [
-        own.relative_to(top)
+        place.relative_to(top)
         for folder in reversed(folders)
-        for own in (folder, *folder.parents)
-        if own.is_relative_to(top) and any((own / name).exists() for name in _PROJECT_FILES)
+        for place in (folder, *folder.parents)
+        if place.is_relative_to(top) and any((place / name).exists() for name in _PROJECT_FILES)
     ]
     projects = tuple(dict.fromkeys([*within, Path()]))
     return [

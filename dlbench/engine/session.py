@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
@@ -16,12 +15,12 @@ from dlbench.engine.cluster.agent import follow
 from dlbench.engine.cluster.jobs import LauncherJob, current_job
 from dlbench.engine.cluster.launching import Hosts
 from dlbench.engine.cluster.world import start_ranks
-from dlbench.engine.plan import Observer, PlannedGroup
+from dlbench.engine.estimate import Estimator
+from dlbench.engine.measuring import Measurer
+from dlbench.engine.observer import Observer
+from dlbench.engine.plan import PlannedGroup
+from dlbench.engine.replication import plan_replication
 from dlbench.engine.resuming import new_header, open_output
-from dlbench.engine.schedule.estimate import Estimator
-from dlbench.engine.schedule.group import GroupRun, measure_in_turn
-from dlbench.engine.schedule.replication import plan_replication
-from dlbench.engine.schedule.sizing import size_to_detect
 from dlbench.engine.workers.checkouts import Checkouts
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.errors import DiskFull, OptionError
@@ -32,19 +31,6 @@ from dlbench.system.limits import busy_shares, cpus_by_preference
 from dlbench.system.machine import describe_machine
 
 _LONGEST_BATCH_S = 16.0
-
-
-class Progress(Observer, Protocol):
-    def begin(self, estimates_s: list[float], open_ended: bool) -> None:
-        """If it is open-ended, the groups themselves tell how long they will take."""
-
-    def begin_group(self, name: str) -> None: ...
-
-    def starting_workers(self) -> None: ...
-
-    def end_group(self, group: Group) -> None: ...
-
-    def end(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -64,7 +50,7 @@ class Session:
             raise OptionError("retry_failed", "it needs --resume, to find the rows that failed")
 
     def run(
-        self, command: Sequence[str], progress: Progress
+        self, command: Sequence[str], progress: Observer
     ) -> tuple[Path | None, BaseException | None]:
         """The result file, and the Ctrl-C or the failed write that cut the run short, if any did.
 
@@ -74,7 +60,7 @@ class Session:
             return self._run(command, progress)
 
     def _run(
-        self, command: Sequence[str], progress: Progress
+        self, command: Sequence[str], progress: Observer
     ) -> tuple[Path | None, BaseException | None]:
         native.bound()
         once = any(group.rows[0].workload.kind.once_in_a_job for group in self.groups)
@@ -127,7 +113,7 @@ class Session:
     def _left_to_measure(
         self, finished: Mapping[str, int], say: Callable[[str], None]
     ) -> list[PlannedGroup]:
-        """`finished` has the number of failed rows in each group of the file."""
+        """Lists the groups to measure, given the failed rows in each that the file has."""
         if failed := sum(finished.get(group.id, 0) for group in self.selected):
             fate = "measured again" if self.retry_failed else "kept, unless you add --retry-failed"
             say(f"its failed rows ({failed}) are {fate}")
@@ -138,8 +124,17 @@ class Session:
         ]
 
 
+def _has_budget(group: PlannedGroup) -> bool:
+    return not (group.runner or any(row.workload.sampling.epochs for row in group.rows))
+
+
+def _is_open_ended(group: PlannedGroup) -> bool:
+    prepares = group.rows[0].workload.kind.is_slow_to_prepare
+    return bool(group.limits.detect or prepares or not _has_budget(group))
+
+
 def _tight_deadlines(groups: Sequence[PlannedGroup]) -> Iterator[str]:
-    for limits in (group.limits for group in groups if group.runner is None):
+    for limits in (group.limits for group in groups if _has_budget(group)):
         if (limits.timeout_s or math.inf) <= limits.budget_s:
             budget = f"a budget of {limits.budget_s:g} s"
             yield f"warning: --timeout leaves no room for {budget}; lower --budget"
@@ -150,15 +145,15 @@ def measure_groups(
     cpus: list[int],
     checkouts: Checkouts,
     keep: Callable[[Group], None],
-    progress: Progress,
+    progress: Observer,
     job: LauncherJob | None = None,
 ) -> None:
-    """In new workers, which have all ended when it returns."""
+    """Measures the groups in new workers, which have all ended when it returns."""
     batches = _batches(groups)
     estimator = Estimator()
     estimates_s = [sum(map(estimator.group_s, batch)) for batch in batches]
     with contextlib.ExitStack() as ending:
-        progress.begin(estimates_s, any(group.limits.detect or group.runner for group in groups))
+        progress.begin(estimates_s, any(map(_is_open_ended, groups)))
         ending.callback(progress.end)
         hosts, fork = Hosts(cpus), any(group.limits.start == "fork" for group in groups)
         ending.callback(hosts.close)
@@ -167,14 +162,11 @@ def measure_groups(
         ending.callback(pool.close)
         if job:
             hosts.gather(job)
+        measurer = Measurer(pool, progress)
         for batch in batches:
             first, *others = batch
             progress.begin_group(first.id + (f", and {len(others)} more" if others else ""))
-            if first.runner:
-                measured = [first.runner(first, pool, progress)]
-            else:
-                sized = [size_to_detect(first, pool, progress)] if first.limits.detect else batch
-                measured = measure_in_turn([GroupRun(own, pool, progress) for own in sized])
+            measured = measurer.measure(*batch)
             for group in measured:
                 keep(group)
             progress.end_group(measured[-1])
@@ -184,12 +176,12 @@ def _batches(groups: Sequence[PlannedGroup]) -> list[list[PlannedGroup]]:
     """Neighbours whose replicates take turns. A kill loses a whole batch, so each is short."""
 
     def can_join(batch: list[PlannedGroup]) -> bool:
-        sampling_s = sum(own.limits.budget_s * len(own.rows) for own in batch)
+        sampling_s = sum(group.limits.budget_s * len(group.rows) for group in batch)
         return sampling_s <= _LONGEST_BATCH_S and all(
-            plan_replication(own).reloads
-            and not (own.runner or own.limits.detect)
-            and own.rows[0].entry.benchmark == batch[0].rows[0].entry.benchmark
-            for own in (batch[0], batch[-1])
+            plan_replication(group).reloads
+            and not _is_open_ended(group)
+            and group.rows[0].entry.benchmark == batch[0].rows[0].entry.benchmark
+            for group in (batch[0], batch[-1])
         )
 
     batches: list[list[PlannedGroup]] = []

@@ -6,25 +6,37 @@ from dataclasses import dataclass, field
 
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.failure import Failure
+from dlbench.engine.load import LoadMeter
+from dlbench.engine.preparation import Preparation
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.errors import Unsupported
-from dlbench.results.records import GpuUse, Roofline, Runtime, Status, Work
+from dlbench.results.records import Epoch, GpuUse, Roofline, Runtime, Status, Work
 from dlbench.worker.operation import DeviceSampled
 from dlbench.worker.revision_imports import Imported
 
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind's name, which its rows record, and how the engine is to sample it."""
+    """A kind's name, which its rows record, and where it can run."""
 
     name: str
-    times_each_call: bool = False  # Its tails are reported, so each call is a sample of its own.
     once_in_a_job: bool = False  # Otherwise each task of a launcher's job measures its own node.
     takes_revisions: bool = False  # Its workers can import from a git revision.
-    forks: bool = False  # Its replicates may be forks; see schedule/replication.py.
-    runs_users_code: bool = False  # It may be slow now and then; see schedule/scouting.py.
+    is_slow_to_prepare: bool = False  # So no estimate of its time can be made beforehand.
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a workload is to be sampled."""
+
+    times_each_call: bool = False  # Its tails are reported, so each call is a sample of its own.
+    has_slow_calls: bool = False  # It may be slow now and then, as users' code may.
+    forks: bool = False  # Its replicates may be forks of one process.
     reloads: bool = False  # Its replicates may share a worker.
+    # Where the case decides the work, and not the budget: its epochs, and the steps in each.
+    epochs: int = 0
+    steps: int = 0
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,7 @@ class Verified:
     too_inexact: bool = False  # The row keeps its time, and is unverified.
     operators_ns: dict[str, float] = field(default_factory=dict)  # From a profiler, for one call.
     returned: Sequence[object] = ()  # Snapshots of a revision's results, for its baseline's.
+    epochs: list[Epoch] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -55,14 +68,16 @@ class Executor(abc.ABC):
     A method raises Failure if it cannot finish within `timeout_s`, or at all.
     """
 
-    runtime: Runtime
-
     @property
-    @abc.abstractmethod
-    def alive(self) -> bool: ...
+    def alive(self) -> bool:
+        return True
 
-    @abc.abstractmethod
-    def prepare(self, timeout_s: float) -> None: ...
+    def read_back(self) -> Runtime | None:
+        """Gives what its process has reported of itself."""
+        return None
+
+    def prepare(self, timeout_s: float) -> None:  # noqa: B027
+        """Loads the case."""
 
     def compute_reference(self, number: int) -> object:  # noqa: B027
         """Has that check's right answer ready. Rows share it, so it is on no row's clock."""
@@ -77,19 +92,26 @@ class Executor(abc.ABC):
     @abc.abstractmethod
     def sample(self, calls: int, blocks: int, timeout_s: float) -> Samples: ...
 
-    def after_turn(self, timeout_s: float) -> None:  # noqa: B027
-        """For work off the clock that should meet the same machine as the samples."""
+    def begin_epochs(self, timeout_s: float) -> None:  # noqa: B027
+        """Undoes the warm-up's steps, where the work is a number of epochs."""
 
-    def imported(self, timeout_s: float) -> Imported:
-        """Asked only of a revision's row."""
+    def take_steps(self, steps: int, timeout_s: float) -> Samples:
+        """Takes the next steps of an epoch."""
         raise NotImplementedError
 
-    def processes(self) -> list[int]:
-        """The ids of all that do its work; none if some of them are not on this machine."""
-        return []
+    def after_turn(self, timeout_s: float) -> None:  # noqa: B027
+        """Does work off the clock that belongs between turns, such as profiling or testing."""
+
+    def imported(self, timeout_s: float) -> Imported:
+        """Lists what a revision's row has imported."""
+        raise NotImplementedError
+
+    def load_meter(self) -> LoadMeter:
+        """Makes a meter for the processes that do its work."""
+        return LoadMeter([], [])
 
     def sample_device(self, method: str, calls: int, timeout_s: float) -> DeviceSampled:
-        """Asked only where the workload has device time, and after the wall times."""
+        """Times calls on the GPU, after the wall times, if the workload has device time."""
         raise NotImplementedError
 
     def end_device_time(self, timeout_s: float) -> None:  # noqa: B027
@@ -102,8 +124,8 @@ class Executor(abc.ABC):
         """Reads power, clocks and memory under load, off the clock."""
         return None
 
-    @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """Unloads the case."""
 
 
 class Workload(abc.ABC):
@@ -111,15 +133,23 @@ class Workload(abc.ABC):
 
     kind: Kind
 
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling()
+
+    def prepare(self, contestant: Contestant, preparation: Preparation) -> "Workload":
+        """Makes what its executors need, once its group is next. Raises Failure."""
+        return self
+
     @abc.abstractmethod
     def workers(self, contestant: Contestant, replicate: int) -> list[WorkerKey]:
-        """Those that an executor needs. Raises Failure if this machine cannot give them."""
+        """Names the workers that an executor needs. Raises Failure if this machine lacks them."""
 
     def executor(self, pool: WorkerPool, keys: list[WorkerKey], seed: int) -> Executor:
         raise NotImplementedError("only a workload that takes no worker can do without")
 
     def with_options(self, options: Mapping[str, str]) -> "Workload":
-        """As a contestant with its own dtype or execution runs it. Raises Unsupported."""
+        """Gives it a contestant's own dtype or execution mode. Raises Unsupported."""
         raise Unsupported(f"a contestant cannot have its own {' or '.join(options)} here")
 
     def work(self) -> Work:
@@ -129,16 +159,12 @@ class Workload(abc.ABC):
         """Whether it runs on a GPU, in calls whose time there can be measured."""
         return False
 
-    def fixed_calls(self) -> int | None:
-        """How many calls a replicate makes, where the case decides that and not the budget."""
-        return None
-
     def footprint_bytes(self) -> int:
         """The host memory that one executor needs beyond its idle workers."""
         return 0
 
     def loading_s(self) -> float:
-        """Roughly, for a replicate: all but its calls. Only estimates use it."""
+        """Estimates a replicate's seconds without its calls."""
         return self.footprint_bytes() / 1e9
 
     def reference_bytes(self) -> int:
@@ -173,6 +199,11 @@ class Refused(Workload):
 
     def with_options(self, options: Mapping[str, str]) -> Workload:
         return self
+
+    @property
+    def sampling(self) -> Sampling:
+        """Asks for nothing that would change how the group's other rows are sampled."""
+        return self.otherwise.sampling if self.otherwise else Sampling(forks=True, reloads=True)
 
     def has_device_time(self) -> bool:
         return self.otherwise is None or self.otherwise.has_device_time()

@@ -59,7 +59,7 @@ class Call(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """As the framework itself reports them. None where it cannot say."""
+    """The settings as the framework itself reports them, with None where it cannot say."""
 
     version: str
     threads: Optional[int]
@@ -120,7 +120,7 @@ class Backend(abc.ABC):
         return None
 
     def classify(self, error: Exception) -> Optional[str]:
-        """`unsupported` or `out-of-memory`, if that is what the framework's error means."""
+        """Gives `unsupported` or `out-of-memory`, if that is what the framework's error means."""
         return None
 
     def release(self) -> None:  # noqa: B027
@@ -134,7 +134,7 @@ class Collective(abc.ABC):
     kind = "all-reduce"
 
     def __init__(self, backend: Backend, membership: Membership, reserved: socket.socket) -> None:
-        """`reserved` is bound to this rank's port. It must be used or closed."""
+        """Joins the ranks. `reserved` is bound to this rank's port, and must be used or closed."""
         self.backend, self.membership = backend, membership
         self._meet: List[Callable[[], Tensor]] = []
 

@@ -31,7 +31,7 @@ def _swapped(array: np.ndarray) -> np.ndarray:
 
 
 def gemm_views(spec: Gemm) -> Callable[[Arrays], Arrays]:
-    """For frameworks with strides: a transposed operand is a view. This is its own inverse."""
+    """Gives the function that turns transposed operands into views, and is its own inverse."""
     flags = {"a": spec.transpose_a, "b": spec.transpose_b}
     return rearrange({name: _swapped for name, transposed in flags.items() if transposed})
 
@@ -83,7 +83,7 @@ def split_rnn_gradients(spec: Rnn) -> Callable[[Arrays], Arrays]:
 
 
 def transposed(orders: Dict[str, Shape]) -> Tuple[Callable[[Arrays], Arrays], ...]:
-    """`pack` and `unpack` for tensors that a framework keeps with their axes in another order."""
+    """Gives `pack` and `unpack` for tensors whose axes a framework keeps in another order."""
 
     def by(order: Shape) -> Rearrange:
         return lambda array: np.ascontiguousarray(array.transpose(order))
@@ -98,7 +98,7 @@ class SeparateTensors:
     def __init__(self, spec: Union[Sgd, AdamW]) -> None:
         self._ends = np.cumsum(spec.sizes)
         self._names = {key: [f"{key}{n}" for n in range(len(self._ends))] for key in spec.inputs()}
-        self.names = [name for own in self._names.values() for name in own]
+        self.names = [name for names in self._names.values() for name in names]
         self.changed = [name for name in self.names if not name.startswith("g")]
 
     def pack(self, arrays: Arrays) -> Arrays:
@@ -106,8 +106,10 @@ class SeparateTensors:
         return dict(zip(self.names, parts))
 
     def unpack(self, arrays: Arrays) -> Arrays:
-        kept = {"y" if key == "w" else key: own for key, own in self._names.items() if key != "g"}
-        return {key: np.concatenate([arrays[name] for name in own]) for key, own in kept.items()}
+        kept = {"y" if key == "w" else key: name for key, name in self._names.items() if key != "g"}
+        return {
+            key: np.concatenate([arrays[name] for name in names]) for key, names in kept.items()
+        }
 
     def roles(self, tensors: Sequence[T], roles: int = 3) -> List[List[T]]:
         count = len(self._ends)
@@ -115,5 +117,5 @@ class SeparateTensors:
 
 
 def scalar_y() -> Tuple[Callable[[Arrays], Arrays], ...]:
-    """`pack` and `unpack` for a framework whose sum has no axes."""
+    """Gives `pack` and `unpack` for a framework whose sum has no axes."""
     return rearrange({"y": np.squeeze}), rearrange({"y": np.atleast_1d})

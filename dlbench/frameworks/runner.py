@@ -5,12 +5,12 @@ Its `runner.py` defines `RUNNER`, and its `generation.py` defines `RUNNERS`, by 
 
 import abc
 import contextlib
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
 from dlbench.errors import Unsupported
-from dlbench.frameworks.backend import Arrays, Backend
+from dlbench.frameworks.backend import Arrays
 from dlbench.native import Setup
 
 
@@ -38,7 +38,7 @@ class Runner(abc.ABC):
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
-        """Around a call whose outputs are to match the reference's."""
+        """Surrounds a call whose outputs are to match the reference's."""
         yield
 
     @abc.abstractmethod
@@ -47,7 +47,7 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def outputs(self, result: Any) -> List[np.ndarray]:
-        """In the model's order, given what `run` returned. bfloat16 comes as float32."""
+        """Copies what `run` returned, in the model's order. bfloat16 comes as float32."""
 
     @abc.abstractmethod
     def facts(self) -> RunFacts: ...
@@ -57,44 +57,9 @@ class Runner(abc.ABC):
         raise Unsupported("dlbench cannot split this call by operator")
 
     def operators(self) -> List[Dict[str, float]]:
-        """For each profiled call, the nanoseconds in each type of operator. Asked once, at the end.
+        """Gives each profiled call's nanoseconds in each type of operator, once, at the end.
 
         A type has the framework's own name. No time is counted twice. On a GPU, it is the time of
         the operator's kernels there, and a call whose kernels were not recorded is left out.
         """
         return []
-
-
-class OnnxRunner(Runner):
-    """Of a runtime that takes an ONNX file."""
-
-    @staticmethod
-    @abc.abstractmethod
-    def convert(
-        backend: Backend, path: str, dtype: str, folder: str, calibration: Sequence[Arrays]
-    ) -> str:
-        """Optimises and quantises the file by the runtime's own tools, once for a case.
-
-        The inputs in `calibration` have the case's shapes, and there is at least one. It writes
-        only in `folder`, and returns the path to load, which may be `path` itself.
-        """
-
-    @abc.abstractmethod
-    def __init__(self, backend: Backend, path: str, dtype: str, inputs: Arrays) -> None:
-        """`path` is from `convert`. Its free dimensions are fixed to those of `inputs`."""
-
-
-class OnnxGenerator(OnnxRunner):
-    """Of a language model, as `worker/modules/language.py` exports it.
-
-    Its `input_ids` are a prompt and, if it `decodes`, one more token. It gives the last logits.
-    """
-
-    decodes = False
-
-    def split(self, inputs: Arrays) -> Tuple[np.ndarray, np.ndarray, int]:
-        """The tokens, their positions, and the position at which the timed ones begin."""
-        tokens = inputs["input_ids"]
-        count = tokens.shape[1]
-        positions = np.tile(np.arange(count), (len(tokens), 1))
-        return tokens, positions, count - 1 if self.decodes else 0

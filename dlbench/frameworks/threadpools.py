@@ -66,7 +66,7 @@ def loaded_blas() -> Optional[ThreadPool]:
 
 
 def blas_settings(version: str) -> Settings:
-    """Of a framework whose threads are those of its BLAS."""
+    """Reads the settings of a framework whose threads are those of its BLAS."""
     blas = loaded_blas()
     if blas is None:
         return Settings(version, None, None, "no known BLAS", [NO_BLAS])

@@ -10,7 +10,7 @@ from dlbench.engine.failure import Failure
 from dlbench.engine.plan import PlannedRow
 from dlbench.engine.workers.scratch import Scratch
 from dlbench.engine.workload import Executor
-from dlbench.gpu_checks.bench import TIMEOUT_S, Bench, Outcome, judged
+from dlbench.gpu_checks.session import TIMEOUT_S, GpuSession, Outcome, judged
 from dlbench.report.numbers import ratio_with_interval
 from dlbench.specs.kernel import find_kernel, kernel_names
 from dlbench.worker.operation import Called
@@ -25,14 +25,14 @@ side = torch.cuda.Stream()
 
 
 def candidate(a, b):
-    own = torch.cuda.current_stream()
+    main = torch.cuda.current_stream()
     {before}
     with torch.cuda.stream(side):
         y = a + b
     {after}
     return y
 """
-_FORK, _JOIN = "side.wait_stream(own)", "own.wait_stream(side)"
+_FORK, _JOIN = "side.wait_stream(main)", "main.wait_stream(side)"
 _IN_TRITON = """import torch
 import triton
 import triton.language as tl
@@ -64,7 +64,7 @@ def _verify(executor: Executor) -> float:
         return max(executor.verify(number, TIMEOUT_S).error or 0.0 for number in (0, 1))
 
 
-def _status(bench: Bench, row: PlannedRow) -> tuple[str, str]:
+def _status(bench: GpuSession, row: PlannedRow) -> tuple[str, str]:
     try:
         keys = row.workload.workers(row.contestant, 0)
         bench.pool.ensure_started(keys, [], 0)
@@ -74,8 +74,8 @@ def _status(bench: Bench, row: PlannedRow) -> tuple[str, str]:
     return "verified", ""
 
 
-def _verify_all(bench: Bench, commands: dict[str, dict[str, object]]) -> Iterator[Outcome]:
-    counts = {own.label: Counter[str]() for own in bench.contestants}
+def _verify_all(bench: GpuSession, commands: dict[str, dict[str, object]]) -> Iterator[Outcome]:
+    counts = {contestant.label: Counter[str]() for contestant in bench.contestants}
     for command, options in commands.items():
         for group in bench.plan(command, bench.contestants, **options):
             for row in group.rows:
@@ -83,19 +83,20 @@ def _verify_all(bench: Bench, commands: dict[str, dict[str, object]]) -> Iterato
                 counts[row.entry.label][status] += 1
                 if reason and status != "unsupported":
                     yield judged(False, f"{row.entry.label}, {row.entry.case}: {status}: {reason}")
-    for label, own in counts.items():
-        tally = ", ".join(f"{count} {status}" for status, count in own.items())
+    for label, statuses in counts.items():
+        tally = ", ".join(f"{count} {status}" for status, count in statuses.items())
         yield judged(
-            own["verified"] and own.keys() <= {"verified", "unsupported"}, f"{label}: {tally}"
+            statuses["verified"] and statuses.keys() <= {"verified", "unsupported"},
+            f"{label}: {tally}",
         )
 
 
-def kernels(bench: Bench) -> Iterator[Outcome]:
-    """At the sizes that suit a CPU, whose references are quick."""
+def kernels(bench: GpuSession) -> Iterator[Outcome]:
+    """Verifies every kernel, at the sizes that suit a CPU, whose references are quick."""
     commands: dict[str, dict[str, object]] = {}
     for kernel, name in ((find_kernel(name), name) for name in kernel_names()):
-        usual = {own.name: own.default.partition(",")[0] for own in kernel.options}
-        passes = [own for own in ("forward", "backward") if own in kernel.passes]
+        usual = {option.name: option.default.partition(",")[0] for option in kernel.options}
+        passes = [name for name in ("forward", "backward") if name in kernel.passes]
         commands[f"micro {name}"] = {
             **{key: usual[key] for key, _ in kernel.on_gpu},
             "pass": ",".join(passes if bench.thorough else passes[-1:]),
@@ -104,22 +105,22 @@ def kernels(bench: Bench) -> Iterator[Outcome]:
     return _verify_all(bench, commands)
 
 
-def models(bench: Bench) -> Iterator[Outcome]:
+def models(bench: GpuSession) -> Iterator[Outcome]:
     more: dict[str, object] = {"mode": "train,infer", "dtype": "float32,bfloat16"}
     options = {"batch_size": 8, **(more if bench.thorough else {})}
     return _verify_all(bench, {f"macro {name}": options for name in _QUICK_MODELS})
 
 
-def larger_models(bench: Bench) -> Iterator[Outcome]:
+def larger_models(bench: GpuSession) -> Iterator[Outcome]:
     return _verify_all(bench, {f"macro {name}": {"batch_size": 8} for name in _MORE_MODELS})
 
 
 class _Unsuspecting(KernelExecutor):
-    def _read_back(self, called: Called, dtype: str, execution: str | None) -> None:
-        """Only the values are to give it away."""
+    def _require_as_asked(self, called: Called, dtype: str, execution: str | None) -> None:
+        """Accepts any label, so that only the values can give the type away."""
 
 
-def tf32_as_float32(bench: Bench) -> Iterator[Outcome]:
+def tf32_as_float32(bench: GpuSession) -> Iterator[Outcome]:
     who = bench.contestants[0]
     strict = bench.plan("micro gemm", [who], shape="1024x1024x1024")[0].rows[0].workload
     assert isinstance(strict, KernelWorkload)
@@ -136,7 +137,7 @@ def tf32_as_float32(bench: Bench) -> Iterator[Outcome]:
         yield judged(False, f"{who.label}: it passed, with an error of {error:.1e}")
 
 
-def judging(bench: Bench) -> Iterator[Outcome]:
+def judging(bench: GpuSession) -> Iterator[Outcome]:
     with contextlib.closing(Scratch()) as scratch:
         folder = scratch.path
         for label, (source, _) in CANDIDATES.items():

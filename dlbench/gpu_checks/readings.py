@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 
-from dlbench.gpu_checks.bench import TIMEOUT_S, Bench, Outcome, Skip, judged
+from dlbench.gpu_checks.session import TIMEOUT_S, GpuSession, Outcome, Skip, judged
 from dlbench.report.numbers import percent
 
 _SIDE = 4096
@@ -17,7 +17,7 @@ def _limits(uuid: str) -> list[float | None]:
     return [None if "[" in cell else float(cell) for cell in cells]  # As in [N/A].
 
 
-def readings(bench: Bench) -> Iterator[Outcome]:
+def readings(bench: GpuSession) -> Iterator[Outcome]:
     if not shutil.which("nvidia-smi"):
         raise Skip("nvidia-smi is not on the PATH")
     [row] = bench.measure("micro gemm", bench.contestants[:1], shape="x".join([str(_SIDE)] * 3))

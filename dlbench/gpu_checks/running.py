@@ -8,12 +8,12 @@ from dlbench.engine.contestants import Contestant
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.gpu_checks import outputs, readings, timers
-from dlbench.gpu_checks.bench import Bench, Outcome, Skip, judged
+from dlbench.gpu_checks.session import GpuSession, Outcome, Skip, judged
 from dlbench.specs.settings import WorkerSetup
 from dlbench.system.limits import default_threads
 from dlbench.workloads.kernel.health import check_in_pool
 
-Check = Callable[[Bench], Iterator[Outcome]]
+Check = Callable[[GpuSession], Iterator[Outcome]]
 
 # The first needs a worker that CUPTI has never seen, and the profiler spoils it for any later one.
 CHECKS: dict[str, Check] = {
@@ -32,7 +32,7 @@ CHECKS: dict[str, Check] = {
 _THOROUGH: dict[str, Check] = {"The larger models verify": outputs.larger_models}
 
 
-def _contained(check: Check, bench: Bench) -> Iterator[Outcome]:
+def _contained(check: Check, bench: GpuSession) -> Iterator[Outcome]:
     try:
         yield from [judged(False, "time ran out before it")] if bench.is_late else check(bench)
     except Skip as why:
@@ -46,7 +46,7 @@ def _contained(check: Check, bench: Bench) -> Iterator[Outcome]:
 def run_checks(
     device: str, contestants: Sequence[Contestant], thorough_s: float | None = None
 ) -> Iterator[tuple[str, Outcome]]:
-    """Each outcome with its check's title. Given `thorough_s`, it tries more, for that long."""
+    """Yields each outcome with its check's title. With `thorough_s`, it tries more for so long."""
     deadline = time.monotonic() + (thorough_s or float("inf"))
     with contextlib.closing(WorkerPool([])) as pool:
         able, title = [], "Each framework reaches the GPU"
@@ -61,6 +61,6 @@ def run_checks(
         if not able:
             yield title, judged(False, "none does, so nothing else can be checked")
             return
-        bench = Bench(device, able, pool, thorough_s is not None, deadline)
+        bench = GpuSession(device, able, pool, thorough_s is not None, deadline)
         for title, check in (CHECKS | _THOROUGH if bench.thorough else CHECKS).items():
             yield from ((title, outcome) for outcome in _contained(check, bench))

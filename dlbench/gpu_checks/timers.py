@@ -8,7 +8,7 @@ from dlbench.engine.contestants import Contestant
 from dlbench.engine.executor import one_worker
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.process import Request
-from dlbench.gpu_checks.bench import TIMEOUT_S, Bench, Outcome, judged
+from dlbench.gpu_checks.session import TIMEOUT_S, GpuSession, Outcome, judged
 from dlbench.report.numbers import duration, ratio_with_interval
 from dlbench.results.rows import Row
 from dlbench.specs.settings import WorkerSetup
@@ -16,21 +16,21 @@ from dlbench.stats.intervals import paired_ratio
 from dlbench.system.limits import default_threads
 from dlbench.worker.device_time import CUPTI
 from dlbench.worker.operations import gpu_probe
-from dlbench.worker.server import Load, Release
+from dlbench.worker.server import LoadCase, Release
 
 _REPLICATES = 3
 _SIDE, _LONGER_SIDE = 4096, 4224  # 3.1% more, in whole tiles.
 
 
 def _probe(
-    bench: Bench, size: int, request: Request[gpu_probe.ProbeOperation, gpu_probe.Times]
+    bench: GpuSession, size: int, request: Request[gpu_probe.ProbeOperation, gpu_probe.Times]
 ) -> gpu_probe.Times:
-    """In a worker apart from the others, since the profiler keeps CUPTI."""
+    """Asks a worker that is apart from the others, since the profiler keeps CUPTI."""
     [key] = one_worker(bench.torch(), WorkerSetup(bench.device), -1)
     bench.pool.ensure_started([key], [], 0)
     process = bench.pool.worker(key).process
     try:
-        process.ask(Load(0, gpu_probe.LoadProbe(size)), TIMEOUT_S)
+        process.ask(LoadCase(0, gpu_probe.LoadProbe(size)), TIMEOUT_S)
         return process.ask(request, TIMEOUT_S, 0)
     finally:
         if process.alive:
@@ -38,11 +38,11 @@ def _probe(
 
 
 def _agree(times: gpu_probe.Times, within: float) -> Iterator[Outcome]:
-    """Each of the other timers with CUPTI."""
+    """Compares each of the other timers with CUPTI."""
     ours = times[CUPTI]
     for name, theirs in times.items():
         if name != CUPTI:
-            middles = [statistics.median(own) for own in (theirs, ours)]
+            middles = [statistics.median(times_s) for times_s in (theirs, ours)]
             ratio = middles[0] / middles[1]
             figures = (
                 f"{name} {duration(middles[0] / 1e9, 4)}, CUPTI {duration(middles[1] / 1e9, 4)}"
@@ -52,25 +52,25 @@ def _agree(times: gpu_probe.Times, within: float) -> Iterator[Outcome]:
             yield judged(abs(ratio - 1) <= within, f"{figures}: {shown}")
 
 
-def tracing_leaves_no_cost(bench: Bench) -> Iterator[Outcome]:
+def tracing_leaves_no_cost(bench: GpuSession) -> Iterator[Outcome]:
     times = _probe(bench, 256, gpu_probe.AroundTracing(5, 500))
     before, after = (min(times[name]) / 1e9 for name in ("before", "after"))
     yield judged(after <= 1.1 * before, f"{duration(before, 3)} before, {duration(after, 3)} after")
 
 
-def large_product(bench: Bench) -> Iterator[Outcome]:
+def large_product(bench: GpuSession) -> Iterator[Outcome]:
     return _agree(_probe(bench, 8192, gpu_probe.AgainstWallTime(40)), 0.02)
 
 
-def side_stream(bench: Bench) -> Iterator[Outcome]:
+def side_stream(bench: GpuSession) -> Iterator[Outcome]:
     return _agree(_probe(bench, 4096, gpu_probe.OnSideStream(50)), 0.05)
 
 
-def small_product(bench: Bench) -> Iterator[Outcome]:
+def small_product(bench: GpuSession) -> Iterator[Outcome]:
     return _agree(_probe(bench, 256, gpu_probe.AgainstProfiler(100)), 0.1)
 
 
-def device_time_of_each(bench: Bench) -> Iterator[Outcome]:
+def device_time_of_each(bench: GpuSession) -> Iterator[Outcome]:
     for row in bench.measure("micro gemm", bench.contestants, shape="256x256x256"):
         if row.timing and (device := row.timing.device):
             times = f"{duration(device.time_s.value, 3)} of {duration(row.timing.time_s.value, 3)}"
@@ -85,14 +85,14 @@ def _said(row: Row) -> str:
     return f"{ratio_with_interval(row.ratio)} {row.verdict}" if row.ratio else str(row.reason)
 
 
-def verdicts(bench: Bench) -> Iterator[Outcome]:
+def verdicts(bench: GpuSession) -> Iterator[Outcome]:
     """The comparisons share their processes, and each has new tensors."""
     one = bench.contestants[0]
     both = [one, dataclasses.replace(one, label="again")]
     keys = [key for who in both for n in range(_REPLICATES) for key in _keys(bench, who, n)]
     bench.pool.ensure_started(keys, [], 0)
     options = {"metric": "device", "replicates": _REPLICATES, "budget": 0.45, "dtype": "float16"}
-    shape, longer = (f"{_SIDE}x{_SIDE}x{own}" for own in (_SIDE, _LONGER_SIDE))
+    shape, longer = (f"{_SIDE}x{_SIDE}x{depth}" for depth in (_SIDE, _LONGER_SIDE))
     row = bench.measure("micro gemm", [one], shape=f"{shape},{longer}", versus="shape", **options)[
         1
     ]
@@ -109,5 +109,5 @@ def verdicts(bench: Bench) -> Iterator[Outcome]:
     )
 
 
-def _keys(bench: Bench, who: Contestant, replicate: int) -> list[WorkerKey]:
+def _keys(bench: GpuSession, who: Contestant, replicate: int) -> list[WorkerKey]:
     return one_worker(who, WorkerSetup(bench.device, default_threads()), replicate)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dlbench.checking.arrays import rms
+from dlbench.checking.closeness import Judgement, judge_difference
+from dlbench.checking.tolerances import narrow_sum_allowance, tolerance
 from dlbench.reference.inputs import draw
-from dlbench.reference.tolerance import narrow_sum_allowance, tolerance
 from dlbench.specs.kernel import Pick, Spec, all_inputs, output_shapes
 from dlbench.specs.options import Shape, spell
-from dlbench.specs.tensors import Expected, Output, Values
-from dlbench.worker.closeness import Judgement, judge_difference, rms
+from dlbench.specs.tensors import Expected, KernelOutput, Values
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class KernelCheck:
         kept = {name: item for name, item in self.expected.items() if name != output}
         return replace(self, expected=kept)
 
-    def judge(self, outputs: dict[str, Output]) -> Judgement:
+    def judge(self, outputs: dict[str, KernelOutput]) -> Judgement:
         worst = 0.0
         for name in self.expected:
             judgement = self._judge_one(name, outputs.get(name))
@@ -34,7 +35,7 @@ class KernelCheck:
             worst = max(worst, judgement.error or 0.0)
         return Judgement(worst, None)
 
-    def _judge_one(self, name: str, output: Output | None) -> Judgement:
+    def _judge_one(self, name: str, output: KernelOutput | None) -> Judgement:
         expected, shape = self.expected[name], self.shapes[name]
         if output is None:
             return Judgement(None, f"output {name} is missing")

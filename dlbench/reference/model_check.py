@@ -9,15 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dlbench.checking.arrays import rms
+from dlbench.checking.closeness import Judgement
+from dlbench.checking.tolerances import ModelLimits, model_limits
 from dlbench.frameworks.backend import Arrays
 from dlbench.frameworks.model import Task
 from dlbench.frameworks.numpy.model import NumpyTrainer
-from dlbench.reference.tolerance import ModelLimits, model_limits
 from dlbench.specs.kernels.batchnorm import KEEP
 from dlbench.specs.network import Adam, Network, is_state, walk
 from dlbench.specs.tensors import volume
-from dlbench.specs.weights import Draw, checked, checked_indices, draw_weights
-from dlbench.worker.closeness import Judgement, rms
+from dlbench.specs.weights import WeightDraw, checked, checked_indices, draw_weights
 from dlbench.worker.operations.model import VerifyModel
 
 DISTINCT_SAMPLES = 4
@@ -40,7 +41,7 @@ class Expectation:
 
 @dataclass(frozen=True)
 class ModelCheck:
-    draw: Draw
+    draw: WeightDraw
     lr: float
     steps: int
     x: np.ndarray
@@ -87,7 +88,7 @@ class _Outcome:
 def model_check(
     network: Network, task: Task, seed: int, number: int, shares: int = 1
 ) -> ModelCheck:
-    """In training, check 0 is two real steps, and check 1 shows each gradient.
+    """Makes a model's check. In training, 0 is two real steps, and 1 shows each gradient.
 
     With several `shares`, the batch is that many of the task's, and the logits are the first's.
     """
@@ -98,7 +99,7 @@ def model_check(
     picks = random.permutation(np.concatenate([np.arange(len(x)), more]))
     if shares > 1:
         picks.sort()  # So that the shares differ.
-    draw = Draw(seed, telling=bool(number) or not task.training)
+    draw = WeightDraw(seed, telling=bool(number) or not task.training)
     lr, steps = (_REVEALING_LR, 1) if number else (network.lr, 2)
 
     if network.adam and task.training:
@@ -121,9 +122,9 @@ def model_check(
 
 
 def _with_smooth_adam(
-    network: Network, adam: Adam, revealing: bool, draw: Draw, *batch: np.ndarray
+    network: Network, adam: Adam, revealing: bool, draw: WeightDraw, *batch: np.ndarray
 ) -> tuple[Network, float]:
-    """Also gives the learning rate.
+    """Gives the network with an AdamW whose step follows its gradient, and the learning rate.
 
     With its usual epsilon, a step is the gradient's sign, which rounding can flip. An epsilon of
     the gradients' size makes it smooth, and a far larger one makes it the gradient itself.
@@ -149,7 +150,7 @@ def _limits(network: Network, task: Task) -> ModelLimits:
 
 def _run(
     network: Network,
-    draw: Draw,
+    draw: WeightDraw,
     lr: float,
     steps: int,
     x: np.ndarray,

@@ -25,7 +25,9 @@ def winograd_hint(work: Spec | Network, dtype: str, setup: WorkerSetup, error: f
 
 def _is_eligible(work: Spec | Network) -> bool:
     if isinstance(work, Network):
-        return any((own.kind, own.size, own.stride) == ("conv", 5, 1) for own in walk(work.layers))
+        return any(
+            (layer.kind, layer.size, layer.stride) == ("conv", 5, 1) for layer in walk(work.layers)
+        )
     return (
         isinstance(work, Conv)
         and work.filters[1:] == (5, 5)

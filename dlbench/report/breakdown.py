@@ -55,7 +55,7 @@ def _describe_shape(part: Row) -> str:
 
 
 def describe_steps(steps: Sequence[Breakdown]) -> str:
-    """Under --versus, the steps' names do not say whose they are."""
+    """Says whose the steps are, since their names do not under --versus."""
     entry = steps[0].step.entry
     whose = f", framework {entry.label}" if entry.name != entry.label else ""
     return describe_case([step.step for step in steps])[0] + printable(whose)

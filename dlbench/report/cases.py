@@ -42,8 +42,8 @@ def describe_case(
         return ": ".join(filter(None, [name, phrase_of(told)]))
 
     def rest(row: Row) -> str:
-        own = facts_of(row, [*shared, *without])
-        return phrase(printable(row.entry.benchmark) if len(names) > 1 else "", own)
+        row_facts = facts_of(row, [*shared, *without])
+        return phrase(printable(row.entry.benchmark) if len(names) > 1 else "", row_facts)
 
     return phrase(min(names) if len(names) == 1 else "", shared), rest
 
@@ -52,7 +52,9 @@ def namer(rows: Sequence[Row]) -> Callable[[Row], str]:
     """A function that tells one of these rows, which have baselines, from the others."""
     several = len({row.entry.label for row in rows}) > 1
     by_benchmark = grouped(rows, lambda row: row.entry.benchmark)
-    shared = {name: shared_facts(own).keys() - {"test"} for name, own in by_benchmark.items()}
+    shared = {
+        name: shared_facts(members).keys() - {"test"} for name, members in by_benchmark.items()
+    }
 
     def name(row: Row) -> str:
         facts, case = facts_of(row, shared[row.entry.benchmark]), row.entry.benchmark

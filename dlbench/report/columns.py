@@ -15,7 +15,7 @@ def timed(heading: str, cell: Callable[[Row, Timing], str], **layout: Any) -> Co
 
 
 def seconds(heading: str, time_s: Callable[[Timing], float | None], **layout: Any) -> Column:
-    """Of a time beside the main one. It moves to the second panel unless told otherwise."""
+    """Declares a column of a further time, which by default moves to the second panel."""
 
     def cell(row: Row, timing: Timing) -> str:
         return numbers.duration(value) if (value := time_s(timing)) else ""
@@ -28,11 +28,11 @@ def precise(
     value: Callable[[Row, Timing], float | None],
     spell: Callable[[float, int], str] = numbers.significant,
 ) -> Column:
-    """With the digits that the time's interval supports."""
+    """Declares a column with the digits that the time's interval supports."""
 
     def cell(row: Row, timing: Timing) -> str:
-        own = value(row, timing)
-        return spell(own, numbers.supported_digits(timing.time_s)) if own else ""
+        figure = value(row, timing)
+        return spell(figure, numbers.supported_digits(timing.time_s)) if figure else ""
 
     return timed(heading, cell)
 

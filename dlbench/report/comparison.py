@@ -38,8 +38,8 @@ def comparison_table(
     judged = itertools.zip_longest(comparison.pairs, failing)
     shared, describe = describe_case([pair.new for pair in comparison.pairs])
     sections = [
-        Section(case, [_line(pair, fails, margin) for pair, fails in own])
-        for case, own in itertools.groupby(judged, lambda item: describe(item[0].new))
+        Section(case, [_line(pair, fails, margin) for pair, fails in members])
+        for case, members in itertools.groupby(judged, lambda item: describe(item[0].new))
     ]
     columns = [Column("old"), Column("new"), RATIO, VERDICT]
     return Table("; ".join(filter(None, [title, shared])), columns, sections, _notes(comparison))
@@ -71,8 +71,6 @@ def _line(pair: Pair, fails: bool, margin: float) -> Line:
 
 def describe_differences(comparison: RunComparison) -> list[str]:
     found = [*comparison.edits, *comparison.differences]
-    if option := comparison.older_default:
-        found.append(f"one run has {option}; measure the other with it too")
     return [printable(f"Differs: {text}.") for text in found]
 
 
@@ -121,9 +119,9 @@ def _flat(
     assert row is not None
     flat: FlatRow = {"benchmark": row.entry.benchmark, "case": row.entry.case}
     flat.update(label=row.entry.label, framework=row.entry.framework)
-    for which, own in {"old": old, "new": new}.items():
-        flat[f"{which}_status"] = own.status if own else None
-        flat[f"{which}_time_s"] = own.timing.time_s.value if own and own.timing else None
+    for which, side in {"old": old, "new": new}.items():
+        flat[f"{which}_status"] = side.status if side else None
+        flat[f"{which}_time_s"] = side.timing.time_s.value if side and side.timing else None
     warnings = [
         f"no verdict, because in the {which} run {cause_and_advice(cause)}"
         for which, cause in (pair.spoiled if pair else [])
@@ -140,7 +138,9 @@ def _flat(
         "warnings": "; ".join(warnings) or None,
         "metric": pair.metric if pair else None,
         **{
-            f"{which}_device_time_s": own.device.time_s.value if own and own.device else None
-            for which, own in timings.items()
+            f"{which}_device_time_s": timing.device.time_s.value
+            if timing and timing.device
+            else None
+            for which, timing in timings.items()
         },
     }

@@ -31,7 +31,7 @@ class Finding:
 
 
 def explain(steps: Sequence[Breakdown]) -> list[Finding]:
-    """Each gap to the baseline or, where there is none to explain, each step."""
+    """Explains each gap to the baseline or, where there is none, each step."""
     by_name = {step.name: step for step in steps}
     findings = [
         finding
@@ -67,7 +67,9 @@ def _ranked(steps: Sequence[Breakdown], measure: Measure) -> list[tuple[str, Amo
 
 def _on_shapes(text: str, kernel: str, steps: Sequence[Breakdown], measure: Measure) -> Finding:
     """Adds the fewest shapes that make most of the kernel's amount, with their commands."""
-    amounts = [(own, a.value) for own in shapes_of(steps, kernel) if (a := measure(kernel, own))]
+    amounts = [
+        (shape, a.value) for shape in shapes_of(steps, kernel) if (a := measure(kernel, shape))
+    ]
     whole = sum(value for _, value in amounts) or 1.0
     chosen, covered = [], 0.0
     for layers, value in sorted(amounts, key=lambda item: -item[1] / whole)[:_MOST_NAMED]:
@@ -112,7 +114,7 @@ def _alone(step: Breakdown) -> Iterator[Finding]:
 class _Gap:
     def __init__(self, step: Breakdown, base: Breakdown) -> None:
         self._step, self._base, self._both = step, base, [base, step]
-        self._fast, self._slow = sorted(self._both, key=lambda own: own.whole.value)
+        self._fast, self._slow = sorted(self._both, key=lambda found: found.whole.value)
         self._gap = self._slow.whole - self._fast.whole
         self._decided = step.step.verdict in ("faster", "slower")
 

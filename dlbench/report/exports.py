@@ -14,7 +14,7 @@ Tracked = dict[str, tuple[Row, Estimate]]
 
 
 def _name(row: Row) -> str:
-    """It has no commit, so that a series lasts."""
+    """Names a row's series without its commit, so that the series lasts."""
     name = printable(f"{row.entry.case} [{row.entry.label}]")
     if len(encoded := name.encode()) <= _LONGEST_NAME_BYTES:
         return name
@@ -31,13 +31,13 @@ def _bencher(tracked: Tracked) -> object:
 
     def latency(time_s: Estimate) -> dict[str, float]:
         parts = {"value": time_s.value, "lower_value": time_s.low, "upper_value": time_s.high}
-        return {name: _nanoseconds(own) for name, own in parts.items() if own is not None}
+        return {name: _nanoseconds(part) for name, part in parts.items() if part is not None}
 
     return {name: {"latency": latency(time_s)} for name, (_, time_s) in tracked.items()}
 
 
 def _github_action(tracked: Tracked) -> object:
-    """For its tool `customSmallerIsBetter`."""
+    """Writes the rows for github-action-benchmark's tool `customSmallerIsBetter`."""
     entries = []
     for name, (row, time_s) in tracked.items():
         entry = {"name": name, "unit": "ns", "value": _nanoseconds(time_s.value)}
@@ -56,7 +56,7 @@ EXPORTS: dict[str, Callable[[Tracked], object]] = {
 
 
 def export(rows: Sequence[Row], form: str, warn: Callable[[str], None]) -> list[str]:
-    """Of two rows with one name, the later counts."""
+    """Writes the rows for a tracking service. Of two with one name, the later counts."""
     whole = [row for row in rows if not row.entry.layers]
     sound = [row for row in whole if not (row.contention and row.contention.spoiled)]
     tracked = {_name(row): (row, row.timing.metric_s) for row in sound if row.timing}

@@ -14,6 +14,8 @@ from dlbench.results.reader import ResultFile
 from dlbench.results.records import Entry
 from dlbench.results.rows import Row, summarise
 
+_READ_BACK = {"device", "threads", "dtype", "execution", "vendor_kernels"}
+
 
 def _gpu_columns(row: Row) -> FlatRow:
     gpu = row.gpu
@@ -97,7 +99,7 @@ def flatten(row: Row) -> FlatRow:
     device = timing.device if timing else None
     cautions = [contention_warning(row), *gpu_warnings(row), *(runtime.warnings if runtime else ())]
     vendor = {True: "on", False: "off", None: None}[runtime.vendor_kernels if runtime else None]
-    return {
+    columns: FlatRow = {
         "benchmark": entry.benchmark,
         "case": entry.case,
         **asked,
@@ -146,18 +148,10 @@ def flatten(row: Row) -> FlatRow:
         **{f"{name}_s": time for name, time in (timing.phases_s if timing else {}).items()},
         **_reported_columns(row),
         **typed_columns(entry),
-        # A column that is newer than the first release gives way to a user's parameter of its name.
-        **{name: asked.get(name, value) for name, value in _newer_columns(row).items()},
-    }
-
-
-def _newer_columns(row: Row) -> FlatRow:
-    device = row.timing.device if row.timing else None
-    return {
         "kind": row.kind,
-        "contended": row.timing.contended if row.timing else None,
-        "source_digest": row.entry.source_digest or None,
-        "revision": row.entry.revision or None,
+        "contended": timing.contended if timing else None,
+        "source_digest": entry.source_digest or None,
+        "revision": entry.revision or None,
         "agrees": row.revision.agrees if row.revision else None,
         "regression": row.regression,
         "metric": row.metric,
@@ -167,6 +161,10 @@ def _newer_columns(row: Row) -> FlatRow:
         "device_launches": device.launches if device else None,
         "device_method": device.method if device else None,
     }
+    if row.kind not in ("script", "module", "judge"):
+        return columns
+    # A user's --param keeps its column, whatever its name. The settings are read back instead.
+    return columns | {name: asked[name] for name in asked.keys() - _READ_BACK}
 
 
 def load(path: str | os.PathLike[str]) -> list[FlatRow]:
@@ -178,7 +176,7 @@ def load(path: str | os.PathLike[str]) -> list[FlatRow]:
     messages: list[str] = []
     runs = ResultFile(Path(path), messages.append).runs()
     summaries = ([row for group in groups for row in summarise(group)] for _, groups in runs)
-    rows = [flatten(row) for own in summaries for row in with_regressions(own)]
+    rows = [flatten(row) for summary in summaries for row in with_regressions(summary)]
     for message in messages:
         warnings.warn(message, stacklevel=2)
     return rows

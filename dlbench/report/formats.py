@@ -31,7 +31,7 @@ Run = tuple[Header, Sequence[Row]]
 def render(runs: Sequence[Run], form: str, colour: bool = False) -> Iterator[str]:
     """Lines without their ends."""
     if form in FLAT_FORMATS:
-        yield from flat_lines((flatten(row) for _, own in runs for row in own), form)
+        yield from flat_lines((flatten(row) for _, members in runs for row in members), form)
     else:
         blocks = [block for run in runs for block in _blocks(run, form, colour)]
         for position, block in enumerate(blocks):

@@ -28,7 +28,7 @@ def _limit(gate: Gate) -> str:
 
 
 def _why_unjudged(row: Row, baseline: Row) -> str:
-    if failed := next((own for own in (baseline, row) if not own.timing), None):
+    if failed := next((side for side in (baseline, row) if not side.timing), None):
         return f"'{failed.entry.name}' has no time: {failed.reason or 'it reports its own'}"
     if row.withheld:
         return (
@@ -98,7 +98,9 @@ def _table(gate: Gate, rows: Sequence[tuple[Row, str]]) -> list[str]:
         assert row.timing is not None
         assert row.ratio is not None
         time_s = row.timing.metric_s.value
-        times = [numbers.duration(own, 3) for own in (time_s / row.ratio.value, time_s)]
+        times = [
+            numbers.duration(duration_s, 3) for duration_s in (time_s / row.ratio.value, time_s)
+        ]
         cells = [escape(name(row) + ("" if row.verified else " (unverified)")), *times]
         lines.append(table_row([*cells, numbers.ratio_with_interval(row.ratio), word]))
     head = ["| case | baseline | time | ratio [95%] | |", "| --- | --: | --: | --- | --- |"]

@@ -23,7 +23,7 @@ _SHORT = "a call this short may be mostly launching and waiting"
 
 
 def busy_share(timing: Timing) -> float | None:
-    """Of the wall time."""
+    """Gives the share of the wall time for which the GPU was busy."""
     busy_s = timing.device and timing.device.busy_s
     return min(1.0, busy_s / timing.time_s.value) if busy_s else None
 
@@ -44,7 +44,7 @@ def gpu_warnings(row: Row) -> Iterator[str]:
 
 
 def _names(rows: list[Row], among: list[Row]) -> str:
-    counts, totals = (Counter(row.entry.name for row in own) for own in (rows, among))
+    counts, totals = (Counter(row.entry.name for row in members) for members in (rows, among))
     return ", ".join(
         name if count == totals[name] else f"{name} ({count} of {totals[name]} cases)"
         for name, count in counts.items()
@@ -60,8 +60,8 @@ def gpu_notes(rows: list[Row]) -> Iterator[str]:
     for gpu in (row.gpu for row in timed if row.gpu):
         yield f"GPU: {gpu.name or gpu.uuid}, driver {gpu.driver or 'unknown'}"
     methods = grouped(filter(_method, timed), _method)
-    for method, own in methods.items():
-        whose = f" of {_names(own, timed)}" if len(methods) > 1 else ""
+    for method, members in methods.items():
+        whose = f" of {_names(members, timed)}" if len(methods) > 1 else ""
         yield f"The device time{whose} is {_METHODS.get(method, f'by {method}')}."
     if any(row.metric == "device" for row in timed):
         yield "Where the metric is device, ratios and rates rest on that, and not on the wall time."

@@ -19,24 +19,25 @@ from dlbench.results.training import EpochSummary
 def lay_out(rows: Sequence[Row]) -> list[Table]:
     whole = [row for row in rows if not row.entry.layers]  # A step's kernels have their own table.
     tables = []
-    for benchmark, own in grouped(whole, lambda row: row.entry.benchmark).items():
+    for benchmark, members in grouped(whole, lambda row: row.entry.benchmark).items():
         if trained := [
-            row for row in own if row.training and row.training.epochs[0].loss is not None
+            row for row in members if row.training and row.training.epochs[0].loss is not None
         ]:
-            tables.append(_epoch_table(benchmark, trained, shared_facts(own)))
-        tables += [_table(own), *kinds_tables(own)]
+            tables.append(_epoch_table(benchmark, trained, shared_facts(members)))
+        tables += [_table(members), *kinds_tables(members)]
     return tables
 
 
 def kinds_tables(rows: list[Row]) -> list[Table]:
-    return [table for report, own in by_kind(rows) for table in report.tables(own)]
+    return [table for report, members in by_kind(rows) for table in report.tables(members)]
 
 
 def fill_columns(rows: list[Row]) -> list[tuple[Column, list[str]]]:
-    """With a cell for each row. Kinds share a column by its heading; empty ones are left out."""
+    """Fills each column that is not empty. Kinds share a column by its heading."""
     filled: dict[str, tuple[Column, dict[int, str]]] = {}
     kinds = [
-        (report.columns(own), own) for report, own in by_kind(r for r in rows if r.status == "ok")
+        (report.columns(members), members)
+        for report, members in by_kind(r for r in rows if r.status == "ok")
     ]
     last = [RATIO, VERDICT] if any(row.verdict or row.withheld for row in rows) else [RATIO]
     last.insert(0, RESULT)
@@ -44,10 +45,10 @@ def fill_columns(rows: list[Row]) -> list[tuple[Column, list[str]]]:
         last.insert(0, METRIC)
     if any(row.contention for row in rows):
         last.insert(0, CONTENDED)
-    for columns, own in [*kinds, (last, rows)]:
+    for columns, of_kind in [*kinds, (last, rows)]:
         for column in columns:
             cells = filled.setdefault(column.heading, (column, {}))[1]
-            cells.update({id(row): column.cell(row) for row in own})
+            cells.update({id(row): column.cell(row) for row in of_kind})
     found = [(column, cells) for column, cells in filled.values() if any(cells.values())]
     return [(column, [cells.get(id(row), "") for row in rows]) for column, cells in found]
 
@@ -68,15 +69,17 @@ def _table(rows: list[Row]) -> Table:
     sections, several = [], len({row.entry.label for row in rows}) > 1
     for _, run in itertools.groupby(rows, lambda row: (row.group, row.entry.baseline)):
         rivals = list(run)
-        own = {key: value for key, value in shared_facts(rivals).items() if key not in shared}
+        facts = {key: value for key, value in shared_facts(rivals).items() if key not in shared}
         usual = report_of(rivals[0]).versus != "framework"
         if rivals[0].entry.name != rivals[0].entry.label and (several or not usual):
-            own = {"framework": rivals[0].entry.label, **own}
+            facts = {"framework": rivals[0].entry.label, **facts}
         sections.append(
-            Section(report_of(rivals[0]).phrase(own), [lines[id(row)] for row in rivals])
+            Section(report_of(rivals[0]).phrase(facts), [lines[id(row)] for row in rivals])
         )
     notes = [printable(note) for note in write_notes(rows)]
-    ends = [printable(text) for report, own in by_kind(rows) for text in report.conclusions(own)]
+    ends = [
+        printable(text) for report, members in by_kind(rows) for text in report.conclusions(members)
+    ]
     shown = [column for column, _ in columns]
     return Table(describe_case(rows)[0], shown, sections, notes, conclusions=ends)
 

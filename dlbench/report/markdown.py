@@ -28,7 +28,7 @@ def render_markdown(table: Table) -> list[str]:
     text = [
         f"**{escape(table.title)}**",
         "",
-        table_row(["case", "row", *(escape(own.heading) for own in columns)][skip:]),
+        table_row(["case", "row", *(escape(column.heading) for column in columns)][skip:]),
     ]
     text.append(table_row(["---", "---", *rules][skip:]))
     for section in table.sections:

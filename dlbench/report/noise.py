@@ -28,7 +28,7 @@ def contention_warning(row: Row) -> str | None:
 
 
 def _between_frameworks(rows: Sequence[Row]) -> list[Row]:
-    """Those whose baseline is another framework, which answers differently to the host's state."""
+    """Finds the rows whose baseline is another framework."""
     frameworks = {(row.group, row.entry.name): row.entry.framework for row in rows}
     return [
         row
@@ -49,8 +49,8 @@ def _host_state(rows: Sequence[Row]) -> Iterator[str]:
         for row in rows
         if len(row.log_ratios) > 2
     ]
-    if moved := [own for own in spans if own[1] > _MOST_MOVEMENT * own[0]]:
-        low, high, row = max(moved, key=lambda own: own[1] / own[0])
+    if moved := [span for span in spans if span[1] > _MOST_MOVEMENT * span[0]]:
+        low, high, row = max(moved, key=lambda pair: pair[1] / pair[0])
         more = f" ({len(moved)} of {len(spans)} moved by over 10%)" if moved[1:] else ""
         yield (
             f"In {row.entry.benchmark}, a ratio of {row.entry.label}'s moved from {low:.2f} to "
@@ -83,8 +83,12 @@ def uneven_notes(rows: Sequence[Row]) -> Iterator[str]:
 def noise_notes(rows: Sequence[Row]) -> Iterator[str]:
     timed = sum(bool(row.timing) for row in rows)
     for cause, event in _CAUSES.items():
-        met = [own for row in rows if (own := row.contention) and own.cause == cause]
-        if spoiled := sum(own.spoiled for own in met):
+        met = [
+            contention
+            for row in rows
+            if (contention := row.contention) and contention.cause == cause
+        ]
+        if spoiled := sum(found.spoiled for found in met):
             yield (
                 f"The machine was busy. For {spoiled:,} of {timed:,} rows, {event}: "
                 f"{_ADVICE[cause]}. Such times are too long, and unequally so, and a ratio that "

@@ -19,7 +19,7 @@ def route_of(row: Row) -> str | None:
 
 
 def number_routes(rows: list[Row]) -> dict[str, int]:
-    """Each route's number, by which the rows refer to it."""
+    """Numbers the routes, for the rows to refer to."""
     return {route: n for n, route in enumerate(dict.fromkeys(filter(None, map(route_of, rows))), 1)}
 
 
@@ -55,7 +55,7 @@ def _checked(timed: list[Row]) -> str:
 
 def write_notes(rows: list[Row]) -> list[str]:
     kinds, timed = by_kind(rows), [row for row in rows if row.timing]
-    notes = [note for report, own in kinds for note in report.summary(own)]
+    notes = [note for report, members in kinds for note in report.summary(members)]
     notes += [_contestant(row, row.runtime) for row in timed if row.runtime]
     notes += source_notes(rows)
     notes += [f"({number}) {route}" for route, number in number_routes(rows).items()]
@@ -69,16 +69,21 @@ def write_notes(rows: list[Row]) -> list[str]:
         if failures and all(row.verified for row in timed):
             checked = f"Of the others: {checked[0].lower()}{checked[1:]}"
         notes += [checked, f"{spread}first is the first call, with its start-up."]
-    for report, own in kinds:
-        explained = [(column.note, column.cell) for column in report.columns(own) if column.note]
-        notes += [note(row) for note, cell in explained for row in own if cell(row)]
+    for report, of_kind in kinds:
+        explained = [
+            (column.note, column.cell) for column in report.columns(of_kind) if column.note
+        ]
+        notes += [note(row) for note, cell in explained for row in of_kind if cell(row)]
     if compared := [row for row in rows if row.revision and not row.is_planned_baseline]:
         notes += result_notes(compared, namer(compared))
     if any(row.contention for row in rows):
         notes.append(
             "contended is the share of a row's sampling for which it waited for a processor."
         )
-    notes += [*noise_notes(rows), *(note for report, own in kinds for note in report.caveats(own))]
+    notes += [
+        *noise_notes(rows),
+        *(note for report, members in kinds for note in report.caveats(members)),
+    ]
     for labels in (row.entry.labels.items() for row in rows if row.entry.labels):
         notes.append("The config's labels: " + ", ".join(f"{key} {text}" for key, text in labels))
     notes += [
@@ -90,7 +95,7 @@ def write_notes(rows: list[Row]) -> list[str]:
         notes.append("--start fork: the intervals omit what differs from one import to the next.")
     if any(row.verdict == "unclear" and not row.spoiled_by for row in rows):
         notes.append(f"unclear: the interval allows either answer. {_advice(rows)}")
-    notes += [note for report, own in kinds for note in report.notes(own)]
+    notes += [note for report, members in kinds for note in report.notes(members)]
     return list(dict.fromkeys([*notes, *gpu_notes(rows)]))
 
 

@@ -10,7 +10,7 @@ _MOST_PLACES = 8
 
 
 def significant(value: float, digits: int) -> str:
-    """Never in exponent form, and never rounding away a digit before the point."""
+    """Writes a number without an exponent, and with every digit before its point."""
     if value == 0:
         return "0"
     magnitude = math.floor(math.log10(abs(float(f"{value:.{digits - 1}e}"))))
@@ -25,7 +25,7 @@ def spread(estimate: Estimate) -> float | None:
 
 
 def is_wide(estimate: Estimate) -> bool:
-    """Its ends are then so unequally far from the value that one ± would misplace both."""
+    """Whether an interval's ends are so unequally far that one ± would misplace both."""
     return estimate.high is not None and estimate.high > _WIDE_FACTOR * estimate.value
 
 
@@ -89,7 +89,7 @@ def ratio_with_interval(ratio: Estimate) -> str:
 
 
 def ratio_in_brief(ratio: Estimate) -> str:
-    """With its interval as the factor's distance above 1, rounded up."""
+    """Writes a ratio with its interval as the factor's distance above 1, rounded up."""
     text = significant(ratio.value, min(3, supported_digits(ratio)))
     if ratio.high is None or is_wide(ratio):
         return with_uncertainty(text, ratio)
@@ -97,7 +97,7 @@ def ratio_in_brief(ratio: Estimate) -> str:
 
 
 def times(ratio: Estimate) -> str:
-    """As a sentence has it."""
+    """Writes a ratio as a sentence has it."""
     value, _, interval = ratio_with_interval(ratio).partition(" ")
     return f"{value}× {interval}".rstrip()
 

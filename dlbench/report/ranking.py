@@ -9,7 +9,7 @@ from dlbench.stats.power import log_ratios
 
 
 def _is_faster(one: Row, other: Row) -> bool:
-    """By the table's own verdict, where one is the other's baseline."""
+    """Whether one clearly beats the other: by the table's verdict, if it has one for them."""
     if one.withheld or other.withheld:
         return False
     if other.baseline == one.entry.name:
@@ -27,6 +27,6 @@ def _is_faster(one: Row, other: Row) -> bool:
 
 
 def contenders(rows: Sequence[Row]) -> list[Row]:
-    """Of timed rows: the fastest, and then those that it does not clearly beat."""
+    """Lists the fastest of the timed rows, and then those that it does not clearly beat."""
     best, *others = sorted(rows, key=lambda row: time_of(row).value)
     return [best, *(row for row in others if not _is_faster(best, row))]

@@ -30,7 +30,7 @@ def _contestant(part: Row) -> str:
 
 
 def _options(part: Row) -> tuple[str, ...]:
-    """Without those that would be taken anyway."""
+    """Lists the options that reproduce a kernel, without those that are defaults."""
     name = part.entry.benchmark
     usual = {**_USUAL, "execution": part.runtime and part.runtime.usual_execution}
     for option in find_kernel(name).options if name in kernel_names() else []:

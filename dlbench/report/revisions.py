@@ -23,11 +23,11 @@ def some_of(names: Sequence[str]) -> str:
 
 
 def source_notes(rows: Sequence[Row]) -> Iterator[str]:
-    for label, own in grouped(
+    for label, members in grouped(
         (row for row in rows if row.revision), lambda r: r.entry.label
     ).items():
-        facts = [row.revision for row in own if row.revision]
-        commit, edited, _ = own[0].entry.revision.partition("+")
+        facts = [row.revision for row in members if row.revision]
+        commit, edited, _ = members[0].entry.revision.partition("+")
         packages = sorted({name for each in facts for name in each.packages})
         source = f"commit {commit[:10]}" + (" with the working tree's edits" if edited else "")
         yield f"Revision '{label}' is {source}; its workers imported {some_of(packages)} from it."
@@ -41,7 +41,7 @@ def source_notes(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def difference(row: Row) -> str:
-    """Between its result and its baseline's, or why none can be told."""
+    """Says how a row's result differs from its baseline's, or why that cannot be told."""
     if not (row.revision and row.revision.detail):
         return ""
     state = "is not comparable with" if row.revision.agrees is None else "differs from"

@@ -22,7 +22,7 @@ Widths = dict[int, int]  # Of the columns in one panel, by their place in the ta
 
 
 def wrap(text: str, first: str = "", rest: str = "  ") -> list[str]:
-    """By cells of the terminal, of which a CJK character takes two."""
+    """Wraps text by cells of the terminal, of which a CJK character takes two."""
     padded = text if text.isascii() else "".join("\0" * (cell_len(c) - 1) + c for c in text)
     lines = textwrap.wrap(
         padded, WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
@@ -33,28 +33,29 @@ def wrap(text: str, first: str = "", rest: str = "  ") -> list[str]:
 def render_table(table: Table, colour: bool) -> list[str]:
     filled = [line.cells for line in table.lines if line.cells]
     widths = {
-        n: max(map(cell_len, own))
-        for n, own in enumerate(zip(table.headings, *filled, strict=True))
+        n: max(map(cell_len, cells))
+        for n, cells in enumerate(zip(table.headings, *filled, strict=True))
     }
     further: dict[int, Widths] = {}
     if _room(widths, 1) < _LEAST_NAME_WIDTH and any(c.overflow == "moves" for c in table.columns):
-        for n, own in enumerate(table.columns):
-            if own.overflow != "stays":
-                further.setdefault(own.panel, {})[n] = widths.pop(n)
+        for n, column in enumerate(table.columns):
+            if column.overflow != "stays":
+                further.setdefault(column.panel, {})[n] = widths.pop(n)
     text = [_paint(part, "bold", colour) for part in wrap(table.title)] + (
         [""] if table.title else []
     )
     text += [*_panel(table, table.sections, widths, colour), ""]
     for _, moved in sorted(further.items()):
         timed = [
-            Section(own.title, [line for line in own.lines if line.cells]) for own in table.sections
+            Section(section.title, [line for line in section.lines if line.cells])
+            for section in table.sections
         ]
-        text += [*_panel(table, [own for own in timed if own.lines], moved, colour), ""]
+        text += [*_panel(table, [section for section in timed if section.lines], moved, colour), ""]
     return [*text, *(part for note in table.notes for part in wrap(note))]
 
 
 def _room(widths: Widths, gap: int) -> int:
-    """For the rows' names."""
+    """Counts the cells that are left for the rows' names."""
     return WIDTH - sum(width + gap for width in widths.values())
 
 

@@ -35,7 +35,7 @@ class Breakdown:
         return [part for part in self.parts if part.in_step is None]
 
     def parts_of(self, kernel: str, layers: Layers = ()) -> list[Row]:
-        """All of that kernel's, or the one that `layers` call."""
+        """Lists all rows of that kernel, or the one that `layers` call."""
         return [
             part
             for part in self.parts
@@ -52,7 +52,7 @@ class Breakdown:
         return total(amounts, self.whole)
 
     def of(self, kernel: str, layers: Layers = ()) -> Amount | None:
-        """None if any of it failed to be measured."""
+        """Sums a kernel's time in the step, or gives None if any of it was not measured."""
         whole = all(part.in_step for part in self.parts_of(kernel, layers))
         return self.at_least(kernel, layers) if whole else None
 
@@ -63,12 +63,12 @@ def shapes_of(steps: Sequence[Breakdown], kernel: str) -> list[Layers]:
         {layer: part.entry.case for part in step.parts_of(kernel) for layer in part.entry.layers}
         for step in steps
     ]
-    layers = dict.fromkeys(layer for own in calls for layer in own)
-    return list(grouped(layers, lambda layer: tuple(own.get(layer) for own in calls)).values())
+    layers = dict.fromkeys(layer for call in calls for layer in call)
+    return list(grouped(layers, lambda layer: tuple(call.get(layer) for call in calls)).values())
 
 
 def breakdowns(rows: Sequence[Row]) -> list[list[Breakdown]]:
-    """For each group of one run that `dlbench explain` measured, its explained steps."""
+    """Lists the explained steps of each group that `dlbench explain` measured in one run."""
     found = []
     for step, *rest in grouped(rows, lambda row: (row.group, row.entry.name)).values():
         parts = [row for row in rest if row.entry.layers and not row.entry.is_empty_call]

@@ -14,7 +14,7 @@ _WITH_TAILS_APART = ("transfer", "allreduce")
 
 @dataclass(frozen=True)
 class CallCosts:
-    """Each mapping has a value for each replicate, by the row's position in its group."""
+    """Holds each replicate's seconds for a call, by the row's position in its group."""
 
     typical: Mapping[int, list[float]]
     uneven: Mapping[int, list[float]]
@@ -48,7 +48,7 @@ def call_costs(
     spoiled: Collection[int],
     numbers: Sequence[int],
 ) -> CallCosts:
-    """`numbers` are those of the replicates that count, in the rows that are not `spoiled`."""
+    """Costs the calls in the replicates `numbers`, for the rows that are not `spoiled`."""
     times = {
         position: call_times(group.rows[position], typical_s, numbers)
         for position, typical_s in typical.items()

@@ -18,7 +18,7 @@ _NOISIEST = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class StoredRun:
     name: str
     header: Header
     rows: list[Row]
@@ -51,8 +51,8 @@ class Source:
 
 @dataclass(frozen=True)
 class RunPair:
-    old: Source
-    new: Source
+    old: StoredRun
+    new: StoredRun
     comparison: RunComparison
 
     @property
@@ -67,73 +67,79 @@ class RunPair:
         return " over ".join(reversed(self.names))
 
 
-def sort_sources(sources: Sequence[Source]) -> list[Source]:
+def sort_sources(sources: Sequence[StoredRun]) -> list[StoredRun]:
     """Machines keep their order, and each one's files go from old to new."""
 
-    def placed(source: Source) -> Source:
+    def placed(source: StoredRun) -> StoredRun:
         """A run on the CPU does not say what GPU it had, but another run may."""
-        alike = [own for own in sources if own.header.machine.in_brief == source.machine]
-        gpus = {own.gpus for own in alike if own.gpus}
+        alike = [other for other in sources if other.header.machine.in_brief == source.machine]
+        gpus = {machine.gpus for machine in alike if machine.gpus}
         return replace(source, gpus=gpus.pop()) if len(gpus) == 1 else source
 
     known = list(map(placed, sources))
     machines = list(dict.fromkeys(source.machine for source in known))
-    return sorted(known, key=lambda own: (machines.index(own.machine), own.header.started))
+    return sorted(known, key=lambda source: (machines.index(source.machine), source.header.started))
 
 
 # Records form no cycles, and searching a large file's for some takes half of the time.
 @no_collections()
 def read_source(
     path: Path, warn: Callable[[str], None], name: str = "", keep: bool = False
-) -> Source:
+) -> StoredRun:
     file = ResultFile(path, warn)
     return _source(file.header, file.groups(), name, keep)
 
 
 @no_collections()
-def read_runs(path: Path, warn: Callable[[str], None]) -> list[Source]:
-    """Of a file that may be several joined into one."""
+def read_runs(path: Path, warn: Callable[[str], None]) -> list[StoredRun]:
+    """Reads the runs of a file, which may be several joined into one."""
     return [_source(header, groups) for header, groups in ResultFile(path, warn).runs()]
 
 
-def _source(header: Header, read: Iterable[Group], name: str = "", keep: bool = False) -> Source:
+def _source(header: Header, read: Iterable[Group], name: str = "", keep: bool = False) -> StoredRun:
     rows: list[Row] = []
     groups = []
     noisiest: list[tuple[float, Group]] = []
     for group in read:
-        rows += (own := summarise(group))
+        rows += (summary := summarise(group))
         groups += [group] if keep else []
-        if timed := [row for row in own if row.timing and not row.entry.layers]:
+        if timed := [row for row in summary if row.timing and not row.entry.layers]:
             noisiest = noisiest_of([*noisiest, (disturbed_share(timed), group)])
     gpus = sorted({row.gpu.name for row in rows if row.gpu and row.gpu.name})
-    return Source(name, header, with_regressions(rows), noisiest, groups, tuple(gpus))
+    return StoredRun(name, header, with_regressions(rows), noisiest, groups, tuple(gpus))
 
 
 def noisiest_of(groups: Sequence[tuple[float, Group]]) -> list[tuple[float, Group]]:
     return heapq.nlargest(_NOISIEST, groups, key=lambda item: item[0])
 
 
-def latest_rows(sources: Sequence[Source]) -> list[Row]:
-    """Of one machine's files. A row that is measured again takes its earlier rivals away too, so
-    that times from different runs do not stand beside one ratio."""
+def latest_rows(sources: Sequence[StoredRun]) -> list[Row]:
+    """Takes each row as one machine last measured it.
+
+    A new row drops its earlier rivals too, so that times from different runs do not stand beside
+    one ratio.
+    """
     kept: list[list[Row]] = []
     for source in sources:
-        own = [row for row in source.rows if not row.entry.layers]
-        again = {(row.entry.case, row.entry.label) for row in own}
+        whole = [row for row in source.rows if not row.entry.layers]
+        again = {(row.entry.case, row.entry.label) for row in whole}
         kept = [old for old in kept if again.isdisjoint((r.entry.case, r.entry.label) for r in old)]
-        kept += grouped(own, lambda row: (row.group, row.entry.baseline)).values()
+        kept += grouped(whole, lambda row: (row.group, row.entry.baseline)).values()
     return [row for rivals in kept for row in rivals]
 
 
-def run_pairs(sources: Sequence[Source]) -> list[RunPair]:
-    """For cases in common: a machine's last file against the one before it and against its first,
-    and against the first machine's last."""
+def run_pairs(sources: Sequence[StoredRun]) -> list[RunPair]:
+    """Pairs the runs that have cases in common.
+
+    A machine's last file is set against the one before it, against its first, and against the first
+    machine's last.
+    """
     found = {}
     for position, new in enumerate(sources):
         before = [old for old in sources[:position] if old.cases & new.cases]
-        own = [old for old in before if old.machine == new.machine]
+        earlier = [old for old in before if old.machine == new.machine]
         others = [old for old in before if old.machine == before[0].machine != new.machine]
-        for role, olds in enumerate([own[-1:], own[:1], others[-1:]]):
+        for role, olds in enumerate([earlier[-1:], earlier[:1], others[-1:]]):
             for old in olds:
                 found[role, new.machine, frozenset(old.cases & new.cases)] = old, new
     compared = [

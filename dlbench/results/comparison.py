@@ -11,7 +11,6 @@ from dlbench.results.call_costs import counts_slow_calls
 from dlbench.results.contention import Cause, contended_turns, has_enough_turns
 from dlbench.results.edits import describe_edits
 from dlbench.results.mean_calls import spread_means_ns, turn_costs
-from dlbench.results.older_files import older_default
 from dlbench.results.records import Group, Header, Measured, Metric, Replicate, Turn
 from dlbench.results.rows import Row, summarise
 from dlbench.stats.between_runs import Run, Shift, TurnReading, shift, with_observed_drift
@@ -41,7 +40,7 @@ class Pair:
     metric: Metric = "wall"
 
     def time_s(self, row: Row) -> float | None:
-        """Of either row, by the metric."""
+        """Gives either row's time, by the metric."""
         timing = row.timing.device if row.timing and self.metric == "device" else row.timing
         return timing.time_s.value if timing else None
 
@@ -51,7 +50,7 @@ class Pair:
 
     @property
     def spoiled(self) -> list[tuple[str, Cause]]:
-        """Each run in which contention left too few turns for a verdict, and its cause."""
+        """Names each run in which contention left too few turns for a verdict, and its cause."""
         causes = {"old": _spoiled_by(self.old), "new": _spoiled_by(self.new)}
         return [(which, cause) for which, cause in causes.items() if cause and self.shift]
 
@@ -63,7 +62,6 @@ class RunComparison:
     only_new: list[Row]
     differences: list[str]  # In the machine or the set-up.
     edits: list[str]  # Of the user's files.
-    older_default: str | None  # The option that would give both runs the same cases.
 
 
 def _rows(groups: Sequence[Group]) -> list[_Found]:
@@ -96,19 +94,21 @@ _MATCHED_BY: list[Callable[[Row], Hashable]] = [
 
 
 def _match(old: Sequence[_Found], new: Sequence[_Found]) -> dict[int, int]:
-    """From old positions to new ones. A row that could be either of two matches neither."""
+    """Maps old positions to new ones. A row that could be either of two matches neither."""
 
     def unique(
         rows: Sequence[_Found], taken: Container[int], key: Callable[[Row], Hashable]
     ) -> dict[Hashable, int]:
         keys = {index: key(row) for index, (_, row) in enumerate(rows) if index not in taken}
         counts = Counter(keys.values())
-        return {own: index for index, own in keys.items() if counts[own] == 1}
+        return {identity: index for index, identity in keys.items() if counts[identity] == 1}
 
     matches: dict[int, int] = {}
     for key in _MATCHED_BY:
         before, after = unique(old, matches, key), unique(new, set(matches.values()), key)
-        matches.update({index: after[own] for own, index in before.items() if own in after})
+        matches.update(
+            {index: after[identity] for identity, index in before.items() if identity in after}
+        )
     return dict(sorted(matches.items()))
 
 
@@ -161,7 +161,7 @@ def _shift(old: _Found, new: _Found, level: float | None, metric: Metric) -> Shi
 
 
 def compare_runs(old: Recorded, new: Recorded, metric: Metric | None = None) -> RunComparison:
-    """Without a `metric`, two rows are compared by device time if both were measured for that."""
+    """Compares two runs by `metric` or else, if both rows were measured for it, device time."""
     before, after = _rows(old[1]), _rows(new[1])
     readings = [
         contention(turn.yardstick_ns)
@@ -192,14 +192,13 @@ def compare_runs(old: Recorded, new: Recorded, metric: Metric | None = None) -> 
         [row for index, (_, row) in enumerate(rows) if index not in taken]
         for rows, taken in [(before, set(matches)), (after, set(matches.values()))]
     )
-    was, now = ([(row.kind, row.entry) for _, row in own] for own in (before, after))
+    was, now = ([(row.kind, row.entry) for _, row in found] for found in (before, after))
     return RunComparison(
         pairs,
         only_old,
         only_new,
         _differences(old[0], new[0], pairs),
         describe_edits(was, now),
-        older_default(was, now) or older_default(now, was),
     )
 
 

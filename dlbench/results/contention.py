@@ -25,7 +25,7 @@ _Causes = list[Cause | None]  # One for each turn.
 
 @dataclass(frozen=True, slots=True)
 class Contention:
-    """Of a row that has contended turns."""
+    """Says what became of a row that has contended turns."""
 
     cause: Cause
     spoiled: bool  # Too few others are left, so its time is that of all, and gets no verdict.
@@ -36,12 +36,12 @@ def _loads(replicates: Sequence[Replicate]) -> list[Load]:
 
 
 def contended_share(replicates: Sequence[Replicate]) -> float | None:
-    """Of the sampling, for which threads waited for a processor or a quota, whoever caused it."""
+    """Gives the share of the sampling spent waiting for a processor or a quota, for any cause."""
     if not (loads := _loads(replicates)):
         return None
     # Some kernels also count the time of a throttled thread as waiting.
-    delays = [min(own.elapsed_ns, max(own.waited_ns, own.throttled_ns)) for own in loads]
-    return sum(delays) / sum(own.elapsed_ns for own in loads)
+    delays = [min(load.elapsed_ns, max(load.waited_ns, load.throttled_ns)) for load in loads]
+    return sum(delays) / sum(load.elapsed_ns for load in loads)
 
 
 def _excess_rivals(loads: Sequence[Load]) -> float:
@@ -49,20 +49,22 @@ def _excess_rivals(loads: Sequence[Load]) -> float:
     if not loads:
         return 0.0
     # By shares, since a turn during which dlbench was suspended would outweigh all the others.
-    room = max(1, statistics.fmean(own.idle_ns / own.elapsed_ns for own in loads))
-    return statistics.fmean(own.rivals_ns / own.elapsed_ns for own in loads) - _LEAST_RIVALS * room
+    room = max(1, statistics.fmean(load.idle_ns / load.elapsed_ns for load in loads))
+    return (
+        statistics.fmean(load.rivals_ns / load.elapsed_ns for load in loads) - _LEAST_RIVALS * room
+    )
 
 
 def _noise(loads: Sequence[Load]) -> float:
     """The kernel counts idle time in steps of 10 ms, which over a few turns looks like a rival."""
-    shares = [own.rivals_ns / own.elapsed_ns for own in loads]
+    shares = [load.rivals_ns / load.elapsed_ns for load in loads]
     if (count := len(shares)) < 2:
         return 0.0
     return student_t(count - 1) * statistics.stdev(shares) / math.sqrt(count)
 
 
 def contended_turns(row: Measured) -> list[_Causes]:
-    """Of each replicate. Waiting counts only beside rivals: a row's threads may queue by design."""
+    """Gives the cause of each contended turn. Waiting counts only beside rivals."""
     throughout = _excess_rivals(_loads(row.replicates)) > 0
     return [_causes(replicate, throughout) for replicate in row.replicates]
 
@@ -108,7 +110,7 @@ def _medians(
 
 
 def judge(group: Group) -> tuple[dict[int, list[float]], dict[int, Contention], list[int]]:
-    """By position in the group: each replicate's seconds for one call, and any contention.
+    """Gives each row's seconds for a call in each replicate, and any contention, by position.
 
     The rows that are not spoiled have the same replicates, so that they can be paired. The third
     result has those replicates' numbers.
@@ -116,19 +118,21 @@ def judge(group: Group) -> tuple[dict[int, list[float]], dict[int, Contention], 
     timed = {position: row for position, row in enumerate(group.rows) if row.sampled}
     every = {number for row in timed.values() for number in range(len(row.replicates))}
     turns = {position: contended_turns(row) for position, row in timed.items()}
-    causes = {n: [cause for each in own for cause in each if cause] for n, own in turns.items()}
+    causes = {n: [cause for each in turn for cause in each if cause] for n, turn in turns.items()}
     if not any(causes.values()):
         return _medians(timed, every), {}, sorted(every)
     least = min(_LEAST_REPLICATES, len(every))
     counting = {
-        n: {k for k, each in enumerate(own) if has_enough_turns(each)} for n, own in turns.items()
+        n: {k for k, each in enumerate(turn) if has_enough_turns(each)} for n, turn in turns.items()
     }
-    usable = {n: own for n, own in counting.items() if len(own) >= least}
+    usable = {n: numbers for n, numbers in counting.items() if len(numbers) >= least}
     shared = every.intersection(*usable.values())
     if len(shared) < least:
-        usable, shared = {n: own for n, own in usable.items() if own == every}, every
+        usable, shared = {n: numbers for n, numbers in usable.items() if numbers == every}, every
     sound = {position: timed[position] for position in usable}
     spoiled = {position: row for position, row in timed.items() if position not in sound}
     medians = _medians(sound, shared, turns) | _medians(spoiled, every)
-    found = {n: Contention(statistics.mode(own), n in spoiled) for n, own in causes.items() if own}
+    found = {
+        n: Contention(statistics.mode(cause), n in spoiled) for n, cause in causes.items() if cause
+    }
     return medians, found, sorted(shared)

@@ -23,10 +23,13 @@ class DeviceTiming:
 def _medians_s(
     rows: list[Measured], samples_ns: Callable[[DeviceTurn], list[int]]
 ) -> list[list[float]]:
-    """For each row, each replicate's."""
+    """Gives each row's median in each replicate."""
     by_replicate = [
         steady_medians(
-            [[statistics.median(samples_ns(t)) / 1e9 for t in own.device_turns] for own in same]
+            [
+                [statistics.median(samples_ns(t)) / 1e9 for t in replicate.device_turns]
+                for replicate in same
+            ]
         )
         for same in zip(*(row.replicates for row in rows), strict=True)
     ]
@@ -34,13 +37,18 @@ def _medians_s(
 
 
 def device_timings(group: Group) -> dict[int, DeviceTiming]:
-    """By position in the group."""
+    """Summarises the rows' device times, by their position in the group."""
     rows = {n: row for n, row in enumerate(group.rows) if row.sampled and row.device_method}
     spans = _medians_s(list(rows.values()), lambda turn: turn.span_ns)
     busy = _medians_s(list(rows.values()), lambda turn: turn.busy_ns or turn.span_ns)
     timings = {}
     for (position, row), spans_s, busy_s in zip(rows.items(), spans, busy, strict=True):
-        counts = [n for own in row.replicates for turn in own.device_turns for n in turn.launches]
+        counts = [
+            n
+            for replicate in row.replicates
+            for turn in replicate.device_turns
+            for n in turn.launches
+        ]
         time_s = geometric_mean(spans_s)
         timings[position] = DeviceTiming(
             method=row.device_method,
@@ -49,8 +57,9 @@ def device_timings(group: Group) -> dict[int, DeviceTiming]:
             launches=statistics.median_low(counts) if counts else None,
             medians_s=spans_s,
             means_s=[
-                statistics.fmean(time for turn in own.device_turns for time in turn.span_ns) / 1e9
-                for own in row.replicates
+                statistics.fmean(time for turn in replicate.device_turns for time in turn.span_ns)
+                / 1e9
+                for replicate in row.replicates
             ],
             busy_medians_s=busy_s,
         )

@@ -8,7 +8,7 @@ Entries = Iterable[tuple[str, Entry]]  # Each with its kind of workload.
 
 
 def _digests(entries: Entries) -> dict[tuple[str, str], set[str]]:
-    """By benchmark and column. Files in two folders can give one benchmark several."""
+    """Collects digests by benchmark and column. Files in two folders can give one several."""
     found: dict[tuple[str, str], set[str]] = {}
     for kind, entry in entries:
         spec = entry.parameters.get("spec") if kind == "model" else None

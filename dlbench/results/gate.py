@@ -36,7 +36,7 @@ class Gate:
 
 
 def judge_run(rows: Sequence[Row]) -> Gate | None:
-    """None if the run has no gate."""
+    """Judges a run's rows, or gives None if it has no gate."""
     gated = [row for row in rows if row.gate is not None and not row.entry.layers]
     if not gated:
         return None
@@ -82,7 +82,7 @@ def judge_run(rows: Sequence[Row]) -> Gate | None:
 
 
 def with_regressions(rows: list[Row]) -> list[Row]:
-    """Of one run."""
+    """Marks the rows of one run that fail its gate."""
     if (gate := judge_run(rows)) is None:
         return rows
     found = dict.fromkeys(map(id, gate.judged), False)

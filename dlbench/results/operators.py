@@ -37,10 +37,10 @@ def kind_of(operator: str) -> str:
 def by_kind(
     replicates: Sequence[Mapping[str, float]], merged: Mapping[str, str] | None = None
 ) -> dict[str, Amount]:
-    """Given each replicate's seconds by operator. `merged` renames kinds, to join them."""
+    """Sums each replicate's seconds by kind of operator. `merged` renames kinds, to join them."""
     times_s: dict[str, list[float]] = {}
     for number, operators in enumerate(replicates):
         for operator, time_s in operators.items():
             kind = (merged or {}).get(kind_of(operator), kind_of(operator))
             times_s.setdefault(kind, [0.0] * len(replicates))[number] += time_s
-    return {kind: Amount(statistics.fmean(own), own) for kind, own in times_s.items()}
+    return {kind: Amount(statistics.fmean(time_s), time_s) for kind, time_s in times_s.items()}

@@ -42,7 +42,7 @@ def _identity(group: Group) -> tuple[str, ...]:
 
 
 def _retries_after(start: int, lines: _Lines) -> dict[tuple[str, ...], Group]:
-    """Each group's last retry, up to the next run. Other lines are not decoded."""
+    """Finds each group's last retry, up to the next run, without decoding other lines."""
     found = {}
     for number, line in lines:
         if number > start and b'"retry"' in line:
@@ -104,7 +104,7 @@ class ResultFile:
         return shown
 
     def groups(self) -> Iterator[Group]:
-        """Those of the file's one run. Raises InputError where a second begins."""
+        """Yields the groups of the file's one run. Raises InputError where a second begins."""
         for start, _, group in self._by_run():
             if start != self._start:
                 raise InputError(f"{self._joined(start)}; give each run a file of its own")
@@ -112,17 +112,17 @@ class ResultFile:
                 yield group
 
     def runs(self) -> Iterator[tuple[Header, Iterator[Group]]]:
-        """Also of files that were joined into one. Each run must be read before the next."""
-        for (start, header), own in itertools.groupby(self._by_run(), lambda item: item[:2]):
+        """Yields each of the runs that were joined into the file. Read each before the next."""
+        for (start, header), items in itertools.groupby(self._by_run(), lambda item: item[:2]):
             if start != self._start:
                 self._warn(f"{self._joined(start)}; the rows of each are given")
-            yield header, (group for _, _, group in own if group)
+            yield header, (group for _, _, group in items if group)
 
     def _joined(self, number: int) -> str:
         return f"{self.path}:{number}: the file holds two runs or more, and another begins here"
 
     def _by_run(self) -> Iterator[tuple[int, Header, Group | None]]:
-        """Each group, after its run's first line and header. A run opens with no group.
+        """Yields each group, after its run's first line and header. A run opens with no group.
 
         A retry stands in the place of the group that failed. Retries are looked for only once one
         has, so that other files are read in a single pass.

@@ -106,7 +106,7 @@ class RankFacts(Record, frozen=True, kw_only=True):
 
 
 class ModuleFacts(Record, frozen=True, kw_only=True):
-    """Of a row of a user's model."""
+    """The facts about a row of a user's model."""
 
     about: str  # The model and its inputs, in a sentence.
     reference: str
@@ -124,7 +124,7 @@ class ModuleFacts(Record, frozen=True, kw_only=True):
 
 
 class JudgeFacts(Record, frozen=True, kw_only=True):
-    """Of a row of `judge`, over all of its replicates."""
+    """The facts about a row of `judge`, over all of its replicates."""
 
     about: str  # The reference and its inputs.
     is_candidate: bool
@@ -163,7 +163,7 @@ class Runtime(Record, frozen=True, kw_only=True):
 
 
 class GpuUse(Record, frozen=True, kw_only=True):
-    """From NVML. What it could not give is None, and `missing` says why."""
+    """A row's use of its GPU. What NVML could not give is None, and `missing` says why."""
 
     uuid: str
     name: str | None
@@ -262,7 +262,7 @@ class Reported(Record, frozen=True, kw_only=True):
 
 
 class RevisionFacts(Record, frozen=True, kw_only=True):
-    """Of a git revision's row."""
+    """The facts about a git revision's row."""
 
     packages: list[str]  # Those that its workers imported from the revision.
     helpers: list[str] = []  # Files that the revision lacks, and the working tree gave.

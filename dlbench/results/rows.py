@@ -161,7 +161,9 @@ class Row:
 
 def disturbed_share(rows: Iterable[Row]) -> float:
     timings = [row.timing for row in rows if row.timing]
-    return sum(own.disturbed_samples for own in timings) / max(1, sum(t.samples for t in timings))
+    return sum(timing.disturbed_samples for timing in timings) / max(
+        1, sum(t.samples for t in timings)
+    )
 
 
 def use_other_kernels(one: Measured | Row, other: Measured | Row) -> bool:
@@ -175,13 +177,13 @@ def use_other_kernels(one: Measured | Row, other: Measured | Row) -> bool:
 
 def summarise(group: Group) -> list[Row]:
     walls, contention, numbers = judge(group)
-    spoiled = {position for position, own in contention.items() if own.spoiled}
+    spoiled = {position for position, found in contention.items() if found.spoiled}
     costs, devices = call_costs(group, walls, spoiled, numbers), device_timings(group)
     wall_costs = costs
     if by_device := group.metric == "device":
         costs = device_costs(group, devices)
     medians = costs.for_ratios
-    pooled = {position: [geometric_mean(own).value] for position, own in medians.items()}
+    pooled = {position: [geometric_mean(median).value] for position, median in medians.items()}
     summable = pooled if spoiled else medians
     clusters = [n % group.origins for n in numbers] if group.origins else ()
     pooling = Pooling(clusters, group.trimmed, group.method >= METHOD and not by_device)
@@ -196,9 +198,9 @@ def summarise(group: Group) -> list[Row]:
         return pooling.independent(logs, uneven, differ(position, other))
 
     # Timed alone, a kernel's launches leave gaps that a step's queue would hide.
-    busy = {n: own.busy_medians_s for n, own in devices.items() if by_device}
+    busy = {n: device.busy_medians_s for n, device in devices.items() if by_device}
     if spoiled:
-        busy = {position: [geometric_mean(own).value] for position, own in busy.items()}
+        busy = {position: [geometric_mean(times_s).value] for position, times_s in busy.items()}
     rows, shares = [], share_steps([row.entry for row in group.rows], summable, busy)
     for position, measured in enumerate(group.rows):
         baseline = _baseline(group, measured.entry.baseline)
@@ -304,13 +306,13 @@ def _anchored(
 
 
 def _gpu_while_timed(measured: Measured, metric: Metric) -> GpuUse | None:
-    """With the clock of the turns themselves, which a longer burst need not have."""
+    """Gives the GPU's use with the clock of the turns, which a longer burst need not have."""
     if measured.gpu is None or measured.status != "ok":
         return None
     clocks = [
         turn.gpu_clock_mhz
-        for own in measured.replicates
-        for turn in (own.device_turns if metric == "device" else own.turns)
+        for replicate in measured.replicates
+        for turn in (replicate.device_turns if metric == "device" else replicate.turns)
     ]
     return replace(measured.gpu, sm_clock_mhz=typical_mhz(clocks) or measured.gpu.sm_clock_mhz)
 
@@ -363,8 +365,9 @@ def _timing(
         medians_s=summable,
         unevenness=unevenness,
         longest_run=max(
-            own.scouted_calls + own.calls * sum(len(turn.wall_ns) for turn in own.turns)
-            for own in measured.replicates
+            replicate.scouted_calls
+            + replicate.calls * sum(len(turn.wall_ns) for turn in replicate.turns)
+            for replicate in measured.replicates
         ),
         connect_s=statistics.median(connects) if connects else None,
         percentiles_s=_percentiles_s(measured.replicates),
@@ -378,7 +381,7 @@ def _timing(
 
 
 def _within(whole_s: float, phases_s: dict[str, float]) -> dict[str, float]:
-    """Each phase is a median of its own, so noise can put one above the call that it is part of."""
+    """Scales the phases to fit their call, since noise can put one's median above it."""
     parts_s = {name: time_s for name, time_s in phases_s.items() if name not in _TIMED_APART}
     if max(parts_s.values(), default=0) <= whole_s:
         return phases_s

@@ -25,7 +25,7 @@ def _way_in(entry: Entry) -> tuple[object, bool]:
 def share_steps(
     entries: Sequence[Entry], medians: Mapping[int, list[float]], busy: Mapping[int, list[float]]
 ) -> dict[int, InStep]:
-    """By position in the group. A step's own is the sum of its kernels'.
+    """Gives each kernel's part of its step, and each step's sum of them, by position.
 
     A kernel counts with the time for which it kept a GPU `busy`, where that is given.
     """
@@ -34,12 +34,14 @@ def share_steps(
     shares = {}
     for step in (position for position in medians if not entries[position].layers):
         whole = amount_of(medians[step])
-        own = [n for n in medians if entries[n].layers and entries[n].name == entries[step].name]
+        kernels = [
+            n for n in medians if entries[n].layers and entries[n].name == entries[step].name
+        ]
         empty = {
-            _way_in(entries[n]): amount_of(medians[n]) for n in own if entries[n].is_empty_call
+            _way_in(entries[n]): amount_of(medians[n]) for n in kernels if entries[n].is_empty_call
         }
         parts = {}
-        for n in (n for n in own if not entries[n].is_empty_call):
+        for n in (n for n in kernels if not entries[n].is_empty_call):
             way_in = empty.get(_way_in(entries[n]), whole * 0)
             parts[n] = (amount_of(busy.get(n, medians[n])) - way_in) * len(entries[n].layers)
         if parts:

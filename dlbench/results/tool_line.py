@@ -34,7 +34,7 @@ def _seconds(fields: dict[str, str], flag: str) -> float:
 
 
 def _epoch(text: str) -> ReportedEpoch:
-    """With its middle figure as the accuracy, whatever that turns out to be."""
+    """Parses an epoch, and takes its middle figure as the accuracy, whatever that is."""
     parts = [part.strip() for part in text.split(":")]
     if len(parts) != 3 or not re.fullmatch("[0-9]{1,9}", parts[0]):
         raise ValueError(f"{text[:40]!r} is not of the form EPOCH:ACCURACY:LOSS")
@@ -58,7 +58,7 @@ def _with_perplexity(epoch: ReportedEpoch) -> ReportedEpoch:
 
 
 def parse_line(line: str, net_type: str = "") -> Reported:
-    """Raises ValueError with the cause.
+    """Parses a tool script's line. Raises ValueError with the cause.
 
     A middle figure above 1 is a percentage, but for the `net_type` rnn a validation perplexity.
     That, or an rnn's `_`, marks the scripts that give a training perplexity as the loss.
@@ -75,8 +75,10 @@ def parse_line(line: str, net_type: str = "") -> Reported:
         total_s=_seconds(fields, "-t"),
         batch_s=_seconds(fields, "-a"),
         epochs=[
-            _with_perplexity(own) if perplexities else _with_accuracy(own, 100 if above_one else 1)
-            for own in epochs
+            _with_perplexity(epoch)
+            if perplexities
+            else _with_accuracy(epoch, 100 if above_one else 1)
+            for epoch in epochs
         ],
         loss_is_perplexity=perplexities,
     )
@@ -91,5 +93,7 @@ def spell_line(reported: Reported) -> str:
             return figure(epoch.perplexity, "_")
         return figure(epoch.accuracy)
 
-    epochs = ",".join(f"{own.number}:{middle(own)}:{figure(own.loss)}" for own in reported.epochs)
+    epochs = ",".join(
+        f"{epoch.number}:{middle(epoch)}:{figure(epoch.loss)}" for epoch in reported.epochs
+    )
     return f"-t {figure(reported.total_s)} -a {figure(reported.batch_s)} -I {epochs}".rstrip()

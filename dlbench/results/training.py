@@ -18,7 +18,7 @@ class EpochSummary:
 
 @dataclass(frozen=True, slots=True)
 class Training:
-    """Each figure is the mean of the replicates'."""
+    """Sums up a training run. Each figure is the mean of the replicates'."""
 
     epochs: list[EpochSummary]
     total_s: float

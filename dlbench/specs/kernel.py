@@ -107,7 +107,7 @@ def find_kernel(name: str) -> Kernel:
 
 
 def parameters_of(spec: Spec, compared: str = "") -> Dict[str, Value]:
-    """Its fields as users write them. They make the case's id. One that is `compared` stays."""
+    """Writes a spec's fields as users do, for the case's id. One that is `compared` stays."""
     unused = set(getattr(spec, "unused", ())) - {compared}
     fields = {**spec._asdict(), **getattr(spec, "typed", {})}
     used = {key: item for key, item in fields.items() if key not in unused}
@@ -146,7 +146,7 @@ def omitted(spec: Spec, job: KernelJob) -> Optional[str]:
 
 
 def elements_touched(spec: Spec, job: KernelJob) -> int:
-    """Each input and output counted once: the least that any implementation has to move."""
+    """Counts each input and output once, which is the least that a kernel has to move."""
     shapes = [tensor.shape for tensor in all_inputs(spec, job.backward).values()]
     outputs, left_out = output_shapes(spec, job.backward), omitted(spec, job)
     return sum(map(volume, shapes + [outputs[name] for name in outputs if name != left_out]))

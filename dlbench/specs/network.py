@@ -32,12 +32,8 @@ class Layer(NamedTuple):
     kv_heads: int = 0
     causal: bool = False
 
-    # Plug-ins know the two shapes by these names too.
-    takes = property(lambda self: self.input_shape)  # type: ignore[misc]
-    gives = property(lambda self: self.output_shape)  # type: ignore[misc]
-
     def tensors(self) -> Dict[str, Shape]:
-        """By role. An LSTM's gates are in the order i, f, g, o."""
+        """Gives its tensors' shapes by role. An LSTM's gates are in the order i, f, g, o."""
         if self.kind == "batchnorm":
             return dict.fromkeys(("gamma", "beta", *STATE), self.output_shape[:1])
         if self.kind in ("layer_norm", "rms_norm"):
@@ -66,7 +62,7 @@ class Layer(NamedTuple):
         return f"{self.name}.{role}"
 
     def multiply_adds(self) -> int:
-        """Of its matrix products, for one sample's forward pass."""
+        """Counts the multiply-adds of its matrix products, in one sample's forward pass."""
         if self.kind == "attention":
             steps, features = self.output_shape
             return steps * features * (steps + 1 if self.causal else 2 * steps)
@@ -125,7 +121,7 @@ class Network(NamedTuple):
         return any(layer.kind in kinds for layer in walk(self.layers))
 
     def tensors(self, *kinds: str) -> Dict[str, Shape]:
-        """Of those kinds of layer, or of all."""
+        """Gives the shapes of the tensors of those kinds of layer, or of all."""
         layers = [layer for layer in walk(self.layers) if layer.kind in kinds or not kinds]
         return {item.key(role): shape for item in layers for role, shape in item.tensors().items()}
 
@@ -133,7 +129,7 @@ class Network(NamedTuple):
         return sum(volume(shape) for key, shape in self.tensors().items() if not is_state(key))
 
     def flops(self, training: bool) -> int:
-        """For one sample. Training adds two products for each, less the input's gradient."""
+        """Counts one sample's FLOPs. Training adds two products for each, less the input's."""
         whole = sum(layer.multiply_adds() for layer in walk(self.layers))
         first = next(layer for layer in walk(self.layers) if layer.tensors())
         return 2 * (3 * whole - first.multiply_adds() if training else whole)

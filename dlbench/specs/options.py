@@ -116,11 +116,11 @@ def spell(shape: Sequence[int]) -> str:
 
 
 def one_of(name: str, values: str, about: str, default: Optional[str] = None) -> Option:
-    """`values` are joined by `|`. The first is the default, unless another is given."""
+    """Declares a choice among `values`, which are joined by `|`. The first is the usual default."""
     known = values.split("|")
     return Option(name, values, choice(*known), known[0] if default is None else default, about)
 
 
 def sizes(name: str, form: str, default: str, about: str) -> Option:
-    """`form` names each size, as in `MxNxK`."""
+    """Declares a shape, whose `form` names each size, as in `MxNxK`."""
     return Option(name, form, dimensions(form, form.count("x") + 1), default, about, essential=True)

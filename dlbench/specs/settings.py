@@ -17,7 +17,7 @@ IMPLIED = {
     "chunk_size": "1MiB",
     "compression": "none",
     "tls": "off",
-    "allocator": "usual",
+    "allocator": "usual",  # Only older files have it.
 }
 
 

@@ -11,7 +11,7 @@ _LARGEST = 2**53
 
 
 def parse_size(text: str) -> int:
-    """Such as 4096, 1.5GiB, 10MB or 4MiB+1. Raises ValueError with the cause."""
+    """Parses a size such as 4096, 1.5GiB, 10MB or 4MiB+1. Raises ValueError with the cause."""
     pattern = r"([0-9]{1,18}(?:\.[0-9]{1,9})?) *(?:([kmgt])(i?)(b?)|b)?(?: *([-+]) *([0-9]{1,9}))?"
     match = re.fullmatch(pattern, text.lower())
     if not match:

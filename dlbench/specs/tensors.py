@@ -77,7 +77,7 @@ class Expected(NamedTuple):
     narrow_sums: bool = False  # Correct kernels may sum blocks of its terms in a 16-bit type.
 
 
-class Output(NamedTuple):
+class KernelOutput(NamedTuple):
     """What a worker reports of one output."""
 
     values: np.ndarray  # The selection that was asked for.

@@ -39,14 +39,14 @@ class Transfer(NamedTuple):
         return self.size_bytes * self.concurrency * (2 if self.direction == "roundtrip" else 1)
 
     def footprint_bytes(self) -> int:
-        """Roughly, on one side: a single message exists in several copies on its way."""
+        """Estimates one side's memory, where a single message exists in several copies."""
         copies = {"protobuf": 5, "bytes": 4}.get(self.transport, 1)
         in_flight = 8 * min(self.chunk_bytes, self.size_bytes) * (self.transport == "stream")
         return copies * self.moved_bytes + in_flight * self.concurrency
 
 
 def transfer_from_json(fields: List[Any]) -> Transfer:
-    """Raises ValueError for anything but a sound transfer: a server takes these from outside."""
+    """Reads a transfer that a server got from outside. Raises ValueError unless it is sound."""
     spec = Transfer(tuple(fields[0]), *fields[1:])
     counts = [*spec.shape, spec.concurrency, spec.chunk_bytes]
     if not (

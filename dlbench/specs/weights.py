@@ -16,8 +16,8 @@ _MOST_CHECKED = 1 << 14
 _SHRINK = 2.0**-7
 
 
-class Draw(NamedTuple):
-    """Which weights: those that training starts from, or ones that leave mistakes no cover.
+class WeightDraw(NamedTuple):
+    """Names the weights that training starts from, or ones that leave mistakes no cover.
 
     In the `telling` ones no bias is 0, no scale is 1, and BatchNorm's epsilon matters.
     """
@@ -53,8 +53,8 @@ def _range(layer: Layer, role: str, telling: bool, shrink: float) -> Tuple[float
     }.get(role, (0.0, layer.spread * shrink))
 
 
-def draw_weights(network: Network, draw: Draw) -> Dict[str, np.ndarray]:
-    """In float32, by their names in the network."""
+def draw_weights(network: Network, draw: WeightDraw) -> Dict[str, np.ndarray]:
+    """Draws the weights in float32, by their names in the network."""
     random = np.random.RandomState([*divmod(draw.seed, 2**32), draw.telling])
     shrunk = _normalised(network.layers)
     learning = [layer for layer in walk(network.layers) if layer.tensors()]
@@ -73,7 +73,7 @@ def draw_weights(network: Network, draw: Draw) -> Dict[str, np.ndarray]:
 
 
 def checked_indices(shape: Shape) -> Tuple[np.ndarray, ...]:
-    """All of a small tensor, and a fixed random choice from a large one."""
+    """Picks all of a small tensor, and a fixed random choice from a large one."""
     size = volume(shape)
     if size <= _MOST_CHECKED:
         return np.unravel_index(np.arange(size), shape)

@@ -85,7 +85,7 @@ class Shift:
 
 
 def _quiet_part(run: Run) -> Run | None:
-    kept = [own for turns in run if (own := [t for t in turns if t.excess <= QUIET_WITHIN])]
+    kept = [quiet for turns in run if (quiet := [t for t in turns if t.excess <= QUIET_WITHIN])]
     return kept if len(kept) >= min(2, len(run)) else None
 
 
@@ -153,14 +153,14 @@ def _shift(old: Run, new: Run, quiet: bool, clocked: bool, by_mean: bool) -> Shi
     centre = statistics.fmean(levels[1]) - statistics.fmean(levels[0]) - correction
     if min(map(len, levels)) < 2:
         return Shift(centre, None, 0, drift, quiet)
-    variances = [statistics.variance(own) / len(own) for own in levels]
-    shares = sum(part**2 / (len(own) - 1) for part, own in zip(variances, levels, strict=True))
+    variances = [statistics.variance(level) / len(level) for level in levels]
+    shares = sum(part**2 / (len(level) - 1) for part, level in zip(variances, levels, strict=True))
     degrees = math.floor(sum(variances) ** 2 / shares + 1e-9) if shares else 1
     return Shift(centre, math.sqrt(sum(variances)), degrees, drift, quiet)
 
 
 def with_observed_drift(shifts: Sequence[Shift]) -> list[Shift]:
-    """Most cases do not change, so their robust spread shows drift that the yardstick missed."""
+    """Widens the shifts by their robust spread, which shows drift since most cases stay alike."""
     centres = [item.centre for item in shifts if item.quiet]
     if len(centres) < _LEAST_CASES_FOR_SPREAD:
         return list(shifts)
@@ -171,8 +171,9 @@ def with_observed_drift(shifts: Sequence[Shift]) -> list[Shift]:
 
 
 def regressions(shifts: Sequence[Shift], limit: float) -> list[bool]:
-    """Those that are past `limit`, and slower by Holm's test at 5% over all the cases."""
+    """Finds the cases that are past `limit`, and slower by Holm's test at 5% over all."""
     slower = holm([item.chance_if_no_slower() for item in shifts])
     return [
-        own and item.centre > math.log1p(limit) for own, item in zip(slower, shifts, strict=True)
+        is_slower and item.centre > math.log1p(limit)
+        for is_slower, item in zip(slower, shifts, strict=True)
     ]

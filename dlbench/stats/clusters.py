@@ -13,21 +13,23 @@ _LEVEL = 0.05
 
 def by_cluster(values: Sequence[float], clusters: Sequence[int]) -> list[list[float]]:
     return [
-        [value for value, own in zip(values, clusters, strict=True) if own == cluster]
+        [value for value, number in zip(values, clusters, strict=True) if number == cluster]
         for cluster in sorted(set(clusters))
     ]
 
 
 def clusters_differ(logs: Sequence[float], clusters: Sequence[int]) -> bool:
-    """By a one-way analysis of variance. If so, a cluster's values count as one."""
+    """Whether a one-way analysis of variance tells the clusters apart."""
     from scipy.special import fdtrc
 
     found, centre = by_cluster(logs, clusters), statistics.fmean(logs)
     among, within = len(found) - 1, len(logs) - len(found)
     if not (among and within):
         return False
-    between = math.fsum(len(own) * (statistics.fmean(own) - centre) ** 2 for own in found)
-    rest = math.fsum((log - statistics.fmean(own)) ** 2 for own in found for log in own)
+    between = math.fsum(
+        len(members) * (statistics.fmean(members) - centre) ** 2 for members in found
+    )
+    rest = math.fsum((log - statistics.fmean(members)) ** 2 for members in found for log in members)
     return bool(
         between and (not rest or fdtrc(among, within, between / among * within / rest) < _LEVEL)
     )
@@ -44,14 +46,14 @@ class Pooling:
     def independent(
         self, logs: Sequence[float], uneven: bool = False, other_kernels: bool = False
     ) -> list[float]:
-        """From each replicate's log ratio, the values that an interval may rest on.
+        """Turns each replicate's log ratio into the values that an interval may rest on.
 
         Where a row's calls are `uneven`, trimming could drop the replicates that met a slow one.
         """
         trims = self.trims and not uneven
         if len(self.clusters) == len(logs) and clusters_differ(logs, self.clusters):
             centre = statistics.median if trims else statistics.fmean
-            values = [centre(own) for own in by_cluster(logs, self.clusters)]
+            values = [centre(members) for members in by_cluster(logs, self.clusters)]
         else:
             values = trimmed(logs) if trims else list(logs)
         return with_host_drift(values) if other_kernels and self.has_host_drift else values

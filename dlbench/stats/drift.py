@@ -8,14 +8,14 @@ _SWEEPS = 4
 
 
 def _medians(table: np.ndarray) -> np.ndarray:
-    """Of each row, without its NaNs. On tables this small, np.nanmedian is many times slower."""
+    """Takes each row's median without its NaNs. On tables this small, np.nanmedian is slow."""
     ordered, counts = np.sort(table), np.isfinite(table).sum(1)
     rows = np.arange(len(table))
     return np.asarray((ordered[rows, (counts - 1) // 2] + ordered[rows, counts // 2]) / 2)
 
 
 def steady_medians(times: Sequence[Sequence[float]]) -> list[float]:
-    """Each row's median time, given `times[row][round]` for one replicate. NaN leaves one out.
+    """Gives each row's median of `times[row][round]`, for one replicate. NaN leaves one out.
 
     The machine's speed moves all rows of a round together. A median polish of the logarithms
     finds that common level, and every round is brought to the typical one before the medians are

@@ -38,7 +38,7 @@ def fit_link(sizes: Sequence[int], times_s: Sequence[Estimate]) -> LinkFit:
         return LinkFit(None, None)
     centre = statistics.fmean(size for size, *_ in points)
     scatter = sum((size - centre) ** 2 for size, *_ in points)
-    terms = [[(size - centre) / scatter * own for own in times] for size, *times in points]
+    terms = [[(size - centre) / scatter * time for time in times] for size, *times in points]
     slope, least, most = (
         max(0.0, sum(map(pick, terms))) for pick in (operator.itemgetter(0), min, max)
     )

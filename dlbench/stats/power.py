@@ -16,7 +16,7 @@ def log_ratios(times: Sequence[float], baseline_times: Sequence[float]) -> list[
 
 
 def _replicates_for(scatter: float, distance: float, least: int) -> int:
-    """For the interval to clear a point at `distance` from the truth, nine times in ten."""
+    """Counts the replicates whose interval clears a point at `distance`, nine times in ten."""
     count = max(least, math.floor(((1.96 + _NINE_IN_TEN) * scatter / distance) ** 2))
     while (student_t(count - 1) + _NINE_IN_TEN) * scatter > distance * math.sqrt(count):
         count += 1
@@ -24,7 +24,7 @@ def _replicates_for(scatter: float, distance: float, least: int) -> int:
 
 
 def replicates_to_detect(pilot: Sequence[float], difference: float, least: int) -> int:
-    """`pilot` has the log ratios of a few replicates, and `difference` is a fraction."""
+    """Counts the replicates that find a fractional `difference`, from a pilot's log ratios."""
     from scipy.special import chdtri
 
     degrees = len(pilot) - 1
@@ -33,7 +33,7 @@ def replicates_to_detect(pilot: Sequence[float], difference: float, least: int) 
 
 
 def replicates_to_settle(logs: Sequence[float], margin: float, drift: float = 0.0) -> int | None:
-    """For a verdict of either kind, if the ratio stays where it is. None if no number would do.
+    """Counts the replicates that give a verdict if the ratio stays, or None if none would.
 
     `drift` is the part of their standard error that more replicates leave as it is.
     """

@@ -14,7 +14,7 @@ def split_steps(
     """
     shape = (len(by_rank), len(shared_ns), -1)
     alone, bare = (
-        np.reshape([own[key] for own in by_rank], shape) for key in ("alone", "allreduce")
+        np.reshape([phases[key] for phases in by_rank], shape) for key in ("alone", "allreduce")
     )
     mean, slowest = alone.mean(0).sum(1).astype(np.int64), alone.max(0).sum(1)
     parts = {

@@ -16,11 +16,11 @@ def chance_if_at_most(logs: Sequence[float], level: float) -> float:
 
 
 def chance_if_at_least(logs: Sequence[float], level: float) -> float:
-    return chance_if_at_most([-own for own in logs], -level)
+    return chance_if_at_most([-log for log in logs], -level)
 
 
 def holm(chances: Sequence[float], level: float = 0.05) -> list[bool]:
-    """Which are significant, such that the chance of any false one is at most `level`."""
+    """Finds the significant chances, such that any false one has a chance of at most `level`."""
     found = set()
     for rank, index in enumerate(sorted(range(len(chances)), key=chances.__getitem__)):
         if chances[index] > level / (len(chances) - rank):

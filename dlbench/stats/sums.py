@@ -27,7 +27,7 @@ class Amount:
 
     @property
     def half_width(self) -> float | None:
-        """Of Student's 95% interval."""
+        """Gives the half-width of Student's 95% interval."""
         if (count := len(self.replicates)) < 2:
             return None
         return student_t(count - 1) * statistics.stdev(self.replicates) / math.sqrt(count)
@@ -43,7 +43,7 @@ class Amount:
         return Estimate(self.value, self.value - half, self.value + half)
 
     def share_of(self, whole: "Amount") -> Estimate:
-        """With Fieller's interval, which has no ends where the whole might be zero."""
+        """Divides by the whole, with Fieller's interval, which has no ends if that may be zero."""
         share = self.value / whole.value
         if not whole.is_clear:
             return Estimate(share, None, None)

@@ -13,7 +13,7 @@ _MOST_STRAYS, _MOST_STRAY_SHARE = 3, 0.02  # Whichever is more.
 
 
 def contention(yardstick_ns: Sequence[int]) -> float:
-    """On a log scale, and whatever the clock. It is lowest when nothing shares the core."""
+    """Measures how much a core is shared, on a log scale and whatever its clock."""
     return math.log(yardstick_ns[1] / yardstick_ns[0])
 
 

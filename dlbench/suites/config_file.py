@@ -71,7 +71,7 @@ def parse_config(text: str, name: str, warn: Callable[[str], None]) -> Config:
 
 
 def _statements(text: str, name: str) -> Iterator[tuple[int, str | None, str]]:
-    """Each key with its value, and each row with no key."""
+    """Yields each key with its value, and each row with no key."""
     opened = 0
     for number, raw in enumerate(text.split("\n"), 1):
         line = raw.partition("#")[0].replace("\ufeff", "").strip()

@@ -32,7 +32,7 @@ _SWEPT = [option for option in [*MODEL_OPTIONS, *SETTINGS] if option.name != "mo
 
 @dataclass(frozen=True)
 class _Placement:
-    """Where a row runs, once the command line has had its say."""
+    """Says where a row runs, once the command line has had its say."""
 
     gpus: tuple[int, ...]
     ranks: int
@@ -106,9 +106,9 @@ class ConfigPlan:
             else []
         )
         overrides = {key: value for key, value in self._overrides.items() if key not in unused}
-        own = {key: Given([str(value)], place) for key, value in told.items()}
-        own.update({"framework": Given(self.frameworks)} if self.frameworks else {})
-        return Item(macro.benchmark(row.network.lower()), layered(own, overrides), place)
+        given = {key: Given([str(value)], place) for key, value in told.items()}
+        given.update({"framework": Given(self.frameworks)} if self.frameworks else {})
+        return Item(macro.benchmark(row.network.lower()), layered(given, overrides), place)
 
     def _placement(self, row: Experiment) -> _Placement:
         if "device" in self._overrides or not row.gpus:
@@ -143,13 +143,18 @@ class ConfigPlan:
         where, groups = self._placement(row), []
         if self.frameworks and (problem := self._problem(row, item) or where.problem):
             refused = Refused(ModelWorkload.kind, problem)
-            cases = [Case(row.network.lower(), own, refused) for own in _parameters(where, options)]
+            cases = [
+                Case(row.network.lower(), parameters, refused)
+                for parameters in _parameters(where, options)
+            ]
             groups = plan_groups(cases, planning.contestants(options), options.limits())
         elif self.frameworks:
             groups = item.benchmark.plan(options, planning)
             options = macro.with_ranks(options, lenient=True)[0]
         for script in self._scripts:
-            cases = [_tool_case(row, where, own) for own in _parameters(where, options)]
+            cases = [
+                _tool_case(row, where, parameters) for parameters in _parameters(where, options)
+            ]
             for group in plan_groups(cases, [script], options.limits(), runner=run_tool):
                 groups.append(replace(group, id=f"{group.id}/label={script.label}"))
         if where.problem:
@@ -179,25 +184,25 @@ def _parameters(where: _Placement, options: TrainingOptions) -> list[dict[str, V
         spread = {"ranks": where.ranks, "gpus": "+".join(map(str, where.gpus))}
     kept = ("batch_size", "lr", "device", "threads")
     return [
-        {**{key: own[key] for key in kept}, **trained, **spread}
-        for own in combinations(_SWEPT, with_threads(options.sweeps))
+        {**{key: point[key] for key in kept}, **trained, **spread}
+        for point in combinations(_SWEPT, with_threads(options.sweeps))
     ]
 
 
-def _tool_case(row: Experiment, where: _Placement, own: dict[str, Value]) -> Case:
-    gpu = WorkerSetup(str(own["device"])).gpu
+def _tool_case(row: Experiment, where: _Placement, parameters: dict[str, Value]) -> Case:
+    gpu = WorkerSetup(str(parameters["device"])).gpu
     gpus = where.gpus or (() if gpu is None else (gpu,))
     network = row.network.lower() if row.network.lower() in scripts.KINDS else row.network
     workload: Workload = ToolWorkload(
         net_type=row.kind.lower(),
         network=network,
-        batch_size=int(own["batch_size"]),
-        lr=float(own["lr"]),
-        epochs=int(own["epochs"]),
-        epoch_size=int(own["epoch_size"]),
+        batch_size=int(parameters["batch_size"]),
+        lr=float(parameters["lr"]),
+        epochs=int(parameters["epochs"]),
+        epoch_size=int(parameters["epoch_size"]),
         gpus=gpus,
-        count=where.ranks if gpus else int(own["threads"]),
+        count=where.ranks if gpus else int(parameters["threads"]),
         host_file=where.host_file,
     )
     workload = Refused(workload.kind, where.problem) if where.problem else workload
-    return Case(network, {**own, "run_by": "script"}, workload)
+    return Case(network, {**parameters, "run_by": "script"}, workload)

@@ -3,10 +3,10 @@
 import contextlib
 from collections.abc import Sequence
 
+from dlbench.engine.admission import foresee_refusals
+from dlbench.engine.estimate import Estimator
 from dlbench.engine.failure import Failure
 from dlbench.engine.plan import PlannedGroup, PlannedRow
-from dlbench.engine.schedule.admission import foresee_refusals
-from dlbench.engine.schedule.estimate import Estimator
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.report.cases import printable
 from dlbench.report.flat import typed_columns
@@ -70,18 +70,18 @@ def _estimated(
 
 
 def plan_rows(plan: Sequence[PlannedGroup]) -> list[FlatRow]:
-    return [_flat(name, *row) for name, own in _estimated(plan).items() for row in own]
+    return [_flat(name, *row) for name, rows in _estimated(plan).items() for row in rows]
 
 
 def plan_table(plan: Sequence[PlannedGroup]) -> Table:
     groups = _estimated(plan)
-    times_s = [time_s for own in groups.values() for _, failure, time_s in own if not failure]
+    times_s = [time_s for group in groups.values() for _, failure, time_s in group if not failure]
     summary = f"{len(times_s):,} of {sum(map(len, groups.values())):,} rows can run here"
     if any(times_s):
         summary += f", in roughly {_roughly(sum(filter(None, times_s)))}"
         summary += " and the time of the tool scripts" if None in times_s else ""
     sections = [
-        Section(printable(name.replace("/", " ")), [_line(*row) for row in own])
-        for name, own in groups.items()
+        Section(printable(name.replace("/", " ")), [_line(*row) for row in group])
+        for name, group in groups.items()
     ]
     return Table("The plan", [Column("estimate")], sections, [summary + "."])

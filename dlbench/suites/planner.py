@@ -34,8 +34,8 @@ from dlbench.workloads.tool.scripts import ToolOptions, read_interpreters
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileOptions(ToolOptions):
-    """Those of `dlbench run` itself. Any other is for the file's benchmarks."""
+class RunOptions(ToolOptions):
+    """The options of `dlbench run` itself. Any other is for the file's benchmarks."""
 
     dry_run: bool = switch("list the plan and its rough time; run nothing")
     filter: tuple[str, ...] = repeated(str, "TEXT", "only cases whose id has it; * is any")
@@ -43,21 +43,19 @@ class FileOptions(ToolOptions):
     retry_failed: bool = switch("with --resume, also the groups that have a failed row")
 
 
-FILE_FLAGS = declared_flags(FileOptions)
+FILE_FLAGS = declared_flags(RunOptions)
 # Only a warning, since the plan may be meant for another machine.
 _WOULD_REFUSE = "warning: without --dry-run, this is refused here"
 
 
-def plan_file(name: str, asked: FileOptions, overrides: GivenOptions) -> tuple[Session, str | None]:
-    """Given a path or a shipped suite's name. Also gives the format asked for, if any."""
+def plan_file(name: str, asked: RunOptions, overrides: GivenOptions) -> tuple[Session, str | None]:
+    """Plans a file or a shipped suite, and gives the format that it asks for, if any."""
     file = read_file(find_file(name), "plain text")
     with file.doubted():
         return _plan(file, asked, overrides)
 
 
-def _plan(
-    file: TextFile, asked: FileOptions, overrides: GivenOptions
-) -> tuple[Session, str | None]:
+def _plan(file: TextFile, asked: RunOptions, overrides: GivenOptions) -> tuple[Session, str | None]:
     path, text, pythons = file.path, file.text, read_interpreters(asked.tool_python)
     planning = Planning(lenient=True, say=say, notes=[file.doubt] if file.doubt else [])
     stem, config = path.stem, None
@@ -81,10 +79,12 @@ def _plan(
             raise
         planning.notes.append(f"{_WOULD_REFUSE}: {error}")
     plan: list[PlannedGroup] = []
-    for index, (item, own) in enumerate(zip(items, options, strict=True)):
+    for index, (item, item_options) in enumerate(zip(items, options, strict=True)):
         with item.blamed():
             part = (
-                config.plan(index, own, planning) if config else item.benchmark.plan(own, planning)
+                config.plan(index, item_options, planning)
+                if config
+                else item.benchmark.plan(item_options, planning)
             )
         require_small(index, len({row.entry.case for group in part for row in group.rows}))
         plan += part
@@ -152,7 +152,9 @@ def _size_limit(
     items: Sequence[Item], options: Sequence[MeasuringOptions]
 ) -> Callable[[int, int], None]:
     """Checks the lists' products now. Returns a check to make as each true count becomes known."""
-    counts = [math.prod(len(set(values)) for values in own.sweeps.values()) for own in options]
+    counts = [
+        math.prod(len(set(values)) for values in option.sweeps.values()) for option in options
+    ]
     total = sum(counts)
 
     def require_small(index: int, count: int) -> None:

@@ -19,6 +19,6 @@ def shareable(text: str) -> list[str]:
     for key in [key for key in defaults if key.lower().replace("-", "_") in _OF_THE_FILE]:
         del defaults[key]
     for contestant in suite.get("contestants", {}).values():
-        for variables in (own for key, own in contestant.items() if key.lower() == "env"):
+        for variables in (value for key, value in contestant.items() if key.lower() == "env"):
             variables.update({name: "" for name in variables if name not in RECORDED_VARIABLES})
     return [line for line in tomlkit.dumps(redact_table(suite)).split("\n") if line]

@@ -36,23 +36,27 @@ def read_suite(file: TextFile, overrides: GivenOptions) -> Suite:
         top.refuse("suite_format", f"this dlbench reads format {FORMAT}, and not {version!r}")
     top.allow(["description", "suite_format", "defaults", "contestants", "benchmark"], "a suite")
     tables, find = top.tables("benchmark"), functools.cache(registry.require_benchmark)
-    names = [own.values[key] for own in tables for key in registry.COMMANDS if key in own.values]
-    count = sum(len(own) if isinstance(own, list) else 1 for own in names)
+    names = [
+        table.values[key] for table in tables for key in registry.COMMANDS if key in table.values
+    ]
+    count = sum(len(name) if isinstance(name, list) else 1 for name in names)
     require_few_benchmarks(f"{file.path}:1", count)
     named = [pair for table in tables for pair in _benchmarks(table, folder, find)]
     if not named:
         top.refuse(None, 'there is no benchmark; add [[benchmark]] and, under it, micro = "gemm"')
     listed, defaults = top.table("contestants"), top.table("defaults")
     defined = {label: _contestant(label, listed.table(label), folder) for label in listed.as_typed}
-    defaults.allow(sorted({key for _, own in named for key in own.flags}), "[defaults]", owners_of)
+    defaults.allow(
+        sorted({key for _, benchmark in named for key in benchmark.flags}), "[defaults]", owners_of
+    )
     for switch in ("resume", "retry_failed"):
         if not isinstance(defaults.values.get(switch, False), bool):
             defaults.refuse(switch, f"{switch} must be true or false")
     everyone = {"framework": Given(list(defined), listed.place)} if defined else {}
     items = []
     for table, benchmark in named:
-        own = [_settings(layer, benchmark.flags, folder) for layer in (defaults, table)]
-        given = layered(everyone, *own, overrides).items()
+        settings = [_settings(layer, benchmark.flags, folder) for layer in (defaults, table)]
+        given = layered(everyone, *settings, overrides).items()
         items.append(Item(benchmark, {k: v for k, v in given if k in benchmark.flags}, table.place))
     return Suite(items, defined)
 
@@ -109,8 +113,8 @@ def _settings(table: TomlTable, flags: Mapping[str, Flag], folder: Path) -> dict
     settings = {}
     for key in filter(flags.__contains__, table.values):
         if key == "param" and isinstance(table.values[key], dict):
-            own = table.table(key)
-            texts = [f"{name}={','.join(_texts(own, name))}" for name in own.values]
+            entry = table.table(key)
+            texts = [f"{name}={','.join(_texts(entry, name))}" for name in entry.values]
         else:
             texts = _texts(table, key, flags[key])
         if flags[key].is_path and (key, texts[0].lower()) != ("data", "synthetic"):

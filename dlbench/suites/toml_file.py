@@ -1,12 +1,14 @@
 """Parses TOML into tables that know their lines, and whose keys ignore case and hyphens."""
 
-import bisect
 import re
 import tomllib
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NoReturn
+
+import tomlkit
+from tomlkit import TOMLDocument
+from tomlkit.container import OutOfOrderTableProxy
+from tomlkit.items import AoT, Table
 
 from dlbench.errors import InputError
 from dlbench.specs.options import suggestion
@@ -22,7 +24,7 @@ _STRING_OR_COMMENT = re.compile(
     r"'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#[^\n]*",
     re.DOTALL,
 )
-_STATEMENT = re.compile(r"\s*(\[|[^=#]*=)")
+_MARK = "dlbench-looks-for-this-line"
 _HINTS = {
     r"^\s*```": "remove Markdown's ``` lines",
     r"""^[^"'#]*[\xa0\u202f\u3000]""": "this line has a no-break or wide space; type a plain one",
@@ -36,36 +38,23 @@ _HINTS = {
 }
 
 
-@dataclass(frozen=True)
-class _Document:
-    path: Path
-    lines: list[str]
-
-    def _whole_part(self, count: int) -> tuple[int, dict[str, Any]]:
-        """The longest beginning, of at most `count` lines, that ends between two statements."""
-        while True:
-            # Parsing once for each line of a long list would take hours.
-            while 0 < count < len(self.lines) and not _STATEMENT.match(self.lines[count]):
-                count -= 1
-            try:
-                return count, tomllib.loads("\n".join(self.lines[:count]))
-            except tomllib.TOMLDecodeError:
-                count -= 1
-
-    def line_of(self, route: Route) -> int:
-        """tomllib keeps no positions, so this finds the shortest beginning that has the key."""
-
-        def has(count: int) -> bool:
-            node: Any = self._whole_part(count)[1]
-            try:
-                for step in route:
-                    node = node[step]
-            except LookupError:
-                return False
-            return True
-
-        end = bisect.bisect_left(range(len(self.lines) + 1), True, key=has)
-        return self._whole_part(max(0, end - 1))[0] + 1
+def _line_of(text: str, route: Route) -> int:
+    """Marks a value or a table's heading in tomlkit's copy of the text, which keeps its layout."""
+    document = tomlkit.parse(text)
+    parent: Any = document
+    for step in route[:-1]:
+        parent = parent[step]
+    item = parent[route[-1]] if route else document
+    while isinstance(item, Table | AoT | OutOfOrderTableProxy | TOMLDocument) and len(item):
+        if isinstance(item, Table) and not item.is_super_table():
+            break
+        parent, route = item, (0 if isinstance(item, AoT) else next(iter(item)),)
+        item = parent[route[0]]
+    if isinstance(item, Table):
+        item.comment(_MARK)
+    elif route:
+        parent[route[-1]] = _MARK
+    return document.as_string().rpartition(_MARK)[0].count("\n") + 1
 
 
 def _plain(key: str) -> str:
@@ -73,8 +62,8 @@ def _plain(key: str) -> str:
 
 
 class TomlTable:
-    def __init__(self, document: _Document, route: Route, content: dict[str, Any]) -> None:
-        self._document, self._route, self.as_typed = document, route, content
+    def __init__(self, file: TextFile, route: Route, content: dict[str, Any]) -> None:
+        self._file, self._route, self.as_typed = file, route, content
         self._spellings: dict[str, str] = {}
         for typed in content:
             key = _plain(typed)
@@ -83,7 +72,7 @@ class TomlTable:
 
     def place(self, key: str | None = None) -> str:
         route = self._route if key is None else (*self._route, self._spellings.get(key, key))
-        return f"{self._document.path}:{self._document.line_of(route)}"
+        return f"{self._file.path}:{_line_of(self._file.text, route)}"
 
     def refuse(self, key: str | None, cause: str) -> NoReturn:
         raise InputError(f"{self.place(key)}: {cause}")
@@ -106,7 +95,7 @@ class TomlTable:
 
     def _inner(self, steps: Route, content: object) -> "TomlTable":
         table = TomlTable(
-            self._document, (*self._route, *steps), content if isinstance(content, dict) else {}
+            self._file, (*self._route, *steps), content if isinstance(content, dict) else {}
         )
         if not isinstance(content, dict):
             table.refuse(None, f"{steps[0]} must be a table, as in [{steps[0]}]")
@@ -120,7 +109,7 @@ class TomlTable:
     def tables(self, key: str) -> list["TomlTable"]:
         if not isinstance(many := self.values.get(key, []), list):
             return [self.table(key)]
-        return [self._inner((self._spellings[key], n), own) for n, own in enumerate(many)]
+        return [self._inner((self._spellings[key], n), content) for n, content in enumerate(many)]
 
 
 def _require_short_keys(file: TextFile) -> None:
@@ -136,7 +125,7 @@ def read_toml(file: TextFile) -> TomlTable:
     _require_short_keys(file)
     path, lines = file.path, file.text.split("\n")
     try:
-        return TomlTable(_Document(path, lines), (), tomllib.loads("\n".join(lines)))
+        return TomlTable(file, (), tomllib.loads(file.text))
     except RecursionError:
         raise InputError(f"{path}:1: its brackets are nested too deeply") from None
     except ValueError as error:

@@ -7,7 +7,7 @@ from dlbench.errors import InputError
 
 
 def gpu_uuid(ordinal: int) -> uuid.UUID:
-    """Raises InputError, with the cause, if there is no such GPU."""
+    """Looks a GPU's UUID up. Raises InputError, with the cause, if there is no such GPU."""
     try:
         uuids = native.bound().cuda_device_uuids()
     except RuntimeError as error:

@@ -33,9 +33,9 @@ def home() -> Path:
     """Inside dlbench's own virtual environment, so that deleting that one removes them all."""
     if chosen := os.environ.get("DLBENCH_ENVS"):
         return Path(chosen).absolute()
-    own = Path(sys.prefix) / "dlbench-envs"
-    if sys.prefix != sys.base_prefix and (own.is_dir() or os.access(sys.prefix, os.W_OK)):
-        return own
+    inside = Path(sys.prefix) / "dlbench-envs"
+    if sys.prefix != sys.base_prefix and (inside.is_dir() or os.access(sys.prefix, os.W_OK)):
+        return inside
     data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
     return Path(data) / "dlbench" / "envs"
 
@@ -49,7 +49,7 @@ def is_version(text: str) -> bool:
 
 
 def installed(framework: str | None = None) -> list[Environment]:
-    """By framework, the newest version first."""
+    """Lists the environments by framework, with the newest version first."""
     found = []
     for folder in home().glob("[!.]*-*"):
         name, version = folder.name.split("-", 1)
@@ -60,7 +60,7 @@ def installed(framework: str | None = None) -> list[Environment]:
 
 
 def find(framework: str, version: str | None) -> Environment | None:
-    """That version or, with none given, the newest."""
+    """Finds the environment of that version or, with none given, the newest."""
     for environment in installed(framework):
         if version is None or Version(environment.version) == Version(version):
             return environment
@@ -98,7 +98,7 @@ def remove(environment: Environment) -> None:
 
 
 def _unfinished(folder: Path) -> Path:
-    """While this file exists the folder is no environment, even if its maker was killed."""
+    """Names the file that marks a folder as no environment yet, even if its maker was killed."""
     return folder.with_name(f".{folder.name}.unfinished")
 
 

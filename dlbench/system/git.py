@@ -112,7 +112,7 @@ def merge_base(repository: Path, one: str, other: str) -> str | None:
 
 
 def line_of_descent(repository: Path, old: str, new: str) -> list[str]:
-    """From `old` to `new`, each commit a parent of the next: its first, where there is a choice."""
+    """Lists the commits from `old` to `new`, by first parents where there is a choice."""
     lines = ask(repository, "rev-list", "--ancestry-path", "--parents", new, f"^{old}")
     parents = {words[0]: words[1:] for words in map(str.split, lines.splitlines())}
     if new not in parents:
@@ -122,7 +122,9 @@ def line_of_descent(repository: Path, old: str, new: str) -> list[str]:
     def backwards(commit: str) -> Iterator[str]:
         while commit != old:
             yield commit
-            commit = next(own for own in parents[commit] if own == old or own in parents)
+            commit = next(
+                parent for parent in parents[commit] if parent == old or parent in parents
+            )
 
     return [old, *reversed(list(backwards(new)))]
 

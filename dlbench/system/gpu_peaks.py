@@ -31,10 +31,10 @@ def gpu_peaks(attributes: Mapping[str, int], dtype: str) -> GpuPeaks:
     capability = attributes["major"], attributes["minor"]
     clocks_per_s = 1e3 * attributes["clock_khz"] * attributes["multiprocessors"]
     double, single, tensor = _OPERATIONS.get(capability, (0, 0, _MOST_OF_ANY_OTHER))
-    own = {"float64": double, "float32": single, "tf32": tensor // 2}.get(dtype, tensor)
+    per_clock = {"float64": double, "float32": single, "tf32": tensor // 2}.get(dtype, tensor)
     return GpuPeaks(
         architecture="sm_{}{}".format(*capability),
-        flop_per_s=own * clocks_per_s if capability in _OPERATIONS and clocks_per_s else None,
+        flop_per_s=per_clock * clocks_per_s if capability in _OPERATIONS and clocks_per_s else None,
         tensor_flop_per_s=tensor * clocks_per_s,
         bytes_per_s=2e3 * attributes["memory_khz"] * attributes["bus_bits"] / 8,  # Two a clock.
         cache_bytes=attributes["cache_bytes"],

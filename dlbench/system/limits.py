@@ -17,13 +17,13 @@ def read_text(path: Path | str) -> str:
 
 
 def cgroup_folders(controller: str, root: Path) -> Iterator[Path]:
-    """This process's cgroup and its ancestors, any of which may set the limit."""
+    """Yields this process's cgroup and its ancestors, any of which may set a limit."""
     for line in read_text(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             mount = root / "sys/fs/cgroup" / (controller if controllers else "")
-            own = Path(path.lstrip("/"))
-            yield from (mount / folder for folder in [own, *own.parents])
+            cgroup = Path(path.lstrip("/"))
+            yield from (mount / folder for folder in [cgroup, *cgroup.parents])
 
 
 def cpu_quota(root: Path = Path("/")) -> float | None:

@@ -115,7 +115,7 @@ class GpuMonitor:
 
 
 def mean_power_w(readings: Sequence[GpuReading]) -> float | None:
-    """From the energy counter, between the first and last moments at which it was seen to step.
+    """Takes the power from the energy counter, between the first and last steps that were seen.
 
     It steps only every 20 to 100 ms, so readings at arbitrary moments would be off by that much.
     NVML's own power figure is of no use here: on recent GPUs it averages the last second.

@@ -19,7 +19,7 @@ _float32_peaks: dict[tuple[int, ...], float] = {}
 
 
 def peak_flop_per_s(cpus: tuple[int, ...], dtype: str, again: bool = False) -> float:
-    """By vector multiply-adds. A 16-bit type is widened to float32 for those."""
+    """Probes the peak rate with vector multiply-adds, in float32 for a 16-bit type."""
     if again or cpus not in _float32_peaks:
         probed = native.bound().peak_flop_per_s(list(cpus))
         _float32_peaks[cpus] = max(probed, _float32_peaks.get(cpus, 0.0))
@@ -40,6 +40,6 @@ def _bandwidth(cpus: tuple[int, ...], size_bytes: int) -> float:
 
 
 def bandwidth_bytes_per_s(cpus: tuple[int, ...], working_set_bytes: int) -> float:
-    """At the case's own size, since a case that fits a cache is limited by that cache."""
+    """Probes the bandwidth at the case's size, since a cache limits a case that fits it."""
     size = max(1, min(working_set_bytes, _LARGEST_WORKING_SET, free_memory_bytes() // 2))
     return _bandwidth(cpus, 1 << (size.bit_length() - 1))

@@ -34,7 +34,7 @@ def _copy_by_file(name: str, pid: int, address: int, local_address: int, size: i
 
 
 def read_bytes(pid: int, address: int, size: int) -> np.ndarray:
-    """Raises OSError."""
+    """Reads another process's memory. Raises OSError."""
     _copy("process_vm_readv", pid, address, data := np.empty(size, np.uint8))
     return data
 

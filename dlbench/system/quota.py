@@ -12,7 +12,7 @@ def _throttled_ns(folder: Path) -> int:
 
 
 def throttle_counter(root: Path = Path("/")) -> Callable[[], int]:
-    """It gives nanoseconds, summed over the processors, and only ever grows."""
+    """Makes a counter of the nanoseconds for which a quota has held the processors back."""
     limited = [
         folder
         for folder in cgroup_folders("cpu", root)

@@ -106,7 +106,7 @@ def scrub(text: str) -> str:
 
 
 def remember_secrets(command: Sequence[str]) -> None:
-    """Also those of the environment: a shell expands `$TOKEN`, and users' code may print it."""
+    """Notes the secrets of a command and of the environment, which users' code may print."""
     for name, value in os.environ.items():
         remember_variable(name, value)
     redact_command(command)
@@ -195,7 +195,7 @@ def redact_shell(command: str) -> str:
 
 
 def scrub_shell_output(output: str, command: str) -> str:
-    """Also hides the command's words that only may be secrets."""
+    """Scrubs a command's output, and also hides the command's words that only may be secrets."""
     for found, shown in _shell_words(command):
         hidden = found[0].removeprefix(shown.removesuffix(HIDDEN)).strip("'\"")
         if shown.endswith(HIDDEN) and len(hidden) >= _LEAST_LENGTH:

@@ -1,5 +1,6 @@
 """Reads a small text file, however an editor or a spreadsheet saved it."""
 
+import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,7 +44,7 @@ class TextFile:
 
 
 def read_file(path: Path, kind: str) -> TextFile:
-    """`kind` is what the file should be saved as."""
+    """Reads and decodes a file. `kind` is what it should be saved as."""
     try:
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)
@@ -57,23 +58,14 @@ def read_file(path: Path, kind: str) -> TextFile:
 
 
 def decode(path: Path, data: bytes, kind: str) -> TextFile:
-    # Old Windows programs end a file with Ctrl-Z.
-    found = chardet.detect(
-        data.rstrip(b"\x1a"), max_bytes=_MOST_BYTES, include_encodings=_ENCODINGS
-    )
-    if (encoding := found["encoding"]) is None:
+    encoding = chardet.detect(data, max_bytes=_MOST_BYTES, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
         raise InputError(f"{path}: this is not text; save it as {kind}, in UTF-8")
-    text = data.decode(encoding, "replace").rstrip("\x1a")
-    return TextFile(path, re.sub(r"\r+\n?", _newlines, text), encoding)
-
-
-def _newlines(ending: re.Match[str]) -> str:
-    """CR CR LF is one line's end, converted twice."""
-    return "\n" if ending[0].endswith("\n") else "\n" * len(ending[0])
+    return TextFile(path, io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read(), encoding)
 
 
 def read_text(path: Path, kind: str) -> str:
-    """For a file in which only ASCII has a meaning."""
+    """Reads a file in which only ASCII has a meaning."""
     return read_file(path, kind).text
 
 

@@ -14,7 +14,7 @@ from dlbench.errors import Crash, Timeout, Unavailable, Unsupported
 from dlbench.frameworks.backend import Backend
 from dlbench.specs.transfer import Address, Transfer
 from dlbench.transfer import wire
-from dlbench.transfer.ends import End, fill
+from dlbench.transfer.ends import TransferEnd, fill
 from dlbench.transfer.server import COMPRESSIONS
 
 _CONNECT_S = 10
@@ -24,7 +24,7 @@ _PATIENCE = 20
 
 
 class Client:
-    """Its errors are one line on the server, if its methods run under `explaining`."""
+    """Sends and receives tensors. Under `explaining`, its errors are one line on the server."""
 
     def __init__(self, backend: Backend, spec: Transfer, address: Address, now: Callable[[], int]):
         self._backend, self._spec, self._address, self._now = backend, spec, address, now
@@ -32,7 +32,7 @@ class Client:
         self._deadline_s = _SILENCE_S + spec.moved_bytes / _SLOWEST_BYTES_PER_S
         self._closing = contextlib.ExitStack()
         self._lanes: List[str] = []
-        self.ends: List[End] = []
+        self.ends: List[TransferEnd] = []
         self.about_server, self.connect_ns = "", 0
         self.move: Callable[[], object] = lambda: None
 
@@ -45,16 +45,16 @@ class Client:
         self._closing.callback(held.cancel)
         session = json.loads(next(held))
         self._lanes, self.about_server = session["lanes"], str(session["about"])
-        self.ends = [End(self._backend, spec, False, self._now) for _ in self._lanes]
+        self.ends = [TransferEnd(self._backend, spec, False, self._now) for _ in self._lanes]
         start = self._now()
         if spec.transport == "tcp":
             connect = functools.partial(self._over_socket, session["plain_port"])
         else:
-            own = self._channel()
-            own.unary_unary(wire.SERVICE + "Control")(
+            opened = self._channel()
+            opened.unary_unary(wire.SERVICE + "Control")(
                 self._request("phases", [], []), _CONNECT_S, self._metadata
             )
-            connect = functools.partial(self._over_grpc, own)
+            connect = functools.partial(self._over_grpc, opened)
         moves = list(map(connect, self._lanes, self.ends))
         self.connect_ns = self._now() - start
         self.move = moves[0] if len(moves) == 1 else self._together(moves)
@@ -85,7 +85,7 @@ class Client:
             channel = grpc.insecure_channel(f"dns:///{address}", options)
         return self._closing.enter_context(channel)
 
-    def _over_grpc(self, channel: Any, lane: str, end: End) -> Callable[[], None]:
+    def _over_grpc(self, channel: Any, lane: str, end: TransferEnd) -> Callable[[], None]:
         """A deadline and headers add a tenth to a small call, so our own server gets none."""
         spec, is_own = self._spec, self._address.is_own
         metadata = None if is_own else (*self._metadata, (wire.LANE_KEY, lane))
@@ -104,7 +104,7 @@ class Client:
 
         return move
 
-    def _over_socket(self, port: int, lane: str, end: End) -> Callable[[], None]:
+    def _over_socket(self, port: int, lane: str, end: TransferEnd) -> Callable[[], None]:
         address = self._address
         channel = socket.create_connection((address.host, port), _CONNECT_S)
         if address.tls:

@@ -42,8 +42,8 @@ def _raw(array: np.ndarray) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-class End:
-    """It sends its own tensor or, if it has none, the one that it last received."""
+class TransferEnd:
+    """One end of a transfer sends its own tensor or, if it has none, the last that it received."""
 
     def __init__(
         self, backend: Backend, spec: Transfer, serves: bool, now: Callable[[], int]

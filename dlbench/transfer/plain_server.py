@@ -11,7 +11,7 @@ from typing import Optional
 
 from dlbench.specs.transfer import Listening
 from dlbench.transfer import wire
-from dlbench.transfer.ends import End, fill
+from dlbench.transfer.ends import TransferEnd, fill
 from dlbench.transfer.sessions import MOST_LANES, Sessions
 
 _GREETING_S = 10
@@ -74,7 +74,7 @@ class PlainServer:
             self._room.release()
 
 
-def _serve(channel: socket.socket, end: End) -> None:
+def _serve(channel: socket.socket, end: TransferEnd) -> None:
     """One byte asks for a pull, and one acknowledges a push."""
     while end.receives or channel.recv(1):
         if end.receives:

@@ -18,7 +18,7 @@ from dlbench.specs.transfer import (
     transfer_from_json,
 )
 from dlbench.transfer import wire
-from dlbench.transfer.ends import End
+from dlbench.transfer.ends import TransferEnd
 from dlbench.transfer.plain_server import PlainServer
 from dlbench.transfer.sessions import MOST_LANES, Sessions
 
@@ -32,7 +32,7 @@ def _refusal(code: Any, reason: str) -> Any:
     return grpc.stream_stream_rpc_method_handler(lambda _, context: context.abort(code, reason))
 
 
-def _mover(end: End) -> Any:
+def _mover(end: TransferEnd) -> Any:
     spec = end.spec
     take, give = (end.decode, end.encode) if spec.single_message else (end.absorb, end.chunks)
 
@@ -50,7 +50,7 @@ def _mover(end: End) -> Any:
 
 
 class Server(grpc.GenericRpcHandler):  # type: ignore[misc]
-    """Raises Unavailable if it cannot have its ports: the one named, and the next."""
+    """Serves on the port named and the next, and raises Unavailable if it cannot have them."""
 
     def __init__(
         self,

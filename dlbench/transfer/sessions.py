@@ -10,13 +10,13 @@ from dlbench.errors import Unavailable
 from dlbench.frameworks.backend import Backend
 from dlbench.specs.transfer import Listening, Transfer
 from dlbench.transfer import wire
-from dlbench.transfer.ends import End
+from dlbench.transfer.ends import TransferEnd
 
 MOST_LANES = 512
 
 
 class Lane:
-    def __init__(self, end: End) -> None:
+    def __init__(self, end: TransferEnd) -> None:
         self.end = end
         self.handler: object = None  # gRPC's, once it has been called.
         self.channel: Optional[socket.socket] = None  # Its plain connection, once there is one.
@@ -45,7 +45,7 @@ class Sessions:
         ids = [secrets.token_hex(wire.LANE_ID_LENGTH // 2) for _ in range(spec.concurrency)]
         try:
             for lane_id in ids:
-                self.lanes[lane_id] = Lane(End(self._backend, spec, True, self._now))
+                self.lanes[lane_id] = Lane(TransferEnd(self._backend, spec, True, self._now))
             yield ids
         finally:
             for lane in filter(None, [self.lanes.pop(lane_id, None) for lane_id in ids]):

@@ -46,7 +46,7 @@ def digest(token: str) -> bytes:
 def call_kind(transport: str, direction: str) -> str:
     """Whether the request, and then the response, is one message or a stream of them."""
     carries = (direction != "pull", direction != "push")
-    return "_".join("stream" if own and transport == "stream" else "unary" for own in carries)
+    return "_".join("stream" if carry and transport == "stream" else "unary" for carry in carries)
 
 
 def tune(channel: socket.socket) -> None:
@@ -55,7 +55,7 @@ def tune(channel: socket.socket) -> None:
 
 
 def limit_silence(channel: socket.socket, seconds: int) -> None:
-    """In the kernel. Python's own timeout would poll before every call."""
+    """Sets a timeout in the kernel, since Python's own would poll before every call."""
     if isinstance(channel, ssl.SSLSocket):  # Which would retry past the kernel's limit.
         channel.settimeout(seconds)
     for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):

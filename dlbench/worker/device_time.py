@@ -25,7 +25,7 @@ class DeviceCall(NamedTuple):
 
 
 def reduce_records(records: Sequence[Tuple[int, int]]) -> Optional[DeviceCall]:
-    """Given the start and end of each kernel, copy and memset. None if any has no times."""
+    """Sums up the starts and ends of a call's records, or gives None if any has no times."""
     if any(not 0 < start <= end for start, end in records):
         return None
     first_ns = reached_ns = min((start for start, _ in records), default=0)
@@ -37,12 +37,12 @@ def reduce_records(records: Sequence[Tuple[int, int]]) -> Optional[DeviceCall]:
 
 
 def choose_cupti(maps: str, installed: Sequence[str]) -> str:
-    """Given the process's memory map. A second copy would not know of the first one's clients."""
+    """Prefers the CUPTI in the process's memory map, since a second would miss its clients."""
     loaded = re.search(r"/.*/libcupti\.so[.\d]*$", maps, re.MULTILINE)
     if loaded:
         return loaded.group()
     majors = re.findall(r"/lib(?:cudart|cublas)(\.so\.\d+)", maps)
-    matching = [path for path in installed if any("libcupti" + own in path for own in majors)]
+    matching = [path for path in installed if any("libcupti" + major in path for major in majors)]
     return [*matching, *installed, "libcupti.so"][0]
 
 
@@ -53,7 +53,7 @@ def _cupti() -> str:
     plain = os.environ.get("LD_LIBRARY_PATH", "").split(":")
     plain += [f"{sys.prefix}/lib", f"{toolkit}/lib64", f"{toolkit}/extras/CUPTI/lib64"]
     folders += [glob.escape(folder) for folder in plain if folder]
-    installed = [path for own in folders for path in sorted(glob.glob(own + "/libcupti.so*"))]
+    installed = [path for folder in folders for path in sorted(glob.glob(folder + "/libcupti.so*"))]
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         return choose_cupti(maps.read(), installed)
 
@@ -67,8 +67,10 @@ class Tracer:
             loop.start_tracing(_cupti())
         except RuntimeError as error:
             _cupti.cache_clear()
-            remedy = "; install NVIDIA's package nvidia-cuda-cupti" * (
-                "does not load" in str(error)
+            remedy = (
+                "; install NVIDIA's package nvidia-cuda-cupti"
+                if "does not load" in str(error)
+                else ""
             )
             raise NoDeviceTime(f"{error}{remedy}") from None
 

@@ -28,7 +28,7 @@ def serve_forks(descriptor: int, framework: str, needless: Sequence[str]) -> Non
         request, attached, _, _ = channel.recvmsg(1, socket.CMSG_LEN(8))
         if not request:
             os._exit(0)
-        own, output = array.array("i", attached[0][2])
+        worker_channel, output = array.array("i", attached[0][2])
         # Twice, so that the coordinator adopts the worker and can wait for it like any other.
         hearing, telling = os.pipe()
         middle = os.fork()
@@ -42,8 +42,8 @@ def serve_forks(descriptor: int, framework: str, needless: Sequence[str]) -> Non
             os.close(hearing)
             os.close(telling)
             channel.close()
-            _become_worker(own, output, middle)
-        for unused in (own, output, telling):
+            _become_worker(worker_channel, output, middle)
+        for unused in (worker_channel, output, telling):
             os.close(unused)
         os.waitpid(middle, 0)
         with os.fdopen(hearing) as told:

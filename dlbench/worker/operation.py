@@ -166,7 +166,7 @@ class Operation(abc.ABC):
     def called(
         self, elapsed_ns: int, route: str, execution: str, main: Tensor, *others: Tensor
     ) -> Called:
-        """Given the outputs. If any fell back to another device, that is the one to report."""
+        """Reports a call. If any output fell back to another device, it names that one."""
         backend = self.backend
         devices = {backend.placement(tensor)[0] for tensor in (main, *others)}
         device = min(devices, key=lambda device: device == backend.setup.device)

@@ -63,7 +63,7 @@ def shuffle_heap() -> None:
 
 @contextlib.contextmanager
 def without(modules: Sequence[str]) -> Iterator[None]:
-    """For so long, importing them fails."""
+    """Makes importing these modules fail for a while."""
     hidden = [name for name in modules if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:

@@ -31,7 +31,7 @@ class Answered(NamedTuple):
 
 
 class Failed(NamedTuple):
-    """In place of Answered, where the request raised."""
+    """Takes the place of Answered, where the request raised."""
 
     status: str
     reason: str

@@ -5,7 +5,8 @@ from typing import Any, Callable, List, Sequence
 
 import numpy as np
 
-from dlbench.worker.snapshots import Array, Instance, Opaque, TooManyParts, as_array, snapshot
+from dlbench.checking.arrays import Array
+from dlbench.checking.snapshots import Instance, Opaque, TooManyParts, as_array, snapshot
 
 _MOST_PARTS = 100_000
 _MOST_VALUES = 1 << 20  # Of one array. A larger one is judged by a part, and by sums over all.
@@ -46,7 +47,7 @@ def _portable(copy: Any) -> Any:
     if isinstance(copy, dict):
         return {f"{key!r}": _portable(item) for key, item in copy.items()}
     if isinstance(copy, list):
-        numbers = all(isinstance(own, Array) and not own.values.ndim for own in copy)
+        numbers = all(isinstance(item, Array) and not item.values.ndim for item in copy)
         packed = as_array(copy) if copy and numbers else None
         return _of_array(packed) if packed else list(map(_portable, copy))
     if isinstance(copy, bytes):

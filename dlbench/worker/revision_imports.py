@@ -65,13 +65,15 @@ class RevisionFinder:
         self._never_writes = sys.dont_write_bytecode
         self._helpers: Set[str] = set()
         self.own_files: Set[str] = set()  # The benchmark's.
-        inside = [os.path.realpath(own) for own in (sys.prefix, sys.base_prefix)]
-        inside = [own for own in inside if _is_under(os.path.dirname(own), tree.repository)]
+        inside = [os.path.realpath(prefix) for prefix in (sys.prefix, sys.base_prefix)]
+        inside = [
+            prefix for prefix in inside if _is_under(os.path.dirname(prefix), tree.repository)
+        ]
         self._apart = [*inside, self._home, os.path.dirname(_HERE)]
 
     def _in_working_tree(self, path: str) -> bool:
         top = self._tree.repository
-        if not _is_under(path, top) or any(_is_under(path, own) for own in self._apart):
+        if not _is_under(path, top) or any(_is_under(path, folder) for folder in self._apart):
             return False
         return _INSTALLED.isdisjoint(path[len(top) :].split(os.sep))
 
@@ -92,8 +94,8 @@ class RevisionFinder:
         return not HELPER_FOLDERS.isdisjoint(within.split(os.sep)[:-1])
 
     def _ask_others(self, name: str, path: Optional[Sequence[str]]) -> Optional[ModuleSpec]:
-        finders: List[Any] = [own for own in sys.meta_path if hasattr(own, "find_spec")]
-        specs = (own.find_spec(name, path) for own in finders if own is not self)
+        finders: List[Any] = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+        specs = (finder.find_spec(name, path) for finder in finders if finder is not self)
         return next(filter(None, specs), None)
 
     def find_spec(
@@ -115,8 +117,8 @@ class RevisionFinder:
         return spec
 
     def _find(self, name: str, path: Optional[Sequence[str]]) -> Optional[ModuleSpec]:
-        folders = [_real_folder(os.path.abspath(own)) for own in path or sys.path]
-        copies = [own for own in map(self.copy_of, folders) if _is_under(own, self._home)]
+        folders = [_real_folder(os.path.abspath(folder)) for folder in path or sys.path]
+        copies = [folder for folder in map(self.copy_of, folders) if _is_under(folder, self._home)]
         in_package = isinstance(path, list)  # A namespace package has a path of another type.
         if in_package and not copies:
             return None
@@ -151,7 +153,9 @@ class RevisionFinder:
         self, name: str, usual: Optional[ModuleSpec], copies: List[str], in_package: bool
     ) -> Optional[ModuleSpec]:
         parents, file = name.split(".")[:-1], _file_of(usual)
-        site, *roots = (os.path.join(own, *parents) for own in [self._tree.site, *self._tree.roots])
+        site, *roots = (
+            os.path.join(root, *parents) for root in [self._tree.site, *self._tree.roots]
+        )
         if usual and file and not self._in_working_tree(file) and not in_package:
             # Installed. Only the repository's own copy of it comes first, and no mere namesake.
             found = PathFinder.find_spec(name, [site, *roots])
@@ -159,7 +163,7 @@ class RevisionFinder:
             is_namesake = found and is_package and found.submodule_search_locations is None
             return None if is_namesake else found
         first = [self.copy_of(_import_folder(usual, file))] if usual and file else []
-        first = [own for own in first if _is_under(own, self._home)]
+        first = [folder for folder in first if _is_under(folder, self._home)]
         folders = [*copies, *first] if in_package else [site, *first, *roots, *copies]
         found = PathFinder.find_spec(name, folders)
         copy = self.copy_of(file) if file else ""
@@ -177,7 +181,7 @@ class RevisionFinder:
                 packages.add(name.partition(".")[0])
             elif self._in_working_tree(file) and not (self._is_own(file) or self._is_helper(file)):
                 strays.add(file)
-        helpers = [own for own in self._helpers if os.path.basename(own) != "__init__.py"]
+        helpers = [helper for helper in self._helpers if os.path.basename(helper) != "__init__.py"]
         relative = functools.partial(os.path.relpath, start=self._tree.repository)
         data = filter(self._has_other_version, map(_real, opened))
         paths = (sorted(map(relative, files)) for files in (helpers, strays, data))
@@ -193,7 +197,7 @@ class RevisionFinder:
 
 
 def _loaded_files() -> Iterator[Sequence[str]]:
-    """With their modules' names. A library that ctypes has loaded has none."""
+    """Yields each loaded file with its module's name. A library from ctypes has none."""
     for name, module in list(sys.modules.items()):
         # Not by getattr, which would make a lazy module import itself.
         fields = object.__getattribute__(module, "__dict__") if type(module).__dictoffset__ else {}
@@ -206,7 +210,7 @@ def _loaded_files() -> Iterator[Sequence[str]]:
 
 
 def finder() -> Optional[RevisionFinder]:
-    return next((own for own in sys.meta_path if isinstance(own, RevisionFinder)), None)
+    return next((item for item in sys.meta_path if isinstance(item, RevisionFinder)), None)
 
 
 def install() -> None:
@@ -214,12 +218,12 @@ def install() -> None:
     if VARIABLE not in os.environ:
         return
     tree, meta_path = Tree(*json.loads(os.environ[VARIABLE])), sys.meta_path
-    own = finder()
-    if own is None:
-        own = RevisionFinder(tree)
-        vars(importlib.util)["spec_from_file_location"] = own.spec_from_file
+    found = finder()
+    if found is None:
+        found = RevisionFinder(tree)
+        vars(importlib.util)["spec_from_file_location"] = found.spec_from_file
         sys.path.append(tree.site)  # For the metadata of what was installed there.
-    meta_path[:] = [own, *(other for other in meta_path if other is not own)]
+    meta_path[:] = [found, *(other for other in meta_path if other is not found)]
 
 
 def enter_copy() -> None:
@@ -245,6 +249,6 @@ def pass_on_to_children() -> None:
 
 
 def keep_from_working_tree(file: str) -> None:
-    own = finder()
-    if own:
-        own.own_files.add(_real(file))
+    found = finder()
+    if found:
+        found.own_files.add(_real(file))

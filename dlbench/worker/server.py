@@ -40,7 +40,7 @@ class Ready(NamedTuple):
     resident_bytes: int
 
 
-class Load(NamedTuple):
+class LoadCase(NamedTuple):
     """Fills a slot with the operation that `case.load(context)` gives."""
 
     slot: int
@@ -53,7 +53,7 @@ class Load(NamedTuple):
 
 
 class ListImports(NamedTuple):
-    """For a revision's worker."""
+    """Asks a revision's worker what it has imported."""
 
     def answer(self, worker: "Worker") -> revision_imports.Imported:
         finder = revision_imports.finder()
@@ -133,10 +133,14 @@ class Worker:
             return request.answer(self.slots[slot])
         # Checking makes copies, so the peak of the timed calls is taken before each check.
         peak = process.memory_bytes("VmHWM") if self._peak_is_known else None
-        for own in self.slots.values():
-            if peak and own.was_timed and (len(self.slots) == 1 or not own.memory_is_a_result):
-                own.peak_resident_bytes = max(own.peak_resident_bytes or 0, peak)
-            own.was_timed = False
+        for operation in self.slots.values():
+            if (
+                peak
+                and operation.was_timed
+                and (len(self.slots) == 1 or not operation.memory_is_a_result)
+            ):
+                operation.peak_resident_bytes = max(operation.peak_resident_bytes or 0, peak)
+            operation.was_timed = False
         reply = request.answer(self.slots[slot])
         if not self.slots[slot].was_timed:
             self._peak_is_known = process.restart_peak_memory()

@@ -66,15 +66,15 @@ class Trainer:
 
     def _next_samples(self) -> np.ndarray:
         """Shuffled anew for each pass over the data, whose last partial batch is left out."""
-        own, collective = self._model.task.batch_size, self._model.backend.collective
+        rank_batch, collective = self._model.task.batch_size, self._model.backend.collective
         rank, ranks = (
             (collective.membership.rank, collective.membership.size) if collective else (0, 1)
         )
-        size, count = own * ranks, len(self._data["train_y"])
+        size, count = rank_batch * ranks, len(self._data["train_y"])
         if len(self._order) < size:
             self._order = self._random.permutation(max(size, count)) % count
         samples, self._order = self._order[:size], self._order[size:]
-        return samples[rank * own : (rank + 1) * own]
+        return samples[rank * rank_batch : (rank + 1) * rank_batch]
 
     def _place(self, split: str, samples: np.ndarray) -> Tuple[Tensor, Tensor]:
         network, x = self._model.network, self._data[split + "_x"][samples]

@@ -21,7 +21,7 @@ _NAME = "__mp_main__"
 
 
 def variables_set_by(statement: ast.AST) -> Set[str]:
-    """At the top level of a file."""
+    """Finds the variables that a statement sets at the top level of a file."""
     if isinstance(statement, (ast.FunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)):
         return set()
     if isinstance(statement, ast.Name) and isinstance(statement.ctx, ast.Store):
@@ -30,7 +30,7 @@ def variables_set_by(statement: ast.AST) -> Set[str]:
 
 
 def _with_assignments(tree: ast.Module, assignments: Mapping[str, str]) -> ast.Module:
-    """Each follows the file's own, so that sizes which are derived from it follow too."""
+    """Puts each assignment after the file's own, so that sizes derived from it follow too."""
     statements, tree.body = tree.body, []
     for statement in statements:
         tree.body.append(statement)
@@ -43,7 +43,7 @@ def _with_assignments(tree: ast.Module, assignments: Mapping[str, str]) -> ast.M
 def run_file(
     path: str, assignments: Optional[Mapping[str, str]] = None, text: Optional[str] = None
 ) -> types.ModuleType:
-    """`assignments` give some of its variables other values, as Python literals.
+    """Runs a file. `assignments` give some of its variables other values, as Python literals.
 
     `text` stands for the file's bytes, as Latin-1.
     """
@@ -84,7 +84,9 @@ def running_users_code(path: str, backend: Backend) -> Iterator[None]:
         ):
             raise
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [f"{os.path.basename(path)}:{own.lineno}" for own in frames if own.filename == path]
+        lines = [
+            f"{os.path.basename(path)}:{frame.lineno}" for frame in frames if frame.filename == path
+        ]
         where = lines[-1:] or ([os.path.basename(path)] if os.path.isfile(path) else [])
         raise Crash(": ".join([*where, type(error).__name__, str(error)])) from None
     finally:

@@ -63,7 +63,7 @@ def _wait_for(value: object) -> None:
 
 
 def draw_arguments(setup: Optional[Setup], now_ns: Callable[[], int]) -> Tuple[Arguments, int]:
-    """Those of one call, and the time that they took."""
+    """Draws the arguments of one call, and gives the time that they took."""
     if setup is None:
         return (), 0
     start = now_ns()
@@ -80,7 +80,7 @@ def draw_arguments(setup: Optional[Setup], now_ns: Callable[[], int]) -> Tuple[A
 def call_once(
     call: Callable[..., Any], arguments: Arguments, now_ns: Callable[[], int]
 ) -> Tuple[Any, int]:
-    """Its result, and the time until that was ready."""
+    """Makes one call, and gives its result and the time until that was ready."""
     _wait_for(arguments)  # The first time, a framework may also list its devices.
     start = now_ns()
     result = call(*arguments)

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from dlbench.data.dataset import DataSet
 from dlbench.engine import contestants
 from dlbench.engine.contestants import Contestant
-from dlbench.engine.plan import Case, PlannedGroup, Runner, Versus, plan_groups, plan_revisions
+from dlbench.engine.plan import Case, PlannedGroup, Versus, plan_groups, plan_revisions
 from dlbench.engine.revisions import Revision, find_revisions
 from dlbench.engine.session import Session
 from dlbench.engine.workers.checkouts import Checkouts
@@ -28,7 +28,7 @@ Options = TypeVar("Options", bound=MeasuringOptions)
 
 @dataclass
 class Planning:
-    """Where it is lenient, what this machine lacks makes rows `unavailable`, and is no error."""
+    """Plans groups. If it is lenient, what this machine lacks only makes rows `unavailable`."""
 
     lenient: bool = False
     defined: dict[str, Contestant] = field(default_factory=dict)  # A suite's own, by label.
@@ -43,11 +43,10 @@ class Planning:
         options: MeasuringOptions,
         found: Sequence[Contestant] = (),
         anchor: tuple[str, Value] | None = None,
-        runner: Runner | None = None,
         usual_budget_s: float | None = None,
         near: Path | None = None,
     ) -> list[PlannedGroup]:
-        """Of the contestants that were `found`, or else those that the options name.
+        """Plans the cases for the contestants that were `found`, or else for those named.
 
         `near` is the user's file, if there is one.
         """
@@ -56,11 +55,11 @@ class Planning:
         if revisions := self.revisions(options, near):
             groups = plan_revisions(list(map(self._for_revisions, cases)), found, revisions, limits)
         else:
-            groups = plan_groups(cases, found, limits, versus, anchor, runner)
+            groups = plan_groups(cases, found, limits, versus, anchor)
         if limits.gate is not None and not self.lenient and len(groups[0].rows) == 1:
             advice = "name two, as in --revision main,."
             raise OptionError("fail_on_regression", f"one contestant has no baseline; {advice}")
-        if limits.metric == "device" and not all(own.workload.has_device_time() for own in cases):
+        if limits.metric == "device" and not all(case.workload.has_device_time() for case in cases):
             raise OptionError(
                 "metric", "device time needs --device cuda:N, and no ranks, transfer or data set"
             )
@@ -126,7 +125,7 @@ class Benchmark(Generic[Options]):
         return {**swept, **declared_flags(self.options)}
 
     def read(self, given: Mapping[str, Given]) -> Options:
-        """Raises OptionError."""
+        """Parses the user's options. Raises OptionError."""
         values = read_values(self.flags, given)
         names = [option.name for options in self.swept.values() for option in options]
         sweeps = {name: values.pop(name) for name in names if name in values}

@@ -108,7 +108,7 @@ class MeasuringOptions:
         return False
 
     def revision_names(self) -> list[str]:
-        names = [own.strip() for text in self.revision for own in text.split(",") if own.strip()]
+        names = [name.strip() for text in self.revision for name in text.split(",") if name.strip()]
         if self.revision and not (names and all(map(str.isprintable, names))):
             raise OptionError("revision", "name the revisions, as in main,.")
         if twice := [name for name in names if names.count(name) > 1]:
@@ -123,11 +123,11 @@ class MeasuringOptions:
         return names
 
     def sweeping(self, **sweeps: Sequence[object]) -> Self:
-        """With these as the defaults of sweeps that were not given."""
+        """Gives the options these defaults for sweeps that were not given."""
         return replace(self, sweeps={**sweeps, **self.sweeps})
 
     def explaining(self, cases: Sequence[Case]) -> Self:
-        """With device time as the default metric, if all of the cases have it."""
+        """Makes device time the default metric, if all of the cases have it."""
         has_it = all(case.workload.has_device_time() for case in cases)
         return replace(self, metric=self.metric or ("device" if has_it else None))
 

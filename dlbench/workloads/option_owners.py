@@ -7,13 +7,15 @@ from dlbench.workloads.benchmark import Benchmark
 
 
 def owners_of(option: str) -> str | None:
-    """Such as `micro conv, micro pool`."""
+    """Names the commands that take an option, as in `micro conv, micro pool`."""
     owners = []
     for command in registry.COMMANDS:
         built_in = list(registry.summaries(command)) if command != "judge" else []  # As micro's.
         kinds = [*built_in, "FILE.py", "hf:NAME"]
         found = {name: registry.find_benchmark(command, name) for name in kinds}
-        names = [name for name, own in found.items() if own and option in own.flags]
+        names = [
+            name for name, benchmark in found.items() if benchmark and option in benchmark.flags
+        ]
         if len(names) == sum(map(bool, found.values())):
             owners.append(command)
         elif len(names) > 3:
@@ -24,7 +26,7 @@ def owners_of(option: str) -> str | None:
 
 
 def advice_on(benchmark: Benchmark[Any], option: str) -> str | None:
-    """For an option that this benchmark lacks and another takes."""
+    """Gives advice on an option that this benchmark lacks and another takes."""
     if not (owners := owners_of(option)):
         return None
     if "param" not in benchmark.flags or "inputs" in benchmark.flags:

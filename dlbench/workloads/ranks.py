@@ -34,7 +34,8 @@ def read_hosts(path: Path) -> Cluster:
     if not slots:
         raise InputError(f"{path}:1: it names no host")
     counts = {
-        name: own[0] if len(own) == 1 else sum(n or 1 for n in own) for name, own in slots.items()
+        name: slot[0] if len(slot) == 1 else sum(n or 1 for n in slot)
+        for name, slot in slots.items()
     }
     return Cluster("mpirun", tuple(counts.items()))
 
@@ -46,7 +47,7 @@ class RankSweep:
     gpus: tuple[int, ...]
 
     def layouts(self) -> Iterator[tuple[dict[str, Value], Layout | str]]:
-        """For each count, what it adds to a case's id, and its layout or why it has none."""
+        """Yields what each count adds to a case's id, and its layout or why it has none."""
         names = "+".join(name for name, _ in self.cluster.slots)
         if len(names) > 60:
             names = f"{len(self.cluster.slots)}-{hashlib.sha256(names.encode()).hexdigest()[:6]}"
@@ -60,7 +61,7 @@ class RankSweep:
 
     def usual_threads(self) -> int:
         """The same for every count, so that scaling adds processors along with ranks."""
-        most = [own.most_on_a_host for _, own in self.layouts() if isinstance(own, Layout)]
+        most = [layout.most_on_a_host for _, layout in self.layouts() if isinstance(layout, Layout)]
         share = default_threads() // max(most, default=1)
         return 1 if self.cluster.launcher == "job" else max(1, share)
 
@@ -82,7 +83,7 @@ class RankOptions(MeasuringOptions):
         return self.hosts is not None
 
     def on_ranks(self, least: int, lenient: bool) -> tuple[Self, RankSweep]:
-        """These options with the device and the threads that follow from the ranks; and those."""
+        """Gives the options with the device and threads that follow from the ranks, and those."""
         if self.hosts and current_job():
             raise OptionError(
                 "hosts", "dlbench runs in a job, whose tasks are its hosts; give only one"

@@ -58,7 +58,7 @@ def require_benchmark(command: str, name: str) -> Benchmark[Any]:
 
 def advice_on_name(command: str, name: str, *subcommands: str) -> str:
     """The second half of a message about a benchmark that the command lacks."""
-    if owner := next((own for own in COMMANDS if name.lower() in summaries(own)), None):
+    if owner := next((command for command in COMMANDS if name.lower() in summaries(command)), None):
         return f"it belongs to `{owner}`"
     advice = suggestion(name, [*summaries(command), *subcommands])
     if advice.endswith("?") or not find_benchmark(command, "FILE.py"):

@@ -19,15 +19,15 @@ def probe_roofline(
     cpus: Sequence[int],
     again: bool,
 ) -> Roofline | None:
-    """`shortcut` is how many times fewer operations than counted an algorithm may need."""
+    """Probes the machine's limits. An algorithm may need `shortcut` times fewer operations."""
     if setup.gpu is not None:
         return _on_gpu(setup.gpu, dtype, size_bytes, shortcut)
-    own = tuple(cpus[: setup.threads])
-    peak, gain = probes.peak_flop_per_s(own, dtype, again), probes.special_gain(dtype)
+    used = tuple(cpus[: setup.threads])
+    peak, gain = probes.peak_flop_per_s(used, dtype, again), probes.special_gain(dtype)
     return Roofline(
         instruction_set=native.bound().instruction_set(),
         flop_per_s=peak if gain == 1 else None,
-        bytes_per_s=probes.bandwidth_bytes_per_s(own, size_bytes),
+        bytes_per_s=probes.bandwidth_bytes_per_s(used, size_bytes),
         impossible_flop_per_s=_HEADROOM * peak * gain * shortcut,
     )
 

@@ -16,7 +16,7 @@ Sweeps = Mapping[str, Sequence[Any]]  # The values given, by the option's name.
 
 
 def values_of(option: Option, sweeps: Sweeps) -> list[Any]:
-    """Those given, or else the default's."""
+    """Gives an option's values: those given, or else the default's."""
     if given := sweeps.get(option.name):
         return list(dict.fromkeys(given))
     return option.sweep(option.default) if option.default else []
@@ -40,6 +40,6 @@ def with_threads(sweeps: Sweeps) -> Sweeps:
 
 
 def setup_of(settings: Mapping[str, Any]) -> WorkerSetup:
-    """Given one combination of the options that every measuring command has."""
+    """Makes a worker's setup from one combination of the options that every command has."""
     vendor_kernels, tf32 = settings["vendor_kernels"] == "on", settings["dtype"] == "tf32"
     return WorkerSetup(settings["device"], settings["threads"], vendor_kernels, tf32)

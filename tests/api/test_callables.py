@@ -104,7 +104,7 @@ def test_callables_that_write_into_one_buffer_are_still_told_apart(check):
 def test_a_python_float_in_a_dataclass_may_have_come_from_float32(clock):
     kind = dataclasses.make_dataclass("Result", ["loss", "y"])
     results = [kind(0.1, np.ones(2)), kind(np.float32(0.1).item(), np.ones(2))]
-    calls = {name: clock.taking(10**7, own) for name, own in zip("ab", results, strict=True)}
+    calls = {name: clock.taking(10**7, result) for name, result in zip("ab", results, strict=True)}
     assert dlbench.compare(calls, check=True)["b"].verified
 
 

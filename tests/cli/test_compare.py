@@ -183,13 +183,3 @@ def test_a_contended_baseline_does_not_shield_its_rivals_regression(compare):
 
     result = compare(run(".....", 1e6), run("rrrrr", 2e6), "--fail-on-regression=5", status=1)
     assert all(f"1 of 2 rows {end}" in result.stderr for end in ("broke", "were not judged"))
-
-
-def test_runs_with_the_two_default_allocators_say_how_to_match_them(compare):
-    usual, stock = (
-        [group(case(cases()[0].rows[0], "grpc", kind="transfer", allocator=name))]
-        for name in ("usual", "stock")
-    )
-    assert "one has --allocator usual" in compare(usual, stock, status=2).stderr
-    assert "has --allocator usual" in compare(stock + cases(), usual + cases()).stdout
-    assert "--allocator" not in compare(usual + stock, usual + stock).stdout

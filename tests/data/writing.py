@@ -29,7 +29,7 @@ def write_cifar(folder, train, test, protocol=None):
     """Binary, or with a protocol pickled."""
     folder.mkdir(parents=True, exist_ok=True)
     batches = zip(*(np.array_split(array, 5) for array in train), strict=True)
-    named = {"test_batch": test, **{f"data_batch_{n}": own for n, own in enumerate(batches, 1)}}
+    named = {"test_batch": test, **{f"data_batch_{n}": batch for n, batch in enumerate(batches, 1)}}
     for name, (x, y) in named.items():
         rows = x.reshape(len(x), -1)
         if protocol is None:

@@ -128,7 +128,8 @@ def by_cost(block):
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
-    "block", [*(by_cost(own) for own in EXAMPLES if own not in TUTORIAL), WHOLE_TUTORIAL]
+    "block",
+    [*(by_cost(example) for example in EXAMPLES if example not in TUTORIAL), WHOLE_TUTORIAL],
 )
 def test_commands(dlbench, home, block):
     for words in commands(block):
@@ -138,9 +139,13 @@ def test_commands(dlbench, home, block):
         if words[0] == "benchmark.py":
             subprocess.run([sys.executable, ROOT / rest[0], *rest[1:]], cwd=home, check=True)
             continue
-        # Whether a gate passes is a matter of real times.
-        gated, rejected = {"--fail-on-regression", "bisect"} & {*words}, "shortcut" in words[-1]
-        dlbench.run(*rest, status=(0, 1) if gated else int(rejected))
+        if "--fail-on-regression" in rest:  # No real time can reach this limit.
+            rest[rest.index("--fail-on-regression") + 1] = "1e6"
+        if words[0] == "bisect":
+            done = dlbench.run(rest[0], "--fail-on-regression=1e6", *rest[1:], status=1)
+            assert done.stdout.startswith("No regression")
+        else:
+            dlbench.run(*rest, status=int("shortcut" in words[-1]))
 
 
 def test_python(dlbench):

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
+from dlbench.engine.replication import plan_replication
 from dlbench.engine.schedule.group import measure_in_turn
-from dlbench.engine.schedule.replication import plan_replication
 from dlbench.options import Given
 from dlbench.results.reader import ResultFile
 from dlbench.workloads import registry
@@ -42,13 +42,13 @@ def test_replicates_share_a_process_only_where_its_bias_is_harmless(
     plan, name, options, most, origins
 ):
     replication = plan(name, **options)
-    assert (replication.most, replication.origins) == (most, origins)
+    assert (replication.policy.most_replicates, replication.origins) == (most, origins)
 
 
 def test_slow_calls_and_slow_set_ups_get_no_extra_replicates(plan):
     replication = plan("{file}", framework="numpy")
     costs = [(1e-3, 0.01), (0.1, 0.01), (1e-3, 5)]
-    assert [replication.affordable(1, *cost) for cost in costs] == [12, 4, 4]
+    assert [replication.policy.affordable(1, *cost) for cost in costs] == [12, 4, 4]
 
 
 def test_neighbouring_groups_take_turns():
@@ -72,6 +72,6 @@ def test_a_default_run_reloads_its_cases_in_three_processes(dlbench):
     words = ["--shape=8x8x8,9x9x9", "--framework=numpy", "--threads=1", "--output=r.jsonl"]
     dlbench.run("micro", "gemm", *words)
     groups = list(ResultFile(dlbench.folder / "r.jsonl", pytest.fail).groups())
-    assert [(own.origins, own.reloaded, own.rows[0].verified) for own in groups] == [
+    assert [(group.origins, group.reloaded, group.rows[0].verified) for group in groups] == [
         (3, True, True)
     ] * 2

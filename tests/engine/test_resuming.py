@@ -87,13 +87,3 @@ def test_a_suite_can_always_retry(dlbench):
     assert "measured again" in dlbench.run("run", "x.toml", status=1).stderr
     path = dlbench.folder / "r.jsonl"
     assert (len(path.read_text().splitlines()), len(package.load(path))) == (3, 1)
-
-
-def test_transfers_with_the_usual_allocator_are_refused_with_the_words_that_resume_them(dlbench):
-    command = ["comm", "grpc", "--size=1KiB", "--transport=tcp", *QUICK]
-    dlbench.run(*command, "--allocator=usual")
-    [path] = (dlbench.folder / "results").iterdir()
-    path.write_text(path.read_text().replace(',"--allocator=usual"', ""))
-    added = dlbench.refusal(*command, "--resume").partition("to resume it, add ")[2].split()
-    assert added[:2] == ["--allocator", "usual"]
-    assert "has 1 of 1 groups" in dlbench.run(*command, "--resume", *added).stderr

@@ -49,7 +49,9 @@ def test_warm_up_lasts_until_times_are_steady(times_ms, pilot_ms, windows):
 
 @given(st.lists(st.floats(1e-3, 0.024), min_size=1, max_size=4), st.floats(0.15, 1))
 def test_no_short_call_is_timed_only_with_cold_caches(times_s, budget_s):
-    assert all(own.calls * own.blocks >= 3 for own in pilot.schedule(times_s, budget_s).shares)
+    assert all(
+        share.calls * share.blocks >= 3 for share in pilot.schedule(times_s, budget_s).shares
+    )
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,9 @@ def pose(patch=setattr, lacks=(), loads=True):
     class Session(ort.InferenceSession):
         def __init__(self, path, options, providers, **others):
             super().__init__(path, options, [CPU], **others)
-            self.cuda = dict(own for own in providers if own != CPU and loads).get(CUDA)
+            self.cuda = dict(provider for provider in providers if provider != CPU and loads).get(
+                CUDA
+            )
             if self.cuda is not None:
                 opened.append(self)
 

@@ -4,17 +4,14 @@ import contextlib
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from dlbench.conformance.bench import Bench
+from dlbench.conformance.case_runner import CaseRunner
 from dlbench.conformance.cases import NETWORKS, TYPICAL
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.errors import Unsupported
 from dlbench.frameworks._onnx.graph import Graph
 from dlbench.frameworks._onnx.kernels import conv
 from dlbench.frameworks._onnx.outline import Constant, Port, read_outline
-from dlbench.frameworks._onnx.protobuf import Message, encode
 from dlbench.frameworks.backend import Arguments
 from dlbench.frameworks.model import Task
 from dlbench.specs.settings import KernelJob, WorkerSetup
@@ -28,13 +25,7 @@ runtimes = pytest.mark.parametrize("runtime", RUNTIMES)
 @pytest.fixture(scope="module", params=RUNTIMES)
 def bench(request):
     with contextlib.closing(WorkerPool([])) as pool:
-        yield Bench(request.param, pool)
-
-
-@given(st.lists(st.integers(-(2**63), 2**63 - 1)), st.text())
-def test_a_message_reads_as_it_was_written(numbers, text):
-    message = Message(memoryview(encode((300, text), (2, 0.5), *[(1, own) for own in numbers])))
-    assert (message.integers(1), message.text(300), message.text(4)) == (numbers, text, "")
+        yield CaseRunner(request.param, pool)
 
 
 def test_the_onnx_package_reads_what_dlbench_writes():
@@ -74,7 +65,7 @@ def test_new_weights_do_not_hide_a_cached_result(runtime, cached, monkeypatch):
     if cached:
         monkeypatch.setattr(first.runner, "refill", lambda inputs: None)
     before = backend.fetch(first)
-    arguments.tensors[:] = [backend.refill(own, 2 * own) for own in arguments.tensors]
+    arguments.tensors[:] = [backend.refill(tensor, 2 * tensor) for tensor in arguments.tensors]
     after = backend.fetch(call.outputs(call.run())["y"])
     assert np.allclose(after, before if cached else 4 * before, atol=1e-4)
 
@@ -82,7 +73,7 @@ def test_new_weights_do_not_hide_a_cached_result(runtime, cached, monkeypatch):
 def test_every_kernel_and_layer_runs_forward(bench):
     for kernel, index in [("gemm", 1), ("conv", 1), ("batchnorm", 3), ("rnn", 1)]:
         assert bench.verify(kernel, TYPICAL[kernel][index], KernelJob(in_model=True))
-    for network in (own for own in NETWORKS.values() if not own.has("attention")):
+    for network in (network for network in NETWORKS.values() if not network.has("attention")):
         assert bench.verify_model(network, Task(3, training=False)).execution == "graph"
 
 

@@ -1,6 +1,7 @@
 """Users' ONNX files in each runtime."""
 
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from dlbench.errors import InputError, Unsupported
+from dlbench.frameworks._onnx.outline import read_outline
 from dlbench.frameworks._onnx.processor import computes_in
 from dlbench.frameworks.onnxruntime.profiling import operator_times
 from dlbench.system.limits import most_threads
@@ -208,9 +210,12 @@ def test_a_timed_worker_imports_no_converter(runtime, tmp_path):
     path = runner.convert(
         backend, Text().write(tmp_path), "int8", str(tmp_path), [Text().inputs(0)]
     )
+    outline = None if path.endswith(".xml") else read_outline(path)
     code = f"""
+import pickle
 backend, runner = start({runtime!r})
-loaded = runner(backend, {path!r}, "int8", Text().inputs(0))
+outline = pickle.loads({pickle.dumps(outline)!r})
+loaded = runner(backend, {path!r}, "int8", Text().inputs(0), outline)
 loaded.outputs(loaded.run()), loaded.facts(), backend.settings()
 assert not {{"onnx", "nncf", "google.protobuf"}} & set(sys.modules)
 """

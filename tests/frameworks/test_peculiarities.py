@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dlbench.conformance.bench import Bench
+from dlbench.conformance.case_runner import CaseRunner
 from dlbench.conformance.cases import TYPICAL
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.frameworks.model import Task
@@ -25,13 +25,15 @@ def pool():
 @pytest.mark.slow
 def test_tensorflow_compiles_a_single_images_convolution_by_default(pool):
     single = TYPICAL["conv"][0]._replace(input=(1, 16, 8, 8))
-    assert Bench("tensorflow", pool).verify("conv", single, KernelJob()).execution == "compiled"
+    assert (
+        CaseRunner("tensorflow", pool).verify("conv", single, KernelJob()).execution == "compiled"
+    )
 
 
 @pytest.mark.slow
 def test_a_relu_that_rounding_flips_deep_in_a_resnet_is_no_wrong_result(pool):
     workload = ModelWorkload(choose_model("resnet").network, Task(128), WorkerSetup())
-    with Bench("mxnet", pool).executor(workload) as executor:
+    with CaseRunner("mxnet", pool).executor(workload) as executor:
         assert executor.verify(1, 200).error < 2e-3
 
 
@@ -47,7 +49,7 @@ def test_theano_without_a_blas_gets_a_warning(dlbench):
 @pytest.mark.others
 def test_cntk_keeps_the_arrays_that_it_borrows(pool):
     """NumPy leaves a freed array intact only while it is small."""
-    assert Bench("cntk", pool).verify_model(choose_model("lstm").network, Task(16))
+    assert CaseRunner("cntk", pool).verify_model(choose_model("lstm").network, Task(16))
 
 
 @pytest.mark.others

@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -35,6 +36,16 @@ def test_the_plugin_passes_the_conformance_tests(site, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 30
+
+
+@pytest.mark.slow
+def test_one_that_runs_nothing_fails_them(site, tmp_path):
+    idle = shutil.copytree(site, tmp_path / "site")
+    (idle / "dlbench_scipy/kernels.py").write_text("")
+    words = ["--pyargs", "dlbench.conformance", "-k", "scipy and runs_something"]
+    command, variables = [sys.executable, "-m", "pytest"], {**os.environ, "PYTHONPATH": str(idle)}
+    done = subprocess.run([*command, *words], cwd=tmp_path, env=variables, capture_output=True)
+    assert b"every kernel and model is unsupported" in done.stdout
 
 
 def test_the_plugin_runs_in_an_interpreter_that_lacks_its_package(site, dlbench):

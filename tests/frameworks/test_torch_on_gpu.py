@@ -57,13 +57,13 @@ def test_operators_get_their_kernels_times_and_not_their_launches(torch):
 @pytest.mark.parametrize("dtype", ["float32", "tf32"])
 def test_a_runner_that_takes_the_cpu_for_a_gpu(torch, dtype):
     from dlbench.frameworks.torch.program import Program
-    from dlbench.frameworks.torch.runner import Manner, TorchRunner
+    from dlbench.frameworks.torch.runner import RunSettings, TorchRunner
 
     waits, x = [], normal(1, 2, 4, 4)
     setup = SimpleNamespace(device="cpu", gpu=0)
     backend = SimpleNamespace(setup=setup, wait=lambda: waits.append("waited"))
     program = Program(torch.nn.Conv2d(2, 2, 3), ((torch.from_numpy(x),), {}), "")
-    manner = Manner(dtype, traits=Traits(channels_last=True, changes_inputs=True))
+    manner = RunSettings(dtype, traits=Traits(channels_last=True, changes_inputs=True))
     runner = TorchRunner(backend, program, manner, {"input": x})
     runner.setup()
     assert waits == ["waited"]

@@ -83,7 +83,7 @@ def test_a_gpus_peaks_are_its_data_sheets(gpu, teraflops, terabytes):
     names = ["major", "minor", "multiprocessors", "clock_khz", "memory_khz", "bus_bits"]
     attributes = dict(zip(names, gpu, strict=True), cache_bytes=0)
     peaks = [gpu_peaks(attributes, own) for own in ("float64", "float32", "tf32", "bfloat16")]
-    assert [own.flop_per_s / 1e12 for own in peaks] == pytest.approx(teraflops, 0.02)
+    assert [peak.flop_per_s / 1e12 for peak in peaks] == pytest.approx(teraflops, 0.02)
     assert peaks[0].bytes_per_s / 1e12 == pytest.approx(terabytes, 0.01)
     assert gpu_peaks({**attributes, "major": 99}, "float32").flop_per_s is None
 
@@ -117,7 +117,9 @@ def test_the_metric_needs_a_gpu(dlbench, words):
 
 def test_verdicts_rest_on_device_time_in_a_run_and_between_runs(dlbench, posing_numpy):
     def run(output, **contestants):
-        who = ",".join(f"{label}={posing_numpy(**own)}" for label, own in contestants.items())
+        who = ",".join(
+            f"{label}={posing_numpy(**contestant)}" for label, contestant in contestants.items()
+        )
         words = ["--metric=device", "--replicates=2", f"--output={output}", "--framework", who]
         dlbench.rows("gemm", *ON_GPU, *words)
         return load(dlbench.folder / output)  # Here, other tests do not count as rivals.
@@ -157,7 +159,9 @@ def test_a_fall_back_is_announced_and_no_ratio_mixes_methods(dlbench, posing_num
         "streamless": {"exposes_stream": False, **REFUSING},
         "idle": {"kernels": []},
     }
-    who = ",".join(f"{label}={posing_numpy(**own)}" for label, own in contestants.items())
+    who = ",".join(
+        f"{label}={posing_numpy(**contestant)}" for label, contestant in contestants.items()
+    )
     words = [*ON_GPU, f"--metric={metric}", "--framework", who]
     rows = dlbench.rows("gemm", *words, status=int(metric == "device"))
     told = [row["reason"] or row["warnings"] for row in rows[2:]]
@@ -216,7 +220,7 @@ def test_the_event_times_of_an_older_file_are_kept_and_named(dlbench):
 def test_a_step_shows_its_busy_share_and_is_explained_by_its_kernels_busy_time(dlbench):
     def traced(row, span_ms, busy_ms):
         turn = DeviceTurn(span_ns=[span_ms * 10**6], busy_ns=[busy_ms * 10**6], launches=[2])
-        replicates = [replace(own, device_turns=[turn]) for own in row.replicates]
+        replicates = [replace(replicate, device_turns=[turn]) for replicate in row.replicates]
         return replace(row, replicates=replicates, device_method="cupti")
 
     by_wall = recorded.explained({"torch": 40}, {("gemm", "a b"): [30]})

@@ -1,12 +1,10 @@
 """The frameworks' GPU branches, run by their CPU builds, and users' code that queues GPU work."""
 
 import inspect
-import runpy
 import subprocess
 import sys
 import textwrap
 from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,7 +15,7 @@ from dlbench.reference.winograd import winograd_hint
 from dlbench.specs.kernels.batchnorm import BatchNorm
 from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
-from dlbench.specs.settings import KernelJob, WorkerSetup
+from dlbench.specs.settings import WorkerSetup
 from dlbench.worker.waiting import call_once
 from dlbench.workloads.model.built_in import MODELS
 from tests.running import ROOT, contestant
@@ -32,7 +30,7 @@ from dlbench.frameworks.backend import Arguments
 from dlbench.reference.kernel_check import kernel_check
 from dlbench.specs.kernels.batchnorm import BatchNorm
 from dlbench.specs.settings import KernelJob, WorkerSetup
-from dlbench.specs.tensors import Output, select
+from dlbench.specs.tensors import KernelOutput, select
 
 class AsIfOnGpu(WorkerSetup):
     gpu = 0
@@ -52,7 +50,7 @@ def normalise(shape, axis, mode="infer"):
     found = {**tensors, **call.outputs(call.run())}
     found = route.unpack({name: backend.fetch(own) for name, own in found.items()})
     outputs = {
-        name: Output(select(found[name], own.selection), found[name].shape, True)
+        name: KernelOutput(select(found[name], own.selection), found[name].shape, True)
         for name, own in check.expected.items()
     }
     assert check.judge(outputs).fault is None, check.judge(outputs)
@@ -94,7 +92,7 @@ def in_pytorch(backend, normalise, AsIfOnGpu):
     from dlbench import layers
     from dlbench.frameworks.model import Task
     from dlbench.frameworks.torch.model import TorchModel
-    from dlbench.specs.weights import Draw, draw_weights
+    from dlbench.specs.weights import WeightDraw, draw_weights
 
     name, x = normalise((3, 4, 5, 6), -1, "train")
     assert name == "torch.batch_norm on a view, channels last, without cuDNN"
@@ -107,7 +105,7 @@ def in_pytorch(backend, normalise, AsIfOnGpu):
 
     def build(setup, shape, parts, task):
         network, backend.setup = layers.Model(shape, parts)._network, setup
-        model = TorchModel(backend, network, task, draw_weights(network, Draw(0)))
+        model = TorchModel(backend, network, task, draw_weights(network, WeightDraw(0)))
         return model, model.place(*map(network.arrange, network.draw_samples(2, [0])))[0]
 
     cpu, cnn = backend.setup, [layers.Conv(4, 3), layers.Flatten(), layers.Dense(3)]
@@ -132,7 +130,7 @@ def in_pytorch(backend, normalise, AsIfOnGpu):
     expected = backend.fetch(model.predict(x))
 
     def spy(x, state, weights, *options):
-        buffers = {own.untyped_storage().data_ptr() for own in weights}
+        buffers = {weight.untyped_storage().data_ptr() for weight in weights}
         types = {own.dtype for own in (x, *state, *weights)}
         seen.append((torch.is_autocast_enabled("cpu"), types, len(buffers)))
         return lstm(x, state, weights, *options)
@@ -148,25 +146,14 @@ def test_pytorchs_layouts_kernels_and_lstm():
     run_in("torch", in_pytorch)
 
 
-@pytest.mark.parametrize(
-    ("framework", "axis", "view", "ending"),
-    [
-        ("tensorflow", -1, (300, 300, 3, 2), "on a view, by cuDNN"),
-        ("tensorflow", 2, (1, 90000, 3, 2), "between transposing copies, by cuDNN"),
-        ("paddle", -1, (300, 300, 3, 2), "NHWC view, by cuDNN"),
-        ("paddle", 2, (90000, 3, 2), "without cuDNN"),
-        ("mxnet", 1, (300, 300, 3, 2), "by cuDNN"),
-        ("mxnet", -1, (300, 300, 3, 2), "without cuDNN"),
-    ],
-)
-def test_cudnn_is_not_given_too_large_a_batch(monkeypatch, framework, axis, view, ending):
-    for name in ("tensorflow", "paddle", "paddle.nn", "mxnet"):
-        monkeypatch.setitem(sys.modules, name, mock.Mock(__version__="1.9.1"))
-    kernels = runpy.run_path(str(ROOT / "dlbench/frameworks" / framework / "kernels.py"))
-    spec = BatchNorm((300, 300, 3, 2), axis, "infer")
-    route = kernels["batchnorm"](spec, KernelJob(), GPU)
-    assert route.pack({"x": np.empty(spec.shape)})["x"].shape == view
-    assert route.name.endswith(ending)
+def in_mxnet(normalise):
+    name, x = normalise((300, 300, 3, 2), 1)
+    assert (name.endswith("by cuDNN"), x.shape) == (True, (300, 300, 3, 2))
+    assert normalise((300, 300, 3, 2), -1)[0].endswith("without cuDNN")
+
+
+def test_mxnets_batchnorm_is_right_on_those_views():
+    run_in("mxnet", in_mxnet)
 
 
 def in_tensorflow(normalise):
@@ -177,7 +164,7 @@ def in_tensorflow(normalise):
     assert normalise((3, 4, 5, 6), -1, "train")[0].endswith("by cuDNN on an NCHW copy")
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_tensorflows_batchnorm_is_right_on_those_views():
     run_in("tensorflow", in_tensorflow)
 
@@ -189,7 +176,7 @@ def in_paddle(normalise):
     assert (name.endswith("without cuDNN"), x.ndim) == (True, 3)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.others
 def test_paddles_batchnorm_is_right_on_those_views():
     run_in("paddle", in_paddle)
 
@@ -216,7 +203,7 @@ def in_jax(backend, kernels, types, Arguments, KernelJob, WorkerSetup):
         route = kernels.gemm(Gemm((2, 2, 2)), job, backend.setup)
         call = backend.build(route, job, "eager", Arguments(["a", "b", "dy"], tensors, [0, 1]))
         steps = jax.make_jaxpr(call.run)().eqns
-        return [str(own.params["precision"]) for own in steps if "precision" in own.params]
+        return [str(step.params["precision"]) for step in steps if "precision" in step.params]
 
     jax.devices = devices
     assert precisions("tf32") == precisions("bfloat16") == ["None"] * 3

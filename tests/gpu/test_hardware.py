@@ -8,7 +8,7 @@ import contextlib
 import pytest
 
 import dlbench as package
-from dlbench.conformance.bench import Bench
+from dlbench.conformance.case_runner import CaseRunner
 from dlbench.conformance.cases import TYPICAL
 from dlbench.engine import contestants
 from dlbench.engine.workers.pool import WorkerPool
@@ -34,7 +34,7 @@ def bench(request, uuid):
     if request.param in contestants.discover()[1]:
         pytest.skip(f"{request.param} is not installed")
     with contextlib.closing(WorkerPool([])) as pool:
-        bench = Bench(request.param, pool)
+        bench = CaseRunner(request.param, pool)
         if reason := bench.why_unavailable(WorkerSetup("cuda:0")):
             pytest.skip(reason)
         yield bench

@@ -9,9 +9,9 @@ import pytest
 
 from dlbench.engine.failure import Failure
 from dlbench.gpu_checks.outputs import CANDIDATES
-from dlbench.worker.judging.streams import call_in_order
-from dlbench.workloads.judge import examining
-from dlbench.workloads.judge.calling import Call
+from dlbench.worker.judge.streams import call_in_order
+from dlbench.workloads.judge import call_checker
+from dlbench.workloads.judge.calling import TimedCall
 
 
 def pretend_torch():
@@ -27,7 +27,7 @@ def pretend_torch():
     current = [Stream()]
 
     def synchronize(device=None):
-        for *_, action in sorted(events, key=lambda event: event[:2]):
+        for *_, action in sorted(events, expect=lambda event: event[:2]):
             action()
         events.clear()
 
@@ -92,12 +92,16 @@ def test_a_candidate_that_is_wrong_only_in_order_is_rejected_for_its_streams(mon
         yield
         manners.pop()
 
-    caller = SimpleNamespace(calling=calling, call=lambda *_: Call(1, 1, 0, manners[-1] or "usual"))
-    inputs = SimpleNamespace(variation="", place=0)
-    oracle = SimpleNamespace(slots=[], draw=lambda *_: [inputs], key=lambda *_: "key")
-    monkeypatch.setattr(
-        examining, "check_call", lambda own, *_: (0, own != "usual" and "values: no")
+    caller = SimpleNamespace(
+        calling=calling, call=lambda *_: TimedCall(1, 1, 0, manners[-1] or "usual")
     )
-    examiner = examining.Examiner(caller, oracle, examining.Tally(random.Random(0)), False)
+    inputs = SimpleNamespace(variation="", place=0)
+    oracle = SimpleNamespace(slots=[], draw=lambda *_: [inputs], expect=lambda *_: "key")
+    monkeypatch.setattr(
+        call_checker, "check_call", lambda own, *_: (0, own != "usual" and "values: no")
+    )
+    checker = call_checker.CallChecker(
+        caller, oracle, call_checker.CallCounts(random.Random(0)), False
+    )
     with pytest.raises(Failure, match="streams: it is right only once"):
-        examiner.require_stream_order()
+        checker.require_stream_order()

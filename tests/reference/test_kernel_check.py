@@ -8,14 +8,14 @@ from dlbench.specs.kernels.activation import Activation
 from dlbench.specs.kernels.attention import Attention
 from dlbench.specs.kernels.conv import Conv
 from dlbench.specs.kernels.gemm import Gemm
-from dlbench.specs.tensors import Output, select
+from dlbench.specs.tensors import KernelOutput, select
 
 
 def judge(change, dtype="float32", shape=(40, 30, 200)):
     trial = kernel_check(Gemm(shape), dtype, False, 0, 0)
     y = change(trial.values["a"].expand(), trial.values["b"].expand())
     part = select(y, trial.expected["y"].selection)
-    return trial.judge({"y": Output(part, y.shape, bool(np.isfinite(y).all()))})
+    return trial.judge({"y": KernelOutput(part, y.shape, bool(np.isfinite(y).all()))})
 
 
 def with_one_element(change):
@@ -62,7 +62,7 @@ def test_faults_are_named(change, fault):
 
 def test_a_missing_gradient_fails():
     trial = kernel_check(Gemm((4, 4, 4)), "float32", True, 0, 0)
-    outputs = {key: Output(trial.expected[key].values, (4, 4), True) for key in ("y", "da")}
+    outputs = {key: KernelOutput(trial.expected[key].values, (4, 4), True) for key in ("y", "da")}
     assert trial.judge(outputs).fault == "output db is missing"
 
 
@@ -88,7 +88,7 @@ def test_inputs_follow_the_seed_and_the_trial():
 def test_only_a_16_bit_filter_gradient_may_be_summed_narrowly(dtype, factor, passes):
     trial = kernel_check(Conv((4, 4, 20, 20), (4, 3, 3)), dtype, True, 0, 0)
     outputs = {
-        name: Output(item.values * (factor if name == "dw" else 1), trial.shapes[name], True)
+        name: KernelOutput(item.values * (factor if name == "dw" else 1), trial.shapes[name], True)
         for name, item in trial.expected.items()
     }
     assert (trial.judge(outputs).fault is None) == passes
@@ -97,7 +97,9 @@ def test_only_a_16_bit_filter_gradient_may_be_summed_narrowly(dtype, factor, pas
 def judge_forward(spec, forward, dtype):
     check = kernel_check(spec, dtype, False, 0, 0)
     y = forward(*(values.take() for values in check.values.values()))
-    return check.judge({"y": Output(select(y, check.expected["y"].selection), y.shape, True)}).fault
+    return check.judge(
+        {"y": KernelOutput(select(y, check.expected["y"].selection), y.shape, True)}
+    ).fault
 
 
 def attention(shift=0, scale=0.25, share=lambda own: np.repeat(own, 2, 1)):

@@ -12,7 +12,7 @@ from dlbench.frameworks.numpy.model import NumpyTrainer
 from dlbench.reference.model_check import model_check
 from dlbench.specs.network import is_state
 from dlbench.specs.settings import WorkerSetup
-from dlbench.specs.weights import Draw, draw_weights
+from dlbench.specs.weights import WeightDraw, draw_weights
 from dlbench.worker.operation import Context
 from dlbench.worker.operations.model import LoadModel
 from dlbench.workloads.model.cases import choose_model
@@ -30,7 +30,9 @@ def step(network, weights, x, y, shares=None):
 
 def start(name):
     network = NETWORKS[name]._replace(clip_norm=None, adam=None)
-    weights = {key: array.astype(float) for key, array in draw_weights(network, Draw(1)).items()}
+    weights = {
+        key: array.astype(float) for key, array in draw_weights(network, WeightDraw(1)).items()
+    }
     x, y = network.draw_samples(3, [1])
     return network, weights, x if network.vocabulary else x.astype(float), y
 

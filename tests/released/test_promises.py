@@ -115,9 +115,10 @@ def test_its_command_still_plans_the_cases_that_a_result_file_has(dlbench, path)
     header["machine"].update(cpu=machine.cpu, architecture=machine.architecture)
     file.write_text("\n".join([json.dumps(header), *groups, ""]))
     failed = any(row["status"] not in ("ok", "unsupported") for row in load(file))
-    has_transfer = any(row["kind"] == "transfer" for row in load(file))
-    usual = ["--allocator=usual"] * (has_transfer and path.parents[1].name == "8eb7e75")
-    result = dlbench.run(*header["command"], *usual, "--resume", status=int(failed))
+    if any(row.get("allocator") == "usual" for row in load(file)):
+        assert "other cases" in dlbench.refusal(*header["command"], "--resume")
+        return  # That mix of allocators is no longer measured.
+    result = dlbench.run(*header["command"], "--resume", status=int(failed))
     assert f"has {len(groups)} of {len(groups)} groups" in result.stderr
 
 

@@ -41,7 +41,7 @@ def gemm(sizes=(64, 256, 1024), slowed=1, **options):
         )
         for n in sizes
     ]
-    return [changed(own, lambda row: replace(row, roofline=ROOF)) for own in groups]
+    return [changed(group, lambda row: replace(row, roofline=ROOF)) for group in groups]
 
 
 def batchnorm(**options):
@@ -108,7 +108,9 @@ def transports():
         return replace(row, entry=replace(row.entry, name=f"transport={name}"))
 
     names = list(enumerate(["tcp", "stream", "bytes"]))
-    return [replace(group(*(sent(size, *own) for own in names)), id=str(size)) for size in (4, 64)]
+    return [
+        replace(group(*(sent(size, *name) for name in names)), id=str(size)) for size in (4, 64)
+    ]
 
 
 def scaling(**options):

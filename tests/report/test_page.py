@@ -234,7 +234,7 @@ def test_a_regression_since_the_run_before_and_a_new_failure_are_named(made):
         [*runs.gemm([64]), works],
         [*runs.gemm([64], slowed=2), fails],
     ]
-    dated = [(own, {"started": f"2026-0{n}-01T00:00:00+00:00"}) for n, own in enumerate(files, 1)]
+    dated = [(file, {"started": f"2026-0{n}-01T00:00:00+00:00"}) for n, file in enumerate(files, 1)]
     slower, broken = made(*dated).locator("#overview .headline").all_inner_texts()
     assert slower.startswith("Against 1.jsonl, 2.jsonl is slower in 2 of 2 rows")
     assert broken.endswith("torch, rnn: hidden 4 (crash).")

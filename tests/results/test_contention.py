@@ -90,7 +90,7 @@ def test_too_few_uncontended_turns_or_replicates_give_none(pattern):
 
 def test_the_steps_of_the_kernels_idle_count_do_not_pass_for_a_rival():
     rows = race("++-++- +--+-- +-+-+- -+-+-+")
-    assert [(own.contention, own.timing.replicates) for own in rows] == [(None, 4)] * 2
+    assert [(row.contention, row.timing.replicates) for row in rows] == [(None, 4)] * 2
 
 
 def test_a_contended_baseline_spoils_its_rivals_ratio_and_a_contended_rival_only_its_own():

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dlbench.bisecting import bench as commit_bench
+from dlbench.bisecting import timer as commit_bench
 from dlbench.bisecting.search import Found, NoSlowdown, Range, Search, Untestable, find_slowdown
 
 
@@ -56,11 +56,15 @@ def test_noise_costs_samples_and_never_a_wrong_commit():
     runs = []
     for noise, least_found in [(0.005, 100), (0.05, 90), (0.2, 0)]:
         benches = [Simulated(step(1 + seed % 32), noise, seed) for seed in range(100)]
-        outcomes = [own.bisect() for own in benches]
-        found = {seed: own.commit for seed, own in enumerate(outcomes) if isinstance(own, Found)}
+        outcomes = [bench.bisect() for bench in benches]
+        found = {
+            seed: outcome.commit
+            for seed, outcome in enumerate(outcomes)
+            if isinstance(outcome, Found)
+        }
         assert all(commit == str(1 + seed % 32) for seed, commit in found.items())
         assert len(found) >= least_found
-        runs.append(sum(own.runs for own in benches))
+        runs.append(sum(bench.runs for bench in benches))
     assert runs[1] > 2 * runs[0]
 
 

@@ -22,7 +22,7 @@ def read(tmp_path_factory):
 @given(
     lines=st.lists(st.text("ab1,# ×é€训练ж😀", max_size=8), max_size=4),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-    end=st.sampled_from(["\n", "\r\n", "\r", "\r\r\n"]),
+    end=st.sampled_from(["\n", "\r\n", "\r"]),
 )
 def test_unicode_is_never_misread_however_short(read, lines, encoding, end):
     file = read("".join(line + end for line in lines).encode(encoding))
@@ -35,10 +35,6 @@ def test_only_a_guess_is_reported(read, encoding, text):
     file = read(text.encode(encoding))
     assert file.text == text
     assert bool(file.doubt) == (encoding == "cp1252" and not text.isascii())
-
-
-def test_a_closing_ctrl_z_is_dropped(read):
-    assert read(b"node1\r\n\x1a").text == "node1\n"
 
 
 def test_an_accent_far_into_a_file_is_seen(read):

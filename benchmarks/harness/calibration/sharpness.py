@@ -1,6 +1,7 @@
 """How sharp and how quick verdicts are, beside an older dlbench that is installed apart.
 
 Each part runs the two in alternation into a folder, and prints a table. It can be resumed.
+Targets: of 40 runs, 36 find 1% and at most 4 part equals; 93% of the GEMM intervals hold.
 """
 
 import argparse
@@ -131,11 +132,11 @@ def gemm(trials):
         ratios = [
             own for own in zip(*(rows for rows, _ in runs.values()), strict=True) if own[0]["ratio"]
         ]
-        middles = [statistics.median(row["ratio"] for row in own) for own in ratios]
+        middles = [statistics.median(row["ratio"] for row in ratio) for ratio in ratios]
         held = [
             row["ratio_low"] <= middle <= row["ratio_high"]
-            for own, middle in zip(ratios, middles, strict=True)
-            for row in own
+            for ratio, middle in zip(ratios, middles, strict=True)
+            for row in ratio
             if row["ratio_low"]  # A contended ratio has no interval.
         ]
         cells = [version, len(runs), wall(runs), half_width(runs), f"{sum(held)} of {len(held)}"]

@@ -111,7 +111,7 @@ def print_quick(folder):
         for path in folder.glob(f"{start}-*.jsonl"):
             rows.append(dlbench.load(path)[1])
             walls[rows[-1]["framework"]].append(float(path.with_suffix(".wall").read_text()))
-        times = ", ".join(f"{statistics.median(own):.1f} s" for own in walls.values() if own)
+        times = ", ".join(f"{statistics.median(wall):.1f} s" for wall in walls.values() if wall)
         false = count(map(our_verdict, rows), "faster", "slower")
         print(f"| dlbench, {start} | {smallest_found(our_verdict, rows)} | {false} | {times} |")
     for tool in TOOLS:

@@ -2,6 +2,7 @@
 
 Every 3rd, 30th or 300th call does extra work, such that the mean is 30% up. The period 0 stands
 for equal code. Each trial has default options, on one thread.
+Targets: of 40 runs, 36 are `slower` and none is cleared; at most 4 part equal code.
 """
 
 import argparse

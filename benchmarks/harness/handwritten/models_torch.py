@@ -96,7 +96,7 @@ class Decoder(nn.Module):
 
     def forward(self, x):
         parts = self.joined(self.before(x)).split(256, 2)
-        heads = [own.unflatten(2, (4, 64)).transpose(1, 2) for own in parts]
+        heads = [part.unflatten(2, (4, 64)).transpose(1, 2) for part in parts]
         y = functional.scaled_dot_product_attention(*heads, is_causal=True)
         x = x + self.out(y.transpose(1, 2).flatten(2))
         return x + self.feed(x)

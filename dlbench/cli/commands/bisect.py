@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dlbench.bisecting.bench import CommitBench, describe_ratio
 from dlbench.bisecting.search import Found, NoSlowdown, Range, Search, Untestable, find_slowdown
+from dlbench.bisecting.timer import WorkerCommitTimer, describe_ratio
 from dlbench.cli.commands.run import split_overrides
 from dlbench.cli.measuring import read_options
 from dlbench.cli.parser import Parser
@@ -16,7 +16,7 @@ from dlbench.errors import InputError, OptionError
 from dlbench.options import one, percent
 from dlbench.report.cases import printable
 from dlbench.report.revisions import some_of
-from dlbench.suites.planner import FileOptions, plan_file
+from dlbench.suites.planner import RunOptions, plan_file
 from dlbench.system import git
 from dlbench.workloads import registry
 
@@ -57,7 +57,7 @@ def run(words: Sequence[str]) -> int:
         raise (InputError(error.cause) if error.option == "revision" else error) from None
     with contextlib.closing(session.checkouts):
         limit = _LIMIT if options.fail_on_regression is None else options.fail_on_regression
-        return _bisect(CommitBench(session), limit)
+        return _bisect(WorkerCommitTimer(session), limit)
 
 
 def _plan(words: Sequence[str], added: Sequence[str]) -> Session:
@@ -70,14 +70,14 @@ def _plan(words: Sequence[str], added: Sequence[str]) -> Session:
     usual = [f"{flag}={value}" for flag, value in _EACH_RUN.items() if flag not in given]
     rest = [*words[2:], *added, *usual]
     if words[0] == "run":
-        own, overrides = split_overrides(rest)
-        asked, _ = Parser("dlbench run", "").read_options(FileOptions, own)
+        file_words, overrides = split_overrides(rest)
+        asked, _ = Parser("dlbench run", "").read_options(RunOptions, file_words)
         return plan_file(words[1], asked, overrides)[0]
     benchmark = registry.require_benchmark(words[0], words[1])
     return benchmark.session(read_options(benchmark, rest), say)
 
 
-def _bisect(bench: CommitBench, limit: float) -> int:
+def _bisect(bench: WorkerCommitTimer, limit: float) -> int:
     good, bad, over = bench.good, bench.bad, f"over {100 * limit:g}% slower"
     if good.commit == bad.commit:
         raise InputError(f"{good.name} and {bad.name} are the same commit")
@@ -106,7 +106,7 @@ def _bisect(bench: CommitBench, limit: float) -> int:
     return _conclude(_found_lines(bench, slowdown.case, _within_merges(bench, search, outcome)), 0)
 
 
-def _no_slowdown_lines(bench: CommitBench, base: str, comparison: str) -> list[str]:
+def _no_slowdown_lines(bench: WorkerCommitTimer, base: str, comparison: str) -> list[str]:
     good, bad, told = bench.good, bench.bad, bench.differences.get((base, bench.bad.commit))
     if base == good.commit:
         lines = [f"No regression: {bad.name} is not {comparison}."]
@@ -118,7 +118,7 @@ def _no_slowdown_lines(bench: CommitBench, base: str, comparison: str) -> list[s
     return [*lines, *([f"But {told}."] if told else [])]
 
 
-def _within_merges(bench: CommitBench, search: Search, found: Found) -> Found:
+def _within_merges(bench: WorkerCommitTimer, search: Search, found: Found) -> Found:
     """A merge is the answer only if the branch that it brought in gives no better one."""
     while branch := git.merged_branch(bench.good.repository, found.commit, found.parent):
         say(f"{found.commit[:10]} is a merge; searching its branch")
@@ -129,7 +129,7 @@ def _within_merges(bench: CommitBench, search: Search, found: Found) -> Found:
     return found
 
 
-def _found_lines(bench: CommitBench, case: str, found: Found) -> list[str]:
+def _found_lines(bench: WorkerCommitTimer, case: str, found: Found) -> list[str]:
     told = bench.differences.get((found.parent, found.commit))
     return [
         f"{bench.describe(found.commit)} is the first slow commit.",
@@ -139,7 +139,7 @@ def _found_lines(bench: CommitBench, case: str, found: Found) -> list[str]:
     ]
 
 
-def _range_lines(bench: CommitBench, found: Range) -> list[str]:
+def _range_lines(bench: WorkerCommitTimer, found: Range) -> list[str]:
     listed = found.commits if len(found.commits) <= _MOST_LISTED else []
     return [
         f"Can't tell: {found.cause}.",

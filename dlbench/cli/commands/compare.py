@@ -50,8 +50,6 @@ def run(words: Sequence[str]) -> int:
     if not pairs:
         old, new = (rows[0].entry for rows in (comparison.only_old, comparison.only_new))
         first = f"they begin with {old.case} in {old.label}, and {new.case} in {new.label}"
-        if option := comparison.older_default:
-            first = f"one has {option}, so measure the other with it too"
         cause = "; ".join(comparison.edits) or first
         raise InputError(f"{files.old} and {files.new} have no row in common; {cause}")
     failing = [False] * len(pairs) if limit is None else gate(pairs, limit)

@@ -79,14 +79,14 @@ def check_gpu(ordinal: int, frameworks: Sequence[str] = (), thorough_s: float | 
     if frameworks:
         found = contestants.resolve(contestants.parse_contestants(frameworks))
     else:
-        known = {own: find_framework(own.framework) for own in contestants.discover()[0]}
-        found = [own for own, about in known.items() if about.gpu and not about.on_request]
+        known = {who: find_framework(who.framework) for who in contestants.discover()[0]}
+        found = [who for who, about in known.items() if about.gpu and not about.on_request]
     show([f"dlbench {__version__}, Python {machine.python}, {machine.system}", facts])
     counts, began_s = Counter[str](), time.monotonic()
     outcomes = run_checks(f"cuda:{ordinal}", found, thorough_s)
-    for title, own in itertools.groupby(outcomes, lambda pair: pair[0]):
+    for title, results in itertools.groupby(outcomes, lambda pair: pair[0]):
         show(["", title])
-        for _, outcome in own:
+        for _, outcome in results:
             counts[outcome.result] += 1
             show(wrap(outcome.figures, f"  {outcome.result}  ", " " * 8))
     tally = f"{counts['pass']} passed, {counts['FAIL']} failed and {counts['skip']} were skipped"

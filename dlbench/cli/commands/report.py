@@ -10,7 +10,7 @@ from dlbench.errors import InputError
 from dlbench.options import format_option, one
 from dlbench.report.exports import EXPORTS, export
 from dlbench.report.formats import Run, render
-from dlbench.results.collection import Source, read_runs, read_source, sort_sources
+from dlbench.results.collection import StoredRun, read_runs, read_source, sort_sources
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ def run(words: Sequence[str]) -> int:
     _require_new(options.output, options.charts)
     pictured = options.format == "html" or options.charts is not None
     files = _read(named.files, pictured)
-    once = {path.resolve(): own[0] for path, own in zip(named.files, files, strict=True)}
+    once = {path.resolve(): file[0] for path, file in zip(named.files, files, strict=True)}
     page = _draw(list(once.values()), options.charts) if pictured else ""
-    runs: list[Run] = [(source.header, source.rows) for own in files for source in own]
+    runs: list[Run] = [(source.header, source.rows) for file in files for source in file]
     if options.format == "html":
         lines = page.splitlines()
     elif options.format in EXPORTS:
@@ -44,7 +44,7 @@ def run(words: Sequence[str]) -> int:
 
 
 def _require_new(output: Path | None, charts: Path | None) -> None:
-    """Before any work, so that a refusal leaves nothing behind."""
+    """Refuses outputs that exist, before any work, so that a refusal leaves nothing behind."""
     try:
         if output and output.exists():
             raise InputError(f"{output}: already exists; name a new file")
@@ -56,8 +56,8 @@ def _require_new(output: Path | None, charts: Path | None) -> None:
         raise InputError(f"{error.filename}: cannot be written: {error.strerror}") from None
 
 
-def _read(paths: Sequence[Path], pictured: bool) -> list[list[Source]]:
-    """Each file's runs. A page tells runs apart by their files, so it takes one from each."""
+def _read(paths: Sequence[Path], pictured: bool) -> list[list[StoredRun]]:
+    """Reads each file's runs. A page tells runs apart by their files, so it takes one of each."""
     distinct = len({path.name for path in paths}) == len(set(paths))
     files = [
         [read_source(path, warn, path.name if distinct else str(path), len(paths) > 1)]
@@ -73,7 +73,7 @@ def _read(paths: Sequence[Path], pictured: bool) -> list[list[Source]]:
     return files
 
 
-def _draw(sources: Sequence[Source], folder: Path | None) -> str:
+def _draw(sources: Sequence[StoredRun], folder: Path | None) -> str:
     from dlbench.report.page.outline import outline
     from dlbench.report.page.rendering import draw_all, render_page
 
@@ -84,7 +84,7 @@ def _draw(sources: Sequence[Source], folder: Path | None) -> str:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"{folder}: cannot be made: {error.strerror}") from None
-        charts = [chart for own in drawn.values() for chart in own]
+        charts = [chart for charts in drawn.values() for chart in charts]
         for chart in charts:
             for suffix, content in chart.files.items():
                 _save(folder / f"{chart.stem}.{suffix}", content)

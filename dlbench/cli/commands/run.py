@@ -10,32 +10,32 @@ from dlbench.console.progress import RunProgress
 from dlbench.options import Given
 from dlbench.report.formats import FLAT_FORMATS, flat_lines, table_lines
 from dlbench.suites.dry_run import plan_rows, plan_table
-from dlbench.suites.planner import FILE_FLAGS, FileOptions, plan_file
+from dlbench.suites.planner import FILE_FLAGS, RunOptions, plan_file
 from dlbench.suites.shipped import shipped_suites
 
 
 def split_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, Given]]:
-    """This command's own words, and the overrides: every other option, with its value."""
-    own: list[str] = []
+    """Splits off this command's own words from the overrides, which are all other options."""
+    file_words: list[str] = []
     overrides: dict[str, Given] = {}
     rest = list(words)
     while rest:
         flag, equals, value = (word := rest.pop(0)).partition("=")
         known = FILE_FLAGS.get(name := flag[2:].replace("-", "_"))
         if not re.match(r"--\w", word) or name == "help" or (known and known.form == "switch"):
-            own.append(word)
+            file_words.append(word)
             continue
         if not equals and rest and not rest[0].startswith("--"):
             value = rest.pop(0)
         if known:
-            own += [f"{flag}={value}" if value else flag]
+            file_words += [f"{flag}={value}" if value else flag]
         else:
             overrides.setdefault(name, Given([])).texts.append(value)
-    return own, overrides
+    return file_words, overrides
 
 
 def run(words: Sequence[str], progress: Callable[[str], RunProgress] | None = None) -> int:
-    """`progress` is given the format of stdout."""
+    """Runs a suite or a config. `progress` is given the format of stdout."""
     parser = Parser(
         "dlbench run",
         "Run a TOML suite, or a config file of the original dlbench.",
@@ -46,8 +46,8 @@ def run(words: Sequence[str], progress: Callable[[str], RunProgress] | None = No
     parser.add_argument(
         "file", metavar="FILE", help=f"or a shipped suite: {', '.join(shipped_suites())}"
     )
-    own, overrides = split_overrides(words)
-    options, named = parser.read_options(FileOptions, own)
+    file_words, overrides = split_overrides(words)
+    options, named = parser.read_options(RunOptions, file_words)
     session, form = plan_file(named.file, options, overrides)
     form = form or "table"
     if not options.dry_run:

@@ -23,7 +23,7 @@ from dlbench.specs.transfer import Address, Listening
 from dlbench.system import limits
 from dlbench.system.certificates import read_identity
 from dlbench.worker.operations.transfer import AskPorts, StartServer
-from dlbench.worker.server import Load
+from dlbench.worker.server import LoadCase
 from dlbench.workloads.transfer.endpoints import (
     DEFAULT_PORT,
     TOKEN_HELP,
@@ -93,7 +93,7 @@ def run(words: Sequence[str]) -> int:
             pool.ensure_started([key], [], 0)
             server = pool.worker(key).process
             assert isinstance(server, WorkerProcess)
-            server.ask(Load(0, StartServer(listening)), _START_TIMEOUT_S)
+            server.ask(LoadCase(0, StartServer(listening)), _START_TIMEOUT_S)
             port, plain_port = server.ask(AskPorts(), _START_TIMEOUT_S, 0)
         except Failure as failure:
             raise InputError(failure.reason) from None

@@ -42,7 +42,9 @@ class Facts(msgspec.Struct, frozen=True):
 
 def own_facts(cpus: list[int]) -> Facts:
     interfaces = {
-        address.address: name for name, own in psutil.net_if_addrs().items() for address in own
+        address.address: name
+        for name, addresses in psutil.net_if_addrs().items()
+        for address in addresses
     }
     name = socket.gethostname()
     boot = limits.read_text("/proc/sys/kernel/random/boot_id") or name

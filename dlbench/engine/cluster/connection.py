@@ -13,7 +13,7 @@ _KEEPALIVE[socket.TCP_USER_TIMEOUT] = 30_000  # No probe is sent while data wait
 
 
 class AgentConnection:
-    """Raises OSError when the other side is gone, silent or a stranger."""
+    """Talks to a host's agent, and raises OSError when that is gone, silent or a stranger."""
 
     def __init__(self, connected: socket.socket, secret: str, dialled: bool) -> None:
         self.socket = connected
@@ -33,7 +33,7 @@ class AgentConnection:
             raise ConnectionError("the other side does not have this run's secret") from None
 
     def wait_at_most(self, seconds: int) -> None:
-        """For each read and write. 0 is for ever."""
+        """Limits the wait of each read and write. 0 is for ever."""
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             self.socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", seconds, 0))
 

@@ -13,7 +13,7 @@ from dlbench.engine.workers.process import Children, Ends, WorkerProcess, spawni
 
 
 class Host:
-    """This one."""
+    """Starts ranks on this machine."""
 
     lost = False
 
@@ -42,7 +42,7 @@ class RemoteHost(Host, Children):
         self.our_address: str = control.socket.getsockname()[0]
 
     def inherited(self) -> dict[str, str]:
-        """All ranks must agree on their network. The agent adds its host's own variables."""
+        """Gives the variables by which ranks agree on their network. An agent adds its host's."""
         return {key: text for key, text in os.environ.items() if key[:5] in ("NCCL_", "GLOO_")}
 
     def start(self, python: str, variables: dict[str, str]) -> WorkerProcess:
@@ -56,8 +56,8 @@ class RemoteHost(Host, Children):
         channel, output = links
         if channel and output and isinstance(pid := self._answer(), int):
             return WorkerProcess(Ends(pid, channel.bare(), output.bare().detach(), self))
-        for own in filter(None, links):
-            own.close()
+        for link in filter(None, links):
+            link.close()
         self.close()
         cause = pid if channel and output and pid else "its agent does not answer"
         raise Failure("unavailable", f"on {self.name}, {cause}")
@@ -81,7 +81,7 @@ class RemoteHost(Host, Children):
             self.close()
 
     def _answer(self) -> Any:
-        """None once the host is lost."""
+        """Reads the agent's next answer, or gives None once the host is lost."""
         with contextlib.suppress(OSError):
             return self._control.receive()
         self.close()

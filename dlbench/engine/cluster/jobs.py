@@ -44,7 +44,7 @@ def _named_by(*variables: str) -> str | None:
 
 
 def _mpiexec_address() -> str | None:
-    """No variable names a job of MPICH, but each host's proxy is told where its mpiexec is."""
+    """Names a job of MPICH by its mpiexec's address, which each host's proxy is told."""
     with contextlib.suppress(psutil.Error):
         for parent in psutil.Process().parents():
             if "--control-port" in (words := parent.cmdline())[:-1]:
@@ -53,7 +53,7 @@ def _mpiexec_address() -> str | None:
 
 
 def _is_at_slurms_prompt() -> bool:
-    """After `srun -n4 --pty bash`, only task 0 has a terminal, and the other shells have ended."""
+    """Detects `srun -n4 --pty bash`, where only task 0 has a terminal and the others ended."""
     if "SLURM_PTY_PORT" not in os.environ or os.environ.get("SLURM_PROCID") != "0":
         return False
     # A step that is started from that prompt inherits the variable, so its command must tell.
@@ -67,11 +67,14 @@ def _is_at_slurms_prompt() -> bool:
 def _job(
     task: str, tasks: str, tasks_here: str, name: Callable[[], str | None]
 ) -> LauncherJob | None:
-    """Given a launcher's variables, and what tells one of its jobs from another."""
+    """Makes a job from a launcher's variables, and from what tells its jobs apart."""
     number, count = os.environ.get(task, ""), os.environ.get(tasks, "")
-    if not (number.isdigit() and count.isdigit() and int(count) > 1) or (own := name()) is None:
+    if (
+        not (number.isdigit() and count.isdigit() and int(count) > 1)
+        or (job_name := name()) is None
+    ):
         return None
-    meeting = Path(f".dlbench-job-{hashlib.sha256(os.fsencode(own)).hexdigest()[:12]}")
+    meeting = Path(f".dlbench-job-{hashlib.sha256(os.fsencode(job_name)).hexdigest()[:12]}")
     return LauncherJob(int(number), int(count), os.environ.get(tasks_here) == count, meeting)
 
 

@@ -50,7 +50,7 @@ def _command(launcher: Launcher, name: str) -> list[str]:
 
 
 def _our_address_towards(name: str) -> tuple[str, bool]:
-    """And whether `name` is this machine. Sends nothing."""
+    """Gives our address on the way to `name`, and whether that is us. It sends nothing."""
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((name.rpartition("@")[2], 9))
         ours, theirs = probe.getsockname()[0], probe.getpeername()[0]
@@ -77,8 +77,8 @@ class _Launch:
 
     def first_words(self) -> str:
         text = os.pread(self._output.fileno(), 4096, 0).decode(errors="replace")
-        own = [line for line in text.partition("-----")[0].splitlines() if line.strip()]
-        return one_line(own[-1] if own else text.strip("-\n").partition("\n\n")[0], 200)
+        lines = [line for line in text.partition("-----")[0].splitlines() if line.strip()]
+        return one_line(lines[-1] if lines else text.strip("-\n").partition("\n\n")[0], 200)
 
     def close(self, patience_s: float) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -109,7 +109,7 @@ class Hosts:
             if name not in self._unreachable and (name not in self._hosts or self._hosts[name].lost)
         ]
         deadline = awake_s() + min(timeout_s or _LAUNCH_TIMEOUT_S, _LAUNCH_TIMEOUT_S)
-        pending = [own for name in names if (own := self._launch(layout.launcher, name))]
+        pending = [started for name in names if (started := self._launch(layout.launcher, name))]
         while pending:  # All at once, since an agent that has arrived waits only briefly.
             arriving = select.poll()
             for launch in pending:
@@ -175,7 +175,7 @@ class Hosts:
         return True
 
     def gather(self, job: LauncherJob) -> None:
-        """As a job's first task, waits for the others."""
+        """Waits for a job's other tasks, in its first one."""
         self._listener = socket.create_server(
             ("127.0.0.1" if job.on_one_host else "", 0), backlog=512
         )

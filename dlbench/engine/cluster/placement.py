@@ -38,7 +38,7 @@ def place_ranks(hosts: Sequence[Host], layout: Layout, setup: WorkerSetup) -> li
     for rank, (host, address) in enumerate(zip(hosts, _addresses(hosts), strict=True)):
         cpus = hosts[shares.index(shares[rank])].facts.cpus  # Each lists them in its own order.
         start = shares[:rank].count(shares[rank]) * setup.threads
-        wanted, own, crowding = sharing[shares[rank]] * setup.threads, setup, None
+        wanted, rank_setup, crowding = sharing[shares[rank]] * setup.threads, setup, None
         if wanted > len(cpus):
             crowding = (
                 f"{wanted} threads of {sharing[shares[rank]]} ranks share {len(cpus)} processors "
@@ -57,7 +57,7 @@ def place_ranks(hosts: Sequence[Host], layout: Layout, setup: WorkerSetup) -> li
                     f"{len(host.facts.gpus)} of its GPUs; ask for them with --gpus-per-node, since "
                     "--gpus-per-task hides the other tasks'",
                 )
-            own = setup._replace(device=f"cuda:{gpu}")
+            rank_setup = setup._replace(device=f"cuda:{gpu}")
         pinned = cpus[start : start + setup.threads] if not crowding and setup.gpu is None else []
-        places.append(Place(host, own, pinned, address, crowding))
+        places.append(Place(host, rank_setup, pinned, address, crowding))
     return places

@@ -31,7 +31,7 @@ _GRACE_S = 1.0  # For a failure's cause to show, since the other ranks fail of i
 
 
 class World:
-    """Its methods raise Failure. All ranks run until the last has answered, and then none does."""
+    """Asks a replicate's ranks as one. All run until the last has answered, and then none does."""
 
     def __init__(self, contestant: Contestant, places: Sequence[Place]) -> None:
         self.places, self._contestant = places, contestant
@@ -46,7 +46,7 @@ class World:
         if len(self.places) == 1:
             return
         addresses = [place.address for place in self.places]
-        reserved = self.ask_each([ReservePorts(own) for own in addresses], join_timeout_s)
+        reserved = self.ask_each([ReservePorts(address) for address in addresses], join_timeout_s)
         helpers = find_framework(self._contestant.framework).helpers
         # A helper is not there to be handed a socket, so its engine meets on the spare port.
         ports = [spare if helpers else held for held, spare in reserved]
@@ -56,7 +56,7 @@ class World:
         ]
         for helper in helpers(members) if helpers else []:
             self._start(f"the {helper.name}", self.places[helper.beside], helper.variables)
-        self.exchange = self.ask_each([Join(own) for own in members], join_timeout_s)[0]
+        self.exchange = self.ask_each([Join(member) for member in members], join_timeout_s)[0]
 
     def _start(self, name: str, place: Place, more: dict[str, str]) -> None:
         who, host = self._contestant, place.host
@@ -180,7 +180,7 @@ class World:
 
     def warnings(self) -> list[str]:
         name, found = self._contestant.framework, [place.crowding for place in self.places]
-        versions = {(own.version, own.python): own.host for own in reversed(self.facts())}
+        versions = {(rank.version, rank.python): rank.host for rank in reversed(self.facts())}
         if len(versions) > 1:
             told = (f"{host} has {a} on Python {b}" for (a, b), host in reversed(versions.items()))
             found.append(f"the hosts differ in {name}: {', '.join(told)}")
@@ -193,9 +193,9 @@ class World:
     def _listens_widely(self) -> bool:
         with contextlib.suppress(psutil.Error):
             return any(
-                own.status == psutil.CONN_LISTEN and own.laddr.ip in ("0.0.0.0", "::")
+                connection.status == psutil.CONN_LISTEN and connection.laddr.ip in ("0.0.0.0", "::")
                 for process in self._processes.values()
-                for own in psutil.Process(process.pid).net_connections("tcp")
+                for connection in psutil.Process(process.pid).net_connections("tcp")
             )
         return False
 

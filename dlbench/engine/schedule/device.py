@@ -19,7 +19,7 @@ class _NoWork(NoDeviceTime):
 
 
 def device_turn(sample: Sampler, method: str, calls: int, call_s: float) -> DeviceTurn:
-    """Of about `calls` calls, less those whose records were lost. Raises NoDeviceTime."""
+    """Times about `calls` calls, less any whose records were lost. Raises NoDeviceTime."""
     lead_in = call_s < _LONGEST_LEAD_IN_S  # It would find another row's data in the caches.
     for _ in range(_TRIES):
         made, refusal = sample(method, min(calls, _MOST_CALLS) + lead_in)
@@ -37,7 +37,7 @@ def device_turn(sample: Sampler, method: str, calls: int, call_s: float) -> Devi
 
 
 class DeviceMethod:
-    """It is chosen once, so that no row's samples mix two."""
+    """Chooses a row's method for device time once, so that its samples never mix two."""
 
     def __init__(self) -> None:
         self.name = ""

@@ -27,13 +27,15 @@ _LONG_CALL_S = 0.025  # Cold caches add under 1% to it, so it can be a turn by i
 _CALLS_IN_A_WARM_TURN = 15
 _ENOUGH_ROUNDS = 5
 _LONGEST_VARIED_CALL_S = 0.1  # From there on, every call of a turn counts.
+_TRAINING_TURN_S = 1.0  # Long enough that cold caches at its start hardly count in the total.
+_LEAST_TURNS_IN_AN_EPOCH = 4
 CLOCK_WINDOW_S = 0.25  # Longer than a GPU takes to answer a power cap.
 _CLOCK_STEADY_WITHIN = 1.02
 _LONGEST_CLOCK_WAIT_S = 3.0
 
 
 def default_replicates(budget_s: float) -> int:
-    """Each costs an import, so there are more only where the budget outweighs that."""
+    """Counts the usual replicates. Each costs an import, so more need a larger budget."""
     return LEAST_REPLICATES if budget_s < 1 else min(10, 4 + int(budget_s // 4))
 
 
@@ -119,6 +121,10 @@ class Schedule:
     shares: list[Share]
 
 
+def turns_in_an_epoch(epoch_s: float, steps: int) -> int:
+    return min(steps, max(_LEAST_TURNS_IN_AN_EPOCH, round(epoch_s / _TRAINING_TURN_S)))
+
+
 def schedule(
     call_times_s: Sequence[float],
     replicate_budget_s: float,
@@ -126,12 +132,12 @@ def schedule(
     alike: bool = False,
     short_turns: bool = False,
 ) -> Schedule:
-    """The rounds of one replicate, given how long a call takes in each row."""
+    """Chooses a replicate's rounds and the length of each row's turn, given their times a call."""
     if alike:
         # A turn's first calls are slower, so unequal counts would bias every replicate alike.
         slowest_s = max(call_times_s)
         call_times_s = [
-            slowest_s if slowest_s < _ALIKE_WITHIN * own else own for own in call_times_s
+            slowest_s if slowest_s < _ALIKE_WITHIN * time_s else time_s for time_s in call_times_s
         ]
     slowest_calls = replicate_budget_s / max(call_times_s)
     if slowest_calls >= _CALLS_IN_A_TURN * _ENOUGH_ROUNDS:

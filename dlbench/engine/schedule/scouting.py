@@ -62,7 +62,7 @@ def _largest(found: dict[int, float]) -> list[int]:
 def scout(
     time_blocks: TimeBlocks, call_s: float, replicate_s: float, budget_s: float, allowance_s: float
 ) -> SlowCalls:
-    """`call_s` includes any setup. If CALLS would pass the allowance, it scouts for a budget."""
+    """Looks for slow calls in CALLS calls or, if those would pass the allowance, for a budget."""
     wanted = max(CALLS, int(replicate_s / call_s))
     wanted = wanted if CALLS * call_s <= allowance_s else int(budget_s / call_s)
     if wanted < _LEAST_CALLS:

@@ -18,9 +18,9 @@ _MAKE_ENVIRONMENT = """
 import glob, os, site, sys, venv
 folder, packages = sys.argv[1:]
 venv.create(folder, symlinks=True)
-[own] = glob.glob(glob.escape(folder) + "/lib/*/site-packages")
-os.rmdir(own)
-os.symlink(packages, own)
+[inner] = glob.glob(glob.escape(folder) + "/lib/*/site-packages")
+os.rmdir(inner)
+os.symlink(packages, inner)
 others = [path for path in sys.path if path in site.getsitepackages() + [site.USER_SITE]]
 with open(os.path.join(packages, "_outer_environment.pth"), "w") as file:
     file.write("import site; list(map(site.addsitedir, %s))\\n" % ascii(others))

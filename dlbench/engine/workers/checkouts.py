@@ -47,7 +47,7 @@ class Checkouts:
         self.scratch.close()
 
     def prepare(self, revision: Revision, say: Callable[[str], None]) -> None:
-        """Raises InputError or DiskFull."""
+        """Copies and builds a revision, once. Raises InputError or DiskFull."""
         if revision in self._made:
             return
         # Names of one length, so that no revision's paths move its memory.
@@ -124,9 +124,13 @@ class Checkouts:
             shutil.rmtree(checkout.home, ignore_errors=True)
 
     def variables(self, revision: Revision) -> dict[str, str]:
-        """For a worker that is to import from it."""
+        """Gives the environment variables of a worker that is to import from a revision."""
         home = self._made[revision].home
-        roots = [str(home / "tree" / own / part) for own in revision.projects for part in _LAYOUTS]
+        roots = [
+            str(home / "tree" / project / part)
+            for project in revision.projects
+            for part in _LAYOUTS
+        ]
         tree = revision_imports.Tree(
             str(revision.repository), str(home / "tree"), str(home / "site"), roots
         )

@@ -22,7 +22,7 @@ def _server_of(key: WorkerKey) -> _Source:
 
 class ForkServers:
     def __init__(self, for_all: bool, variables: Callable[[WorkerKey], dict[str, str]]) -> None:
-        """Unless they are `for_all`, they serve only the keys that name a parent."""
+        """Makes servers for all keys or, unless `for_all`, for those that name a parent."""
         self._for_all, self._variables = for_all, variables
         self._servers: dict[_Source, WorkerProcess | None] = {}
         self._importing: dict[_Source, tuple[WorkerProcess, float]] = {}  # With deadlines.
@@ -40,7 +40,7 @@ class ForkServers:
         return self._adopts
 
     def launch(self, key: WorkerKey) -> Launch:
-        """Where there is no server, a fresh start. That also explains an import that fails."""
+        """Forks a worker, or starts one afresh if it has no server or that failed to import."""
         server = self._servers.get(_server_of(key)) if self.forks(key) else None
         if server and server.check_alive():
             return server.fork
@@ -68,13 +68,15 @@ class ForkServers:
 
     def advance(self) -> None:
         self._importing = {
-            source: own for source, own in self._importing.items() if _still_importing(*own)
+            source: importing
+            for source, importing in self._importing.items()
+            if _still_importing(*importing)
         }
 
     def keep_only(self, keys: Iterable[WorkerKey]) -> None:
-        """And the other servers of the same sources, which the next case will need."""
+        """Ends the servers of other sources than these keys', which the next case will need."""
         kept = {_server_of(key)[:2] for key in keys}
-        for source in [own for own in self._servers if own[:2] not in kept]:
+        for source in [server for server in self._servers if server[:2] not in kept]:
             self._importing.pop(source, None)
             if server := self._servers.pop(source):
                 server.kill()

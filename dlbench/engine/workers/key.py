@@ -24,7 +24,7 @@ class Layout:
 
     @property
     def may_be_elsewhere(self) -> bool:
-        """If so, this machine's GPUs and cores say nothing of what the ranks have."""
+        """Whether ranks may be on other hosts, of which this one's GPUs and cores say nothing."""
         return self.launcher in ("mpirun", "srun")
 
     @property
@@ -51,8 +51,8 @@ class WorkerKey:
     @property
     def needless(self) -> Sequence[str]:
         """The modules that its framework is to do without. Users' code may need any."""
-        own = self.owner or self.session
-        return () if own else find_framework(self.contestant.framework).needless
+        is_exclusive = self.owner or self.session
+        return () if is_exclusive else find_framework(self.contestant.framework).needless
 
     @property
     def local_gpu(self) -> int | None:

@@ -87,7 +87,7 @@ class WorkerPool:
         start_ranks: StartRanks | None = None,
         checkouts: Checkouts | None = None,
     ) -> None:
-        """`cpus` are the processors that workers may be pinned to, best first."""
+        """Makes an empty pool. Its workers may be pinned to `cpus`, which come best first."""
         self.starting_s = 0.0
         self.cpus = list(cpus)
         self._on_start = on_start
@@ -205,7 +205,9 @@ class WorkerPool:
 
     def _stop(self, keys: Sequence[WorkerKey]) -> None:
         processes = {key: self._workers.pop(key).process for key in keys}
-        sessions = [cast(WorkerProcess, own) for key, own in processes.items() if key.session]
+        sessions = [
+            cast(WorkerProcess, process) for key, process in processes.items() if key.session
+        ]
         try:
             ask_to_end(sessions, Finish(), _TIDYING_S)
         finally:
@@ -252,7 +254,9 @@ class WorkerPool:
                 # Servers first, since workers wait for them. The others fill the idle cores.
                 if key := next(filter(servers.is_absent, queue), None):
                     servers.start(key, IMPORT_TIMEOUT_S)
-                elif key := next((own for own in queue if not servers.is_importing(own)), None):
+                elif key := next(
+                    (waiting for waiting in queue if not servers.is_importing(waiting)), None
+                ):
                     queue.remove(key)
                     self._attempt(self._launch, key)
                 else:

@@ -64,7 +64,7 @@ def spawning(python: str, variables: dict[str, str], *arguments: str) -> Launch:
 
 
 class Children:
-    """This process's own. One is reaped only in `end`, so until then its id is no other's."""
+    """Starts child processes, and reaps one only in `end`, so that its id is no other's."""
 
     def send_signal(self, pid: int, number: signal.Signals) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -74,13 +74,13 @@ class Children:
         return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | os.WNOHANG) is not None
 
     def end(self, pid: int) -> int | None:
-        """Its exit code, or None if its host was lost."""
+        """Ends a process, and gives its exit code, or None if its host was lost."""
         self.send_signal(pid, signal.SIGKILL)
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
 class GuardedChildren(Children):
-    """Those that run users' code, which may start processes of its own."""
+    """Starts children that run users' code, which may start processes of its own."""
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
@@ -157,7 +157,7 @@ class WorkerProcess:
         return int(self._reply(_FORK_TIMEOUT_S))
 
     def descriptors(self) -> list[int]:
-        """Those on which `advance` has something to read."""
+        """Lists the descriptors on which `advance` has something to read."""
         outputs = [process._output for process in (self, self.server) if process]
         return [self._channel.fileno(), *(item.fileno() for item in outputs if not item.closed)]
 
@@ -331,10 +331,10 @@ def wait_for(processes: list[WorkerProcess], deadline: float) -> None:
 def ask_to_end(processes: list[WorkerProcess], request: object, timeout_s: float) -> None:
     """Sends each a request that it ends upon, and waits until they have, or the time is up."""
     deadline = awake_s() + timeout_s
-    for process in (own for own in processes if own.alive):
+    for process in (process for process in processes if process.alive):
         process.pauses = False
         process.send(request)
-    while (left := [own for own in processes if own.alive]) and awake_s() < deadline:
+    while (left := [process for process in processes if process.alive]) and awake_s() < deadline:
         wait_for(left, deadline)
         for process in left:
             with contextlib.suppress(Failure):

@@ -10,7 +10,7 @@ from dlbench.system.disk import full_disk_behind
 
 
 class Scratch:
-    """It is made when it is first used. Its guard can watch the processes that write to it."""
+    """Makes its folder on first use. Its guard can watch the processes that write there."""
 
     def __init__(self) -> None:
         self.guard = Guard()

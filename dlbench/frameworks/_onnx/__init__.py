@@ -1,5 +1,5 @@
 """What the runtimes that take ONNX files share.
 
-Nothing here imports the `onnx` package. It would count into a timed worker's memory, and a
-contestant's interpreter need not have it.
+The `onnx` package is imported late. A worker that times a user's model does without it, since it
+would count into that row's memory.
 """

@@ -7,12 +7,12 @@ import numpy as np
 
 from dlbench.errors import Unsupported
 from dlbench.frameworks._onnx.graph import Graph, Value
+from dlbench.frameworks._onnx.runner import OnnxRunner
 from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Tensor
-from dlbench.frameworks.runner import OnnxRunner
 from dlbench.specs.settings import KernelJob
 
 
-class Output(NamedTuple):
+class RunnerOutput(NamedTuple):
     """The one output of a runner's last call, which lies in the runtime's own buffer."""
 
     runner: OnnxRunner
@@ -45,12 +45,12 @@ class OnnxBackend(Backend, abc.ABC):
         return array
 
     def fetch(self, tensor: Tensor) -> np.ndarray:
-        if isinstance(tensor, Output):
+        if isinstance(tensor, RunnerOutput):
             return tensor.runner.outputs(tensor.result)[0]
         return np.asarray(tensor)
 
     def placement(self, tensor: Tensor) -> Tuple[str, str]:
-        if isinstance(tensor, Output):
+        if isinstance(tensor, RunnerOutput):
             return "cpu", tensor.runner.facts().dtype
         return "cpu", tensor.dtype.name
 
@@ -60,16 +60,11 @@ class OnnxBackend(Backend, abc.ABC):
         with graph.saved(output, "float64" if dtype == "float64" else "float32") as path:
             return self.runner(self, path, dtype, graph.inputs)
 
-    def threads(self) -> Optional[int]:
-        """They belong to a loaded model, so this loads the smallest."""
-        smallest = Graph().input("x", np.zeros(1, np.float32)).apply("Relu")
-        return self.load(smallest, "float32").facts().threads
-
     def build(self, route: Route, job: KernelJob, execution: str, arguments: Arguments) -> Call:
         self.require_forward_graph(job.backward, execution, job.dtype)
         kernel = _Kernel(self, route, job.dtype, arguments)
         return Call(
-            kernel.run, lambda result: {"y": Output(kernel.runner, result)}, lambda: "graph"
+            kernel.run, lambda result: {"y": RunnerOutput(kernel.runner, result)}, lambda: "graph"
         )
 
 

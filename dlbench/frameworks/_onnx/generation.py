@@ -2,7 +2,7 @@
 
 from typing import List, NamedTuple
 
-from dlbench.frameworks._onnx.outline import Node, Outline
+from dlbench.frameworks._onnx.outline import GraphOutline, Node
 
 
 class CachedAttention(NamedTuple):
@@ -12,7 +12,7 @@ class CachedAttention(NamedTuple):
     head_size: int
 
 
-def attentions_of(outline: Outline) -> List[CachedAttention]:
+def attentions_of(outline: GraphOutline) -> List[CachedAttention]:
     shapes = {port.name: port.shape for port in (*outline.inputs, *outline.values)}
     return [
         CachedAttention(

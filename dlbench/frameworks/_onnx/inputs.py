@@ -6,7 +6,7 @@ from typing import Dict, Optional
 import numpy as np
 
 from dlbench.errors import InputError, Unsupported
-from dlbench.frameworks._onnx.outline import Outline, Port
+from dlbench.frameworks._onnx.outline import GraphOutline, Port
 from dlbench.frameworks.backend import Arrays
 from dlbench.specs.module import ModuleJob
 from dlbench.specs.options import Shape, spell
@@ -25,23 +25,25 @@ def option_for(port: Port, axis: int) -> Optional[str]:
 
 
 def dimension_name(port: Port, axis: int) -> str:
-    """As `--param` takes it."""
+    """Names a free dimension as `--param` takes it."""
     return re.sub(r"\W+", "_", str(port.shape[axis]) or f"{port.name}_{axis}").strip("_")
 
 
 def shape_for(port: Port, job: ModuleJob) -> Shape:
-    """Raises KeyError with the name of a free dimension that the job does not set."""
+    """Fills in a port's shape. Raises KeyError with a free dimension that the job leaves unset."""
     given = {name: int(text) for name, text in job.assignments}
 
     def size(axis: int) -> int:
         name, option = dimension_name(port, axis), option_for(port, axis)
         return given[name] if name in given or not option else int(getattr(job, option))
 
-    return tuple(own if isinstance(own, int) else size(n) for n, own in enumerate(port.shape))
+    return tuple(
+        declared if isinstance(declared, int) else size(n) for n, declared in enumerate(port.shape)
+    )
 
 
-def fit_inputs(outline: Outline, inputs: Arrays) -> Arrays:
-    """In the file's types, and without any that an export left out because nothing uses them."""
+def fit_inputs(outline: GraphOutline, inputs: Arrays) -> Arrays:
+    """Casts the inputs to the file's types, and drops any that its export left out as unused."""
     for port in (*outline.inputs, *outline.outputs):
         if port.dtype in ("", "bfloat16"):
             raise Unsupported(f"the model's {port.name} is no tensor of a type that NumPy has")
@@ -50,7 +52,7 @@ def fit_inputs(outline: Outline, inputs: Arrays) -> Arrays:
         if name not in inputs:
             raise InputError(f"the model's input {name} is not among {', '.join(inputs)}")
         given = inputs[name].shape
-        fits = all(isinstance(size, str) or size == own for size, own in zip(shape, given))
+        fits = all(isinstance(size, str) or size == actual for size, actual in zip(shape, given))
         if shape and not (fits and len(shape) == len(given)):
             declared = "x".join(str(size) if size != "" else "?" for size in shape)
             raise InputError(f"the model's input {name} is {declared}, and not {spell(given)}")
@@ -58,7 +60,7 @@ def fit_inputs(outline: Outline, inputs: Arrays) -> Arrays:
     return fitted
 
 
-def free_dimensions(outline: Outline, inputs: Arrays) -> Dict[str, int]:
+def free_dimensions(outline: GraphOutline, inputs: Arrays) -> Dict[str, int]:
     """The size that `inputs` give each named dimension, unless they disagree on it."""
     sizes = {
         (name, size)

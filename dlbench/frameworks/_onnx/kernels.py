@@ -61,8 +61,8 @@ def batchnorm(spec: BatchNorm, job: KernelJob, setup: WorkerSetup) -> Route:
         raise Unsupported("dlbench runs this runtime's BatchNormalization in float32 only")
     before, channels, after = spec.folded
 
-    def forward(x: Value, *own: Value) -> Value:
-        return x.apply("BatchNormalization", *map(x.graph.freeze, own), epsilon=EPSILON)
+    def forward(x: Value, *operands: Value) -> Value:
+        return x.apply("BatchNormalization", *map(x.graph.freeze, operands), epsilon=EPSILON)
 
     view = (before, channels) if after == 1 else (*spec.folded, 1)
     name = "BatchNormalization on a view, with constant statistics"

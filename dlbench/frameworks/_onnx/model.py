@@ -5,14 +5,17 @@ from typing import Optional, Tuple
 import numpy as np
 
 from dlbench.errors import Unsupported
-from dlbench.frameworks._onnx.backend import OnnxBackend, Output
+from dlbench.frameworks._onnx.backend import OnnxBackend, RunnerOutput
 from dlbench.frameworks._onnx.graph import Graph, Value
 from dlbench.frameworks._onnx.kernels import recur, recurrent_weights
+from dlbench.frameworks._onnx.outline import import_onnx
 from dlbench.frameworks.backend import Arrays, Tensor
 from dlbench.frameworks.model import Model, Task
 from dlbench.frameworks.passes import LayerPass
 from dlbench.specs.kernels.batchnorm import EPSILON
 from dlbench.specs.network import Layer, Network, is_state
+
+import_onnx()  # Or its import would count into a model's first call.
 
 
 class _Pass(LayerPass):
@@ -128,7 +131,7 @@ class OnnxModel(Model):
     def predict(self, x: Tensor) -> Tensor:
         if x is not self._batch:
             self._bind(x)
-        return Output(self._runner, self._runner.run())
+        return RunnerOutput(self._runner, self._runner.run())
 
     def execution(self) -> str:
         return self._runner.facts().execution

@@ -1,38 +1,18 @@
-"""An ONNX file's inputs, operators and weights, read without loading the weights' values.
+"""An ONNX file's inputs, operators and weights, without the weights' values."""
 
-The fields' numbers are those of onnx.proto.
-"""
-
-import mmap
+import importlib
 import os
-from typing import Dict, List, NamedTuple, Sequence, Tuple, Union
+from typing import Any, Dict, List, NamedTuple, Sequence, Tuple, Union
 
-from dlbench.errors import InputError
-from dlbench.frameworks._onnx.protobuf import Message
+from dlbench.errors import InputError, Unavailable
 from dlbench.specs.options import Shape
-
-DTYPES = {
-    1: "float32",
-    2: "uint8",
-    3: "int8",
-    4: "uint16",
-    5: "int16",
-    6: "int32",
-    7: "int64",
-    9: "bool",
-    10: "float16",
-    11: "float64",
-    12: "uint32",
-    13: "uint64",
-    16: "bfloat16",
-}
 
 
 class Port(NamedTuple):
     """An input or an output."""
 
     name: str
-    dtype: str  # Empty unless it is a tensor of one of DTYPES.
+    dtype: str  # Empty unless it is a tensor of real numbers or booleans.
     shape: Tuple[Union[int, str], ...]  # A free dimension has its name, which may be empty.
 
 
@@ -48,7 +28,7 @@ class Constant(NamedTuple):
     shape: Shape
 
 
-class Outline(NamedTuple):
+class GraphOutline(NamedTuple):
     inputs: List[Port]
     outputs: List[Port]
     nodes: List[Node]  # With those in the bodies of loops and branches.
@@ -59,54 +39,66 @@ class Outline(NamedTuple):
         return any(node.operator in operators for node in self.nodes)
 
 
-def read_outline(path: str) -> Outline:
-    """Raises InputError if the file, or one that holds its weights, is missing or cut short."""
+def import_onnx() -> Any:
     try:
-        with open(path, "rb") as file:
-            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        graph = Message(data).message(7)
-        outline = Outline([], [_port(value) for value in graph.messages(12)], [], {})
+        return importlib.import_module("onnx")
+    except ImportError:
+        raise Unavailable("onnx is not installed; run `pip install onnx`") from None
+
+
+def read_outline(path: str) -> GraphOutline:
+    """Reads a file's outline. Raises InputError if it or its weights are missing or cut short."""
+    onnx = import_onnx()
+    from google.protobuf.message import DecodeError
+
+    try:
+        graph = onnx.load(path, "protobuf", load_external_data=False).graph
+        outline = GraphOutline([], list(map(_port, graph.output)), [], {})
         if not outline.outputs:
             raise ValueError("it has no outputs")
         _gather(graph, outline, os.path.dirname(path))
-        ports = [_port(value) for value in graph.messages(11)]
-        outline = outline._replace(values=[_port(value) for value in graph.messages(13)])
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
-    except ValueError as error:
+    except (ValueError, DecodeError) as error:
         raise InputError(
             f"{path} is damaged or is no ONNX file ({error}); export it again"
         ) from None
-    return outline._replace(inputs=[port for port in ports if port.name not in outline.constants])
+    inputs = [_port(value) for value in graph.input if value.name not in outline.constants]
+    return outline._replace(inputs=inputs, values=list(map(_port, graph.value_info)))
 
 
-def _port(value: Message) -> Port:
-    tensor = value.message(2).message(1)
-    dimensions = tensor.message(2).messages(1)
+def _dtype(number: int) -> str:
+    try:
+        name = str(import_onnx().helper.tensor_dtype_to_np_dtype(number))
+    except KeyError:
+        return ""
+    return name if name == "bool" or name.endswith(("int8", "16", "32", "t64")) else ""
+
+
+def _port(value: Any) -> Port:
+    tensor = value.type.tensor_type
     shape = tuple(
-        own.integer(1) if own.integers(1) and own.integer(1) >= 0 else own.text(2)
-        for own in dimensions
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param
+        for size in tensor.shape.dim
     )
-    return Port(value.text(1), DTYPES.get(tensor.integer(1), ""), shape)
+    return Port(value.name, _dtype(tensor.elem_type), shape)
 
 
-def _gather(graph: Message, outline: Outline, folder: str) -> None:
-    for tensor in graph.messages(5):
-        outline.constants[tensor.text(8)] = _constant(tensor, folder)
-    for message in graph.messages(1):
-        node = Node(message.text(4), message.text(3), message.texts(1), message.texts(2))
-        outline.nodes.append(node)
-        for attribute in message.messages(5):
-            for body in attribute.messages(6):
-                _gather(body, outline, folder)
-            if node.operator == "Constant":
-                outline.constants[node.outputs[0]] = _constant(attribute.message(5), folder)
+def _gather(graph: Any, outline: GraphOutline, folder: str) -> None:
+    for tensor in graph.initializer:
+        outline.constants[tensor.name] = _constant(tensor, folder)
+    for node in graph.node:
+        outline.nodes.append(Node(node.op_type, node.name, list(node.input), list(node.output)))
+        for attribute in node.attribute:
+            _gather(attribute.g, outline, folder)
+            if node.op_type == "Constant":
+                outline.constants[node.output[0]] = _constant(attribute.t, folder)
 
 
-def _constant(tensor: Message, folder: str) -> Constant:
-    external = {entry.text(1): entry.text(2) for entry in tensor.messages(13)}
+def _constant(tensor: Any, folder: str) -> Constant:
+    external = {entry.key: entry.value for entry in tensor.external_data}
     if "location" in external:
         end = int(external.get("offset", 0)) + int(external.get("length", 0))
         if os.path.getsize(os.path.join(folder, external["location"])) < end:
             raise ValueError(f"{external['location']} is cut short")
-    return Constant(DTYPES.get(tensor.integer(2), ""), tuple(tensor.integers(1)))
+    return Constant(_dtype(tensor.data_type), tuple(tensor.dims))

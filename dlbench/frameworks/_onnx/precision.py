@@ -15,22 +15,24 @@ class Product(NamedTuple):
     weights: int  # How many.
 
 
-class Precision(NamedTuple):
+class ComputedPrecision(NamedTuple):
     dtype: str
     converted: Optional[float]
     fall_backs: List[str]
 
 
-def precision_of(products: Sequence[Product], otherwise: str) -> Precision:
+def precision_of(products: Sequence[Product], otherwise: str) -> ComputedPrecision:
     """The narrowest type that any product with weights has. With none, it is `otherwise`."""
     products = [product for product in products if product.weights]
     found = {product.dtype for product in products}
-    dtype = next((own for own in (*_NARROW, "float32", "float64") if own in found), otherwise)
+    dtype = next((dtype for dtype in (*_NARROW, "float32", "float64") if dtype in found), otherwise)
     if dtype not in _NARROW or not products:
-        return Precision(dtype, None, [])
+        return ComputedPrecision(dtype, None, [])
     converted = sum(product.weights for product in products if product.dtype == dtype)
-    left = Counter((own.operator, own.dtype) for own in products if own.dtype != dtype)
-    return Precision(
+    left = Counter(
+        (product.operator, product.dtype) for product in products if product.dtype != dtype
+    )
+    return ComputedPrecision(
         dtype,
         converted / sum(product.weights for product in products),
         [f"{count} {operator} in {other}" for (operator, other), count in sorted(left.items())],

@@ -11,7 +11,7 @@ _FLAGS = {
 def _flags() -> Set[str]:
     with open("/proc/cpuinfo") as lines:
         return set(
-            next((own for own in lines if own.startswith(("flags", "Features"))), "").split()
+            next((line for line in lines if line.startswith(("flags", "Features"))), "").split()
         )
 
 
@@ -21,6 +21,6 @@ def computes_in(dtype: str) -> bool:
 
 
 def int8_saturates() -> bool:
-    """Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which only 7-bit weights fit."""
+    """Whether 8-bit products add up in 16 bits, as without VNNI, so that weights need 7 bits."""
     flags = _flags()
     return "sse2" in flags and not flags & {"avx512_vnni", "avx_vnni", "amx_int8"}

@@ -15,7 +15,7 @@ Updates = List[Tuple[Tensor, Tensor]]
 
 
 def cache_flags() -> List[str]:
-    """In one of dlbench's environments, compiled code is kept there too."""
+    """Gives the flags that keep compiled code inside one of dlbench's environments."""
     folder = os.path.join(sys.prefix, "dlbench-cache")
     usable = os.access(folder, os.W_OK) and not set(folder) & set(",'\"")
     return [f"base_compiledir={folder}"] if usable else []
@@ -64,5 +64,5 @@ class SymbolicBackend(Backend, abc.ABC):
         return Call(self.compile([], outputs, updates), arguments.name_outputs, lambda: execution)
 
     def like(self, tensor: Tensor, other: Tensor) -> Tensor:
-        """`tensor`, declared to broadcast along the same axes as `other`."""
+        """Declares `tensor` to broadcast along the same axes as `other`."""
         return other.type.filter_variable(tensor)

@@ -12,7 +12,7 @@ from dlbench.specs.settings import KernelJob, WorkerSetup
 
 class Kernels:
     def __init__(self, tensor: Any, sigmoid: Any, scan: Any) -> None:
-        """`scan` returns its outputs alone."""
+        """Takes the library's parts. `scan` returns its outputs alone."""
         self.tensor, self.sigmoid, self._scan = tensor, sigmoid, scan
 
     def gemm(self, spec: Gemm, job: KernelJob, setup: WorkerSetup) -> Route:

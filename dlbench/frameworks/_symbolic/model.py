@@ -84,7 +84,7 @@ class SymbolicModel(Model):
 
     @abc.abstractmethod
     def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Each row's cross-entropy."""
+        """Computes each row's cross-entropy."""
 
     def _turned(self, key: str, array: np.ndarray) -> np.ndarray:
         return array.T if key in self._flipped else array

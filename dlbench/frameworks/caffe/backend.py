@@ -7,7 +7,7 @@ import numpy as np
 
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arguments, Backend, Call, Route, Settings, Tensor
-from dlbench.frameworks.caffe.plan import Plan, Slot
+from dlbench.frameworks.caffe.plan import Plan, WeightPlace
 from dlbench.frameworks.threadpools import blas_settings
 from dlbench.specs.settings import KernelJob, WorkerSetup
 
@@ -49,7 +49,7 @@ class CaffeBackend(Backend):
         require_support(job.dtype, execution)
         (names, tensors, learned), plan = arguments, Plan()
         plan.definition.force_backward = job.backward
-        plan.slots[names[0]] = Slot(plan.input(tensors[0].shape))
+        plan.slots[names[0]] = WeightPlace(plan.input(tensors[0].shape))
         last = route.forward(plan, plan.slots[names[0]].name)
         net = plan.net(training=True)
         y, end = net.blobs[last], len(net.layers) - 1

@@ -58,7 +58,7 @@ def _lstm(spec: Rnn) -> Route:
         "LSTM, with the two biases as one",
         lambda plan, x: plan.lstm(x, spec.output_shape(), ["w_ih", "b_ih", "w_hh"]),
         pack,
-        lambda own: swap({**own, "db_hh": own["db_ih"]} if "db_ih" in own else own),
+        lambda arrays: swap({**arrays, "db_hh": arrays["db_ih"]} if "db_ih" in arrays else arrays),
         "graph",
     )
 

@@ -75,18 +75,20 @@ class _Layers(Plan):
 
     def _embedding(self, layer: Layer, x: str, keys: List[str]) -> str:
         sizes = {"input_dim": layer.size, "num_output": layer.output_shape[-1], "bias_term": False}
-        return self.own(self.add("Embed", [x], embed_param=sizes), keys)
+        return self.with_weights(self.add("Embed", [x], embed_param=sizes), keys)
 
     def _lstm(self, layer: Layer, x: str, keys: List[str]) -> str:
         steps, hidden = layer.output_shape
         x = self.reshape(x, (steps, self._batch, -1))
         for depth in range(layer.size):
-            own = [layer.key(f"{role}{depth}") for role in ("w_ih", "bias", "w_hh")]
-            x = self.lstm(x, (steps, self._batch, hidden), own)
+            names = [layer.key(f"{role}{depth}") for role in ("w_ih", "bias", "w_hh")]
+            x = self.lstm(x, (steps, self._batch, hidden), names)
         return self.reshape(x, (-1, hidden))
 
     def _residual(self, layer: Layer, x: str, keys: List[str]) -> str:
-        return self.add("Eltwise", [self._through(own, x) for own in (layer.body, layer.shortcut)])
+        return self.add(
+            "Eltwise", [self._through(branch, x) for branch in (layer.body, layer.shortcut)]
+        )
 
 
 class CaffeModel(Model):

@@ -16,7 +16,7 @@ from dlbench.specs.options import Shape
 SUM_WEIGHT = 1 / (1 - KEEP)
 
 
-class Slot(NamedTuple):
+class WeightPlace(NamedTuple):
     """A blob of the net or, with an index, one of a layer's own."""
 
     name: str
@@ -27,7 +27,7 @@ class Slot(NamedTuple):
 
 
 def swap_gates(array: np.ndarray) -> np.ndarray:
-    """Between the spec's i, f, g, o and Caffe's i, f, o, g."""
+    """Reorders the gates between the spec's i, f, g, o and Caffe's i, f, o, g."""
     i, f, g, o = np.split(array, 4)
     return np.concatenate([i, f, o, g])
 
@@ -40,12 +40,12 @@ def from_file(message: Any, load: Callable[[str], Any]) -> Any:
 
 
 class Plan:
-    """Its methods add layers, and return the name of the last one, which is also its output's."""
+    """Describes a net. Each method adds layers, and returns the name of the last one's output."""
 
     def __init__(self) -> None:
         self.definition = caffe_pb2.NetParameter()
-        self.slots: Dict[str, Slot] = {}
-        self._fixed: Dict[Slot, Any] = {}
+        self.slots: Dict[str, WeightPlace] = {}
+        self._fixed: Dict[WeightPlace, Any] = {}
 
     def add(self, kind: str, bottoms: Sequence[str], **fields: Any) -> str:
         name = f"{kind}{len(self.definition.layer)}"
@@ -53,8 +53,8 @@ class Plan:
         json_format.ParseDict(described, self.definition.layer.add())
         return name
 
-    def own(self, layer: str, names: Sequence[str]) -> str:
-        self.slots.update({name: Slot(layer, place) for place, name in enumerate(names)})
+    def with_weights(self, layer: str, names: Sequence[str]) -> str:
+        self.slots.update({name: WeightPlace(layer, place) for place, name in enumerate(names)})
         return layer
 
     def input(self, shape: Shape) -> str:
@@ -74,7 +74,7 @@ class Plan:
     def dense(self, x: str, size: int, names: Sequence[str], **options: Any) -> str:
         options = {"num_output": size, "bias_term": len(names) > 1, "axis": -1, **options}
         shared = [{"name": name} for name in names]
-        return self.own(
+        return self.with_weights(
             self.add("InnerProduct", [x], param=shared, inner_product_param=options), names
         )
 
@@ -84,7 +84,9 @@ class Plan:
             "kernel_size": list(shape[2:]),
             "bias_term": len(names) > 1,
         }
-        return self.own(self.add("Convolution", [x], convolution_param={**sizes, **options}), names)
+        return self.with_weights(
+            self.add("Convolution", [x], convolution_param={**sizes, **options}), names
+        )
 
     def batchnorm(self, x: str, names: Sequence[str], training: bool, in_place: bool) -> str:
         options = {
@@ -92,19 +94,19 @@ class Plan:
             "moving_average_fraction": KEEP,
             "eps": EPSILON,
         }
-        normal = self.own(self.add("BatchNorm", [x], batch_norm_param=options), names[2:])
-        self._fixed[Slot(normal, 2)] = SUM_WEIGHT
+        normal = self.with_weights(self.add("BatchNorm", [x], batch_norm_param=options), names[2:])
+        self._fixed[WeightPlace(normal, 2)] = SUM_WEIGHT
         top = {"top": [normal]} if in_place else {}
-        scale = self.own(
+        scale = self.with_weights(
             self.add("Scale", [normal], scale_param={"bias_term": True}, **top), names[:2]
         )
         return normal if in_place else scale
 
     def lstm(self, x: str, shape: Shape, names: Sequence[str]) -> str:
-        """`shape` is the output's, and `names` are those of w_ih, the bias and w_hh."""
+        """Adds an LSTM with that output shape. `names` are those of w_ih, the bias and w_hh."""
         continues = self.input(shape[:2])
-        self._fixed[Slot(continues)] = np.arange(shape[0])[:, None] > 0
-        return self.own(
+        self._fixed[WeightPlace(continues)] = np.arange(shape[0])[:, None] > 0
+        return self.with_weights(
             self.add("LSTM", [x, continues], recurrent_param={"num_output": shape[2]}), names
         )
 

@@ -28,7 +28,7 @@ def require_support(dtype: str, execution: str) -> None:
 
 
 def as_value(array: np.ndarray) -> Any:
-    """In the array's own memory, which the caller must keep alive."""
+    """Wraps an array's own memory, which the caller must keep alive."""
     return cntk.Value(cntk.NDArrayView.from_dense(array, cntk.cpu(), borrow=True))
 
 
@@ -69,13 +69,13 @@ class CntkBackend(Backend):
         """A route's `forward` first gets the input's shape, and returns that variable and y."""
         require_support(job.dtype, execution)
         names, tensors, learned = arguments
-        own = []
+        variables = []
         for index in range(1, len(tensors) - job.backward):
-            own.append(holder(tensors[index], names[index] in ("mean", "variance")))
-            tensors[index] = _held(own[-1])
-        x, y = route.forward(tensors[0].shape, *own)
+            variables.append(holder(tensors[index], names[index] in ("mean", "variance")))
+            tensors[index] = _held(variables[-1])
+        x, y = route.forward(tensors[0].shape, *variables)
         given, outputs = {x: as_value(tensors[0])}, [y.output]
-        wanted = [[x, *own][index] for index in learned]
+        wanted = [[x, *variables][index] for index in learned]
         keep = set(outputs) if job.backward or route.training else None
         dy = {y.output: as_value(tensors[-1])} if job.backward else {}
 

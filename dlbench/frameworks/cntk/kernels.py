@@ -19,10 +19,10 @@ from dlbench.specs.settings import KernelJob, WorkerSetup
 
 
 def _route(name: str, job: KernelJob, forward: Callable[..., Tensor], steps: bool = False) -> Route:
-    def with_input(shape: Shape, *own: Tensor) -> Tuple[Tensor, Tensor]:
+    def with_input(shape: Shape, *weights: Tensor) -> Tuple[Tensor, Tensor]:
         variable = cntk.sequence.input_variable if steps else cntk.input_variable
         x = variable(shape[1 + steps :], np.dtype(job.dtype).type, needs_gradient=job.backward)
-        return x, forward(x, *own)
+        return x, forward(x, *weights)
 
     return Route(name, with_input, execution="graph")
 
@@ -68,18 +68,22 @@ def conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
     return _route(name + ", between transposing copies", job, nhwc)
 
 
-def normalise(x: Tensor, own: Sequence[Tensor], batch_size: int) -> Tensor:
-    """It uses the batch's statistics whenever a pass is kept for its gradients."""
+def normalise(x: Tensor, operands: Sequence[Tensor], batch_size: int) -> Tensor:
+    """Applies BatchNorm, on the batch's statistics whenever the pass is kept for gradients."""
     count = cntk.constant(1e9, (), x.dtype)  # A first batch would replace the running statistics.
     time_constant = -batch_size / math.log(KEEP)
-    return cntk.batch_normalization(x, *own, True, time_constant, 0, EPSILON, running_count=count)
+    return cntk.batch_normalization(
+        x, *operands, True, time_constant, 0, EPSILON, running_count=count
+    )
 
 
 def batchnorm(spec: BatchNorm, job: KernelJob, setup: WorkerSetup) -> Route:
     if job.backward and not spec.training:
         raise Unsupported("CNTK's BatchNorm has gradients only on the batch's own statistics")
     before = spec.folded[0]
-    route = _route("batch_normalization on a view", job, lambda x, *own: normalise(x, own, before))
+    route = _route(
+        "batch_normalization on a view", job, lambda x, *operands: normalise(x, operands, before)
+    )
     pack, unpack = reshaped((*spec.folded, 1)), reshaped(spec.shape)
     return route._replace(pack=pack, unpack=unpack, training=spec.training)
 
@@ -95,11 +99,11 @@ def recur(
 
     coming = [cntk.placeholder((hidden,), x.dynamic_axes) for _ in range(states_of(cell))]
     zero = cntk.constant(0, (), w_hh.dtype)
-    state = [cntk.sequence.past_value(own, zero) for own in coming]
+    state = [cntk.sequence.past_value(state, zero) for state in coming]
     from_state = cntk.times(state[0], w_hh) if b_hh is None else cntk.times(state[0], w_hh) + b_hh
     operators = Operators(cntk.sigmoid, cntk.tanh, split)
     after = advance(operators, cell, cntk.times(x, w_ih) + b_ih, from_state, state)
-    after[0].replace_placeholders({own: new.output for own, new in zip(coming, after)})
+    after[0].replace_placeholders({state: new.output for state, new in zip(coming, after)})
     return after[0]
 
 

@@ -48,11 +48,11 @@ class _Pass(LayerPass):
         return cntk.pad(x, [(0, layer.output_shape[0] - layer.input_shape[0]), (0, 0), (0, 0)])
 
     def _batchnorm(self, layer: Layer, x: Tensor) -> Tensor:
-        own = [self._weight(layer, role) for role in layer.tensors()]
+        weights = [self._weight(layer, role) for role in layer.tensors()]
         if len(layer.input_shape) == 3:
-            return normalise(x, own, self._batch_size)
+            return normalise(x, weights, self._batch_size)
         image = cntk.reshape(x, (*layer.input_shape, 1, 1))
-        return cntk.reshape(normalise(image, own, self._batch_size), layer.input_shape)
+        return cntk.reshape(normalise(image, weights, self._batch_size), layer.input_shape)
 
     def _embedding(self, layer: Layer, x: Tensor) -> Tensor:
         return cntk.gather(self._weight(layer, "weight"), x)
@@ -109,8 +109,8 @@ class CntkModel(Model):
 
     def place(self, x: np.ndarray, y: np.ndarray) -> Tuple[Tensor, Tensor]:
         if self.network.vocabulary:  # CNTK takes sequence after sequence.
-            x, y = (own.reshape(self.network.steps, -1).T for own in (x, y))
-        x, y = (own.astype(self.task.dtype, "C") for own in (x, y))
+            x, y = (batch.reshape(self.network.steps, -1).T for batch in (x, y))
+        x, y = (batch.astype(self.task.dtype, "C") for batch in (x, y))
         return as_value(x).deep_clone(), as_value(y).deep_clone()
 
     def _rows(self, logits: Any) -> Held:
@@ -136,9 +136,9 @@ class CntkModel(Model):
 
     def _clip(self, sums: Mapping[Any, np.ndarray]) -> None:
         size, limit = self.task.batch_size, self.network.clip_norm or 0.0
-        norm = sum(float(np.vdot(own, own)) for own in sums.values()) ** 0.5 / size
-        for own in sums.values() if norm > limit else ():
-            own *= limit / norm
+        norm = sum(float(np.vdot(gradient, gradient)) for gradient in sums.values()) ** 0.5 / size
+        for total in sums.values() if norm > limit else ():
+            total *= limit / norm
         self._learner.update(sums, size)
 
     def predict(self, x: Tensor) -> Tensor:

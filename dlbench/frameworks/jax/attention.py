@@ -9,7 +9,7 @@ from dlbench.specs.settings import WorkerSetup
 
 
 def has_cudnn(spec: Attention, dtype: str, setup: WorkerSetup) -> bool:
-    """Its mask is aligned at the first key, and it has limits on the sizes."""
+    """Whether cuDNN takes the case. It aligns its mask at the first key, and limits the sizes."""
     fits = spec.head_size % 8 == 0 and spec.head_size <= 128 and spec.queries % 2 == 0
     narrow = setup.gpu is not None and dtype in ("bfloat16", "float16")
     return narrow and fits and spec.queries == spec.keys

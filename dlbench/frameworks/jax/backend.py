@@ -66,8 +66,8 @@ class JaxBackend(Backend):
             return list(jax.tree.leaves(route.forward(*given)))
 
         def both(*given: Tensor) -> List[Tensor]:
-            def of_learned(*own: Tensor) -> Tuple[Tensor, List[Tensor]]:
-                chosen = dict(zip(learned, own))
+            def of_learned(*chosen_tensors: Tensor) -> Tuple[Tensor, List[Tensor]]:
+                chosen = dict(zip(learned, chosen_tensors))
                 y, *state = forward(*[chosen.get(n, item) for n, item in enumerate(given[:-1])])
                 return y, state
 
@@ -109,7 +109,7 @@ def in_precision(
 
 
 def in_mode(execution: str, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`function` returns a sequence that starts with a tensor. The new one waits for it all."""
+    """Wraps a function whose result starts with a tensor in that mode, and waits for all of it."""
     if execution == "graph":
         raise Unsupported("JAX has no graph mode apart from compiled")
     if execution == "eager":

@@ -66,9 +66,9 @@ def conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
 batched_gemm, unevenly_padded_conv = gemm, conv
 
 
-def normalise(x: Tensor, own: Sequence[Tensor], axis: int, training: bool) -> List[Tensor]:
+def normalise(x: Tensor, operands: Sequence[Tensor], axis: int, training: bool) -> List[Tensor]:
     """y, and the running statistics."""
-    gamma, beta, *running = own
+    gamma, beta, *running = operands
     wide, others = x.astype(gamma.dtype), [n for n in range(x.ndim) if n != axis % x.ndim]
     mean, variance = batch = (wide.mean(others), wide.var(others)) if training else running
     scale = gamma * lax.rsqrt(variance + EPSILON)
@@ -81,7 +81,7 @@ def normalise(x: Tensor, own: Sequence[Tensor], axis: int, training: bool) -> Li
 def batchnorm(spec: BatchNorm, job: KernelJob, setup: WorkerSetup) -> Route:
     return Route(
         "jax.numpy's mean and var",
-        lambda x, *own: normalise(x, own, spec.axis, spec.training),
+        lambda x, *operands: normalise(x, operands, spec.axis, spec.training),
         execution="compiled",
         wide=PER_CHANNEL,
         returns=("mean", "variance"),
@@ -129,7 +129,7 @@ def attention(spec: Attention, job: KernelJob, setup: WorkerSetup) -> Route:
 def normalise_rows(
     x: Tensor, gamma: Tensor, beta: Optional[Tensor] = None, *, gradients: bool
 ) -> Tensor:
-    """Without a beta, it is RMS normalisation."""
+    """Applies layer normalisation or, without a beta, RMS normalisation."""
     wide = _widened(x)
     if beta is not None and not gradients:
         # `standardize` is faster forward, but its gradient is slower than the formula's below.
@@ -168,10 +168,10 @@ def bias(spec: Bias, job: KernelJob, setup: WorkerSetup) -> Route:
 
 
 def reduce_windows(x: Tensor, function: str, layout: str, *window: Sequence[int]) -> Tensor:
-    """`window` is the size, the stride and the padding, each for the height and the width."""
+    """Pools x. `window` is the size, the stride and the padding, each for height and width."""
     size, stride, pad = (
-        (rest, *own, rest) if layout == "nhwc" else (rest, rest, *own)
-        for own, rest in zip(window, (1, 1, 0))
+        (rest, *pair, rest) if layout == "nhwc" else (rest, rest, *pair)
+        for pair, rest in zip(window, (1, 1, 0))
     )
     start, combine = (-jnp.inf, lax.max) if function == "max" else (0.0, lax.add)
     y = lax.reduce_window(x, start, combine, size, stride, list(zip(pad, pad)))
@@ -203,15 +203,15 @@ def embedding(spec: Embedding, job: KernelJob, setup: WorkerSetup) -> Route:
 
 
 def _update(spec: "Sgd | AdamW", change: Callable[..., List[Tensor]]) -> Route:
-    """`change` takes one weight with its gradient and state, and gives the new weight and state."""
+    """Makes an optimiser's route. `change` gives one weight's new value and state."""
     apart, limit, roles = SeparateTensors(spec), spec.clip_norm, len(spec.inputs())
 
     def forward(*tensors: Tensor) -> List[Tensor]:
         weights, gradients, *state = apart.roles(tensors, roles)
         if limit:
-            size = jnp.sqrt(sum(jnp.square(own).sum() for own in gradients))
-            gradients = [own * (limit / jnp.maximum(size, limit)) for own in gradients]
-        new = [own for role in zip(*map(change, weights, gradients, *state)) for own in role]
+            size = jnp.sqrt(sum(jnp.square(gradient).sum() for gradient in gradients))
+            gradients = [gradient * (limit / jnp.maximum(size, limit)) for gradient in gradients]
+        new = [tensor for role in zip(*map(change, weights, gradients, *state)) for tensor in role]
         return [new[0][:1], *new]
 
     route = Route("jax.numpy, on donated buffers", forward, apart.pack, apart.unpack, "compiled")

@@ -19,8 +19,10 @@ from dlbench.specs.kernels.attention import attention_of
 from dlbench.specs.network import STATE, Layer
 
 
-class Pass(LayerPass):
-    activations: ClassVar = {name.replace("-", "_"): own for name, own in ACTIVATIONS.items()}
+class JaxPass(LayerPass):
+    activations: ClassVar = {
+        name.replace("-", "_"): activation for name, activation in ACTIVATIONS.items()
+    }
 
     def __init__(self, tensors: Mapping[str, Tensor], training: bool, dtype: str) -> None:
         super().__init__(tensors, training)
@@ -60,14 +62,14 @@ class Pass(LayerPass):
         return jnp.pad(x, [(0, 0)] * 3 + [(0, layer.output_shape[0] - layer.input_shape[0])])
 
     def _batchnorm(self, layer: Layer, x: Tensor) -> Tensor:
-        own = [self._tensors[layer.key(role)] for role in layer.tensors()]
-        y, *running = normalise(x, own, -1, self._training)
+        weights = [self._tensors[layer.key(role)] for role in layer.tensors()]
+        y, *running = normalise(x, weights, -1, self._training)
         self.statistics.update(zip(map(layer.key, STATE), running))
         return y
 
     def _layer_norm(self, layer: Layer, x: Tensor) -> Tensor:
-        own = [self._tensors[layer.key(role)] for role in layer.tensors()]
-        return normalise_rows(x, *own, gradients=self._training)
+        weights = [self._tensors[layer.key(role)] for role in layer.tensors()]
+        return normalise_rows(x, *weights, gradients=self._training)
 
     _rms_norm = _layer_norm
 

@@ -8,7 +8,7 @@ import numpy as np
 from dlbench.errors import Unavailable
 from dlbench.frameworks.backend import Arrays, Backend, Tensor
 from dlbench.frameworks.jax.backend import in_mode, in_precision
-from dlbench.frameworks.jax.layers import Pass
+from dlbench.frameworks.jax.layers import JaxPass
 from dlbench.frameworks.model import Model, Task
 from dlbench.specs.network import Network, is_state, walk
 
@@ -50,19 +50,23 @@ class JaxModel(Model):
             (self._statistics if is_state(key) else self._learned)[key] = tensor
 
     def _optimiser(self, rates: Tensor) -> Any:
-        """`rates` are the learning rate, and AdamW's epsilon and decay."""
+        """Makes the optimiser from the learning rate, and AdamW's epsilon and decay."""
         limit, adam = self.network.clip_norm, self.network.adam
         if adam:
-            own = optax.adamw(rates[0], adam.beta1, adam.beta2, rates[1], weight_decay=rates[2])
+            optimiser = optax.adamw(
+                rates[0], adam.beta1, adam.beta2, rates[1], weight_decay=rates[2]
+            )
         else:
-            own = optax.sgd(rates[0], self.network.momentum or None)
-        return own if limit is None else optax.chain(optax.clip_by_global_norm(limit), own)
+            optimiser = optax.sgd(rates[0], self.network.momentum or None)
+        return (
+            optimiser if limit is None else optax.chain(optax.clip_by_global_norm(limit), optimiser)
+        )
 
     def _logits(
         self, training: bool, learned: Tensors, statistics: Tensors, x: Tensor
     ) -> Tuple[Tensor, Tensors]:
         dtype = "bfloat16" if self.task.dtype == "bfloat16" else self.task.storage
-        forward = Pass({**learned, **statistics}, training, dtype)
+        forward = JaxPass({**learned, **statistics}, training, dtype)
         inputs = x if self.network.vocabulary else x.astype(dtype)
         return forward.through(self.network.layers, inputs), forward.statistics if training else {}
 
@@ -75,8 +79,8 @@ class JaxModel(Model):
         x: Tensor,
         y: Tensor,
     ) -> Tuple[Any, ...]:
-        def loss_of(own: Tensors) -> Tuple[Tensor, Tuple[Tensor, Tensors]]:
-            results = self._logits(True, own, statistics, x)
+        def loss_of(learned: Tensors) -> Tuple[Tensor, Tuple[Tensor, Tensors]]:
+            results = self._logits(True, learned, statistics, x)
             wide = results[0].astype(self.task.storage)
             losses = optax.softmax_cross_entropy_with_integer_labels(wide, y)
             return losses.sum() / self.task.batch_size, results

@@ -44,9 +44,13 @@ def store_variables(membership: Membership, role: str) -> Dict[str, str]:
 
 
 def _helpers(members: List[Membership]) -> List[Helper]:
-    firsts = [own for own in members if own.addresses.index(own.addresses[own.rank]) == own.rank]
-    roles = [("scheduler", members[0]), *(("server", own) for own in firsts)]
-    return [Helper(role, own.rank, store_variables(own, role)) for role, own in roles]
+    firsts = [
+        member
+        for member in members
+        if member.addresses.index(member.addresses[member.rank]) == member.rank
+    ]
+    roles = [("scheduler", members[0]), *(("server", place) for place in firsts)]
+    return [Helper(role, place.rank, store_variables(place, role)) for role, place in roles]
 
 
 FRAMEWORK = Framework(

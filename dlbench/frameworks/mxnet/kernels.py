@@ -40,7 +40,7 @@ def _has_avx512() -> bool:
 
 
 def _dense_pays(spec: Gemm, blas_kernels: Optional[str], has_avx512: bool) -> bool:
-    """`dot` goes to OpenBLAS and FullyConnected to oneDNN, which may need transposing copies."""
+    """Whether oneDNN's FullyConnected, with any transposing copies, beats OpenBLAS's `dot`."""
     m, n, k = spec.sizes
     # On a processor that OpenBLAS does not know, it falls back to one of several SSE kernels.
     if blas_kernels not in (None, *_WITH_AVX2):

@@ -11,8 +11,8 @@ from dlbench.specs.network import Layer
 from dlbench.specs.options import Shape
 
 
-class Pass:
-    """`ops` is mx.sym or mx.nd, and `tensors` holds symbols or arrays to match."""
+class MxnetPass:
+    """Runs the layers with `ops`, which is mx.sym or mx.nd, on `tensors` of the same kind."""
 
     def __init__(self, ops: Any, tensors: Dict[str, Tensor], task: Task, cudnn: bool) -> None:
         self._ops, self._tensors, self._task, self._cudnn = ops, tensors, task, cudnn
@@ -28,14 +28,14 @@ class Pass:
     def _layer(self, layer: Layer, x: Tensor) -> Tensor:
         if layer.kind == "lstm":
             return self._lstm(layer, x)
-        ops, own = self._ops, [self._tensors[layer.key(role)] for role in layer.tensors()]
+        ops, weights = self._ops, [self._tensors[layer.key(role)] for role in layer.tensors()]
         vendor = {"cudnn_off": not self._cudnn}
         sizes = {"kernel": layer.size, "stride": layer.stride, "pad": layer.pad}
         window = {**{name: (size, size) for name, size in sizes.items()}, **vendor}
         plain, (first, last) = not layer.bias, (layer.output_shape[0], layer.output_shape[-1])
         makers: Dict[str, Callable[[], Tensor]] = {
-            "dense": lambda: ops.FullyConnected(x, *own, num_hidden=last, no_bias=plain),
-            "conv": lambda: ops.Convolution(x, *own, num_filter=first, no_bias=plain, **window),
+            "dense": lambda: ops.FullyConnected(x, *weights, num_hidden=last, no_bias=plain),
+            "conv": lambda: ops.Convolution(x, *weights, num_filter=first, no_bias=plain, **window),
             "max_pool": lambda: ops.Pooling(x, pool_type="max", **window),
             "average_pool": lambda: ops.Pooling(x, pool_type="avg", **window),
             "global_pool": lambda: ops.flatten(
@@ -44,10 +44,10 @@ class Pass:
             "flatten": lambda: ops.flatten(x),
             "pad_channels": lambda: ops.concat(x, self._tensors[layer.key("zeros")], dim=1),
             "batchnorm": lambda: ops.BatchNorm(
-                x, *own, eps=EPSILON, momentum=KEEP, fix_gamma=False, **vendor
+                x, *weights, eps=EPSILON, momentum=KEEP, fix_gamma=False, **vendor
             ),
             "embedding": lambda: ops.Embedding(
-                x, *own, input_dim=layer.size, output_dim=last, dtype=self._task.storage
+                x, *weights, input_dim=layer.size, output_dim=last, dtype=self._task.storage
             ),
             "residual": lambda: ops.elemwise_add(
                 self.through(layer.body, x), self.through(layer.shortcut, x)
@@ -69,5 +69,5 @@ def flat_layout(layer: Layer) -> List[Tuple[Optional[str], Shape]]:
     """The parts of the RNN operator's one vector. None is a second bias, which stays zero."""
     parts: List[Tuple[Optional[str], Shape]] = []
     for role, shape in layer.tensors().items():
-        parts += [(layer.key(role), shape), *[(None, shape)] * role.startswith("bias")]
+        parts += [(layer.key(role), shape), *([(None, shape)] if role.startswith("bias") else [])]
     return parts

@@ -9,7 +9,7 @@ from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays, Backend, Tensor
 from dlbench.frameworks.model import Model, Task
 from dlbench.frameworks.mxnet.kernels import descend, norm_of
-from dlbench.frameworks.mxnet.layers import Pass, flat_layout
+from dlbench.frameworks.mxnet.layers import MxnetPass, flat_layout
 from dlbench.specs.network import Network, is_state, walk
 from dlbench.specs.options import Shape
 from dlbench.specs.tensors import volume
@@ -64,8 +64,10 @@ class MxnetModel(Model):
     def _packed(self, weights: Arrays) -> Arrays:
         packed = dict(weights)
         for flat, parts in self._layouts.items():
-            own = [packed.pop(key) if key else np.zeros(shape, np.float32) for key, shape in parts]
-            packed[flat] = np.concatenate([array.ravel() for array in own])
+            pieces = [
+                packed.pop(key) if key else np.zeros(shape, np.float32) for key, shape in parts
+            ]
+            packed[flat] = np.concatenate([array.ravel() for array in pieces])
         return packed
 
     def _places(self) -> Iterator[Tuple[Optional[str], str, slice, Shape]]:
@@ -88,8 +90,8 @@ class MxnetModel(Model):
                 shapes[layer.key("zeros")] = (batch, extra, *layer.input_shape[1:])
         return {key: np.zeros(shape, np.float32) for key, shape in shapes.items()}
 
-    def _pass(self, ops: Any, tensors: Dict[str, Tensor]) -> Pass:
-        return Pass(ops, tensors, self.task, self.backend.setup.vendor_kernels)
+    def _pass(self, ops: Any, tensors: Dict[str, Tensor]) -> MxnetPass:
+        return MxnetPass(ops, tensors, self.task, self.backend.setup.vendor_kernels)
 
     def _bind(self) -> Any:
         symbols = {key: mx.sym.var(key) for key in self._arrays}
@@ -127,8 +129,8 @@ class MxnetModel(Model):
         descend(self._learned, self._gradients, self._velocities, optimiser.momentum, **settings)
 
     def read(self, key: str) -> np.ndarray:
-        for own, flat, place, shape in self._places():
-            if own == key:
+        for stored, flat, place, shape in self._places():
+            if stored == key:
                 return self.backend.fetch(self._arrays[flat][place]).reshape(shape)
         return self.backend.fetch(self._arrays[key])
 

@@ -36,7 +36,7 @@ def gemm(spec: Gemm, job: KernelJob, setup: WorkerSetup) -> Route:
     if not job.backward:
         return Route("numpy.matmul", functools.partial(np.matmul, out=y), views, views)
     da, db = views(
-        {name: aligned(own.shape, dtype) for name, own in spec.inputs().items()}
+        {name: aligned(tensor.shape, dtype) for name, tensor in spec.inputs().items()}
     ).values()
 
     def both(a: np.ndarray, b: np.ndarray, dy: np.ndarray) -> Results:
@@ -77,9 +77,9 @@ def conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
             patches = (image if pointwise else columns).reshape(groups, -1, p * q)
             np.matmul(filters, patches, out=y[index].reshape(groups, -1, p * q))
             if dy is not None:
-                own = dy.transpose(to_nchw)[index].reshape(groups, -1, p * q)
-                dw += own @ patches.swapaxes(1, 2)
-                spread = (filters.swapaxes(1, 2) @ own).reshape(columns.shape)
+                dy_block = dy.transpose(to_nchw)[index].reshape(groups, -1, p * q)
+                dw += dy_block @ patches.swapaxes(1, 2)
+                spread = (filters.swapaxes(1, 2) @ dy_block).reshape(columns.shape)
                 summed = np.zeros_like(padded)
                 for i, j, rows, across in taps:
                     summed[:, rows, across] += spread[:, i, j]
@@ -134,7 +134,7 @@ def rnn(spec: Rnn, job: KernelJob, setup: WorkerSetup) -> Route:
 def _by_rows(
     name: str, spec: "Activation | Softmax | Norm", job: KernelJob, compute: Callable[..., Any]
 ) -> Route:
-    """`compute(y, x, *weights)` fills y, and returns the function from dy to the gradients.
+    """Makes a route of `compute(y, x, *weights)`, which fills y and returns its backward.
 
     It gets a few rows at a time, so that its many passes find them in the cache.
     """
@@ -145,9 +145,9 @@ def _by_rows(
     blocks = [slice(start, start + step) for start in range(0, len(y), step)]
 
     def forward(x: np.ndarray, *rest: np.ndarray) -> Any:
-        x, *weights = (own.astype(wide, copy=False) for own in (x, *rest))
+        x, *weights = (tensor.astype(wide, copy=False) for tensor in (x, *rest))
         dy = weights.pop() if job.backward else None
-        sums = [np.zeros_like(own) for own in weights]
+        sums = [np.zeros_like(weight) for weight in weights]
         for block in blocks:
             back = compute(y[block], x[block], *weights)
             if dy is not None:
@@ -179,9 +179,9 @@ def attention(spec: Attention, job: KernelJob, setup: WorkerSetup) -> Route:
     wide, attend = np.promote_types(dtype, np.float32), transformer.Attender(spec, job.backward)
 
     def forward(*tensors: np.ndarray) -> Any:
-        q, k, v, *dy = (own.astype(wide, copy=False) for own in tensors)
+        q, k, v, *dy = (tensor.astype(wide, copy=False) for tensor in tensors)
         y, back = attend(q, k, v)
-        results = [own.astype(dtype, copy=False) for own in (y, *(back(*dy) if dy else ()))]
+        results = [tensor.astype(dtype, copy=False) for tensor in (y, *(back(*dy) if dy else ()))]
         return results if dy else results[0]
 
     return Route("numpy.matmul and ufuncs, on blocks of queries", forward)

@@ -18,7 +18,7 @@ Back = Callable[[np.ndarray], Any]
 Result = Tuple[np.ndarray, Back]
 
 
-class Pass:
+class NumpyPass:
     """One forward pass. Its backward function fills `gradients`.
 
     `shares` lets a few samples stand for a batch that repeats them: it has each one's share.
@@ -40,9 +40,9 @@ class Pass:
         backs: List[Back] = []
         for layer in layers:
             skips_input = first and layer is layers[0] and layer.kind in ("dense", "conv")
-            x, own = method_for(self, layer)(layer, x, *[False] * skips_input)
+            x, layer_back = method_for(self, layer)(layer, x, *([False] if skips_input else []))
             if self._training:
-                backs.append(own)
+                backs.append(layer_back)
 
         def back(dy: np.ndarray) -> np.ndarray:
             while backs:
@@ -58,28 +58,28 @@ class Pass:
         return self._doubt * float(np.sqrt(np.mean(np.square(x))))
 
     def _dense(self, layer: Layer, x: np.ndarray, to_input: bool = True) -> Result:
-        own = self._own(layer)
-        y = x @ own["weight"].T
+        weights = self._own(layer)
+        y = x @ weights["weight"].T
         if layer.bias:
-            y += own["bias"]
+            y += weights["bias"]
 
         def back(dy: np.ndarray) -> Any:
             self.gradients[layer.key("weight")] = dy.T @ x
             if layer.bias:
                 self.gradients[layer.key("bias")] = dy.sum(0)
-            return dy @ own["weight"] if to_input else None
+            return dy @ weights["weight"] if to_input else None
 
         return y, back
 
     def _conv(self, layer: Layer, x: np.ndarray, to_input: bool = True) -> Result:
-        own, padded = self._own(layer), _pad(layer, x, 0)
-        filters = own["weight"].reshape(layer.output_shape[0], -1)
+        weights, padded = self._own(layer), _pad(layer, x, 0)
+        filters = weights["weight"].reshape(layer.output_shape[0], -1)
         places = np.prod(layer.output_shape[1:])
         # One image at a time, so that its patches are still in the cache when they are multiplied.
         windows = _windows(layer, padded)
         y = np.stack([filters @ image.reshape(-1, places) for image in windows])
         if layer.bias:
-            y += own["bias"][:, None]
+            y += weights["bias"][:, None]
 
         def back(dy: np.ndarray) -> Any:
             dw, dx = np.zeros_like(filters), np.zeros_like(padded)
@@ -89,7 +89,7 @@ class Pass:
                     spread = (filters.T @ rows).reshape(image.shape)
                     for i, j, tap in _taps(layer, summed):
                         tap += spread[:, i, j]
-            self.gradients[layer.key("weight")] = dw.reshape(own["weight"].shape)
+            self.gradients[layer.key("weight")] = dw.reshape(weights["weight"].shape)
             if layer.bias:
                 self.gradients[layer.key("bias")] = dy.sum((0, 2, 3))
             return _unpad(layer, dx)
@@ -174,12 +174,12 @@ class Pass:
         return y, lambda dy: back(dy)[0]
 
     def _layer_norm(self, layer: Layer, x: np.ndarray) -> Result:
-        y, own = np.empty_like(x), self._own(layer)
-        to_gradients = transformer.normalise_rows(y, x, *own.values())
+        y, weights = np.empty_like(x), self._own(layer)
+        to_gradients = transformer.normalise_rows(y, x, *weights.values())
 
         def back(dy: np.ndarray) -> Any:
             dx, *sums = to_gradients(dy)
-            self.gradients.update(zip(map(layer.key, own), sums))
+            self.gradients.update(zip(map(layer.key, weights), sums))
             return dx
 
         return y, back
@@ -220,12 +220,12 @@ class Pass:
         return table[x], back
 
     def _lstm(self, layer: Layer, x: np.ndarray) -> Result:
-        own, (steps, hidden) = self._own(layer), layer.output_shape
+        weights, (steps, hidden) = self._own(layer), layer.output_shape
         spec = Rnn("lstm", hidden, len(x) // steps, steps)
         x, stack = x.reshape(steps, spec.batch_size, -1), []
         for depth in range(layer.size):
             roles = [f"w_ih{depth}", f"w_hh{depth}", f"bias{depth}"]
-            w_ih, w_hh, bias = (own[role] for role in roles)
+            w_ih, w_hh, bias = (weights[role] for role in roles)
             cell = RecurrentLayer(spec, x.dtype, self._training)
             stack.append((roles, cell, (x, w_ih, w_hh)))
             x = cell.forward(x, w_ih, w_hh, bias, np.zeros_like(bias))
@@ -262,7 +262,7 @@ def _windows(layer: Layer, padded: np.ndarray) -> np.ndarray:
 
 
 def _taps(layer: Layer, padded: np.ndarray) -> Iterator[Tuple[int, int, np.ndarray]]:
-    """For each place in the window, a view of what it meets at every output."""
+    """Yields, for each place in the window, a view of what it meets at every output."""
     height, width = layer.output_shape[1:]
     for i in range(layer.size):
         for j in range(layer.size):

@@ -7,12 +7,12 @@ import numpy as np
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.frameworks.model import Model, Task
-from dlbench.frameworks.numpy.layers import Pass
+from dlbench.frameworks.numpy.layers import NumpyPass
 from dlbench.specs.network import Adam, Network, is_state
 
 
 def cross_entropy(logits: np.ndarray, labels: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
-    """Each row's loss, and its gradient."""
+    """Computes each row's loss, and its gradient."""
     rows, shifted = np.arange(len(labels)), logits - logits.max(1, keepdims=True)
     chosen = shifted[rows, labels]
     gradient = np.exp(shifted, out=shifted)
@@ -43,10 +43,10 @@ class NumpyTrainer:
         self._steps = 0
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        return Pass(self.weights, training=False).through(self._network.layers, x)[0]
+        return NumpyPass(self.weights, training=False).through(self._network.layers, x)[0]
 
     def step(self, x: np.ndarray, y: np.ndarray) -> Tuple[np.ndarray, np.ndarray]:
-        network, forward = self._network, Pass(self.weights, True, self._shares, self._doubt)
+        network, forward = self._network, NumpyPass(self.weights, True, self._shares, self._doubt)
         logits, back = forward.through(network.layers, x, first=True)
         losses, gradient = cross_entropy(logits, y)
         if self._shares is None:
@@ -80,22 +80,25 @@ class NumpyTrainer:
     def _adamw(self, adam: Adam, gradients: Arrays, scale: float) -> None:
         self._steps += 1
         root = (1 - adam.beta2**self._steps) ** 0.5
-        for key, own in gradients.items():
+        for key, gradient in gradients.items():
             if key not in self._velocity:
-                self._velocity[key], self._squares[key] = np.zeros_like(own), np.zeros_like(own)
+                self._velocity[key], self._squares[key] = (
+                    np.zeros_like(gradient),
+                    np.zeros_like(gradient),
+                )
             mean, squares = self._velocity[key], self._squares[key]
             mean *= adam.beta1
-            mean += (1 - adam.beta1) * scale * own
-            own *= own
-            own *= (1 - adam.beta2) * scale**2
+            mean += (1 - adam.beta1) * scale * gradient
+            gradient *= gradient
+            gradient *= (1 - adam.beta2) * scale**2
             squares *= adam.beta2
-            squares += own
-            np.sqrt(squares, out=own)
-            own += adam.epsilon * root
-            np.divide(mean, own, out=own)
-            own *= self._lr * root / (1 - adam.beta1**self._steps)
+            squares += gradient
+            np.sqrt(squares, out=gradient)
+            gradient += adam.epsilon * root
+            np.divide(mean, gradient, out=gradient)
+            gradient *= self._lr * root / (1 - adam.beta1**self._steps)
             self.weights[key] *= 1 - self._lr * adam.weight_decay
-            self.weights[key] -= own
+            self.weights[key] -= gradient
 
 
 class NumpyModel(Model):
@@ -111,8 +114,10 @@ class NumpyModel(Model):
         self.restart(weights, network.lr)
 
     def restart(self, weights: Arrays, lr: float) -> None:
-        own = {key: self.backend.place(array, self.task.storage) for key, array in weights.items()}
-        self._trainer = NumpyTrainer(self.network, own, lr)
+        placed = {
+            key: self.backend.place(array, self.task.storage) for key, array in weights.items()
+        }
+        self._trainer = NumpyTrainer(self.network, placed, lr)
 
     def read(self, key: str) -> np.ndarray:
         return self._trainer.weights[key]

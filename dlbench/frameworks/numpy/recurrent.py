@@ -59,7 +59,7 @@ class RecurrentLayer:
     def backward(
         self, x: np.ndarray, w_ih: np.ndarray, w_hh: np.ndarray, dy: np.ndarray
     ) -> Tuple[np.ndarray, ...]:
-        """After `forward`, the gradients of x and the weights."""
+        """Computes the gradients of x and the weights, after `forward`."""
         y, states, inner = self._states[1:], self._states, self._inner
         by_input = np.empty_like(self._gates)
         by_state = np.empty_like(by_input) if self._cell == "gru" else by_input

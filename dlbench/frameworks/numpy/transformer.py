@@ -68,7 +68,7 @@ def softmax(y: np.ndarray, x: np.ndarray) -> Back:
 def normalise_rows(
     y: np.ndarray, x: np.ndarray, gamma: np.ndarray, beta: Optional[np.ndarray] = None
 ) -> Back:
-    """Without a beta, it is RMS normalisation."""
+    """Applies layer normalisation or, without a beta, RMS normalisation."""
     width = x.shape[1]
     centred = x if beta is None else x - _sum(x) / width
     inverse = 1 / np.sqrt(_dot(centred, centred) / width + EPSILON)
@@ -103,7 +103,7 @@ class Attender:
     def __call__(self, q: np.ndarray, k: np.ndarray, v: np.ndarray) -> Tuple[np.ndarray, Back]:
         spec, shapes = self._spec, (q.shape, k.shape, v.shape)
         q = (q * spec.scale).reshape(-1, spec.group, spec.queries, spec.head_size)
-        k, v = (own.reshape(-1, spec.keys, spec.head_size) for own in (k, v))
+        k, v = (tensor.reshape(-1, spec.keys, spec.head_size) for tensor in (k, v))
         y = np.empty_like(q)
         kept: List[Tuple[slice, slice, np.ndarray]] = []
         for first in range(0, len(q), self._heads):
@@ -128,15 +128,15 @@ class Attender:
                 np.zeros_like(v),
             )
             for heads, rows, weights in kept:
-                seen, own = (heads, slice(weights.shape[2])), _merged(dy[heads, :, rows])
-                dscores = own @ v[seen].swapaxes(1, 2)
-                dscores -= _dot(own, _merged(y[heads, :, rows]))
+                seen, dy_block = (heads, slice(weights.shape[2])), _merged(dy[heads, :, rows])
+                dscores = dy_block @ v[seen].swapaxes(1, 2)
+                dscores -= _dot(dy_block, _merged(y[heads, :, rows]))
                 dscores *= weights
                 dq[heads, :, rows] = (dscores @ k[seen]).reshape(dq[heads, :, rows].shape)
                 dk[seen] += dscores.swapaxes(1, 2) @ _merged(q[heads, :, rows])
-                dv[seen] += weights.swapaxes(1, 2) @ own
+                dv[seen] += weights.swapaxes(1, 2) @ dy_block
             dq *= spec.scale
-            return [own.reshape(shape) for own, shape in zip((dq, dk, dv), shapes)]
+            return [gradient.reshape(shape) for gradient, shape in zip((dq, dk, dv), shapes)]
 
         return y.reshape(shapes[0]), back
 

@@ -12,7 +12,6 @@ FRAMEWORK = Framework(
     recipe=Recipe(
         version="1.32.0",
         pythons=[(3, 11), (3, 12), (3, 13), (3, 14)],
-        # Its quantiser imports onnx.
         requirements=lambda version, python: [f"onnxruntime=={version}", "onnx", "sympy"],
     ),
     resident_bytes=80 << 20,

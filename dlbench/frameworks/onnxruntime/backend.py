@@ -1,5 +1,6 @@
 """ONNX Runtime, with its CPU provider and, for users' models, its CUDA provider."""
 
+import os
 import re
 from typing import Optional
 
@@ -8,7 +9,12 @@ from dlbench.frameworks._onnx.backend import OnnxBackend
 from dlbench.frameworks.backend import Settings
 from dlbench.frameworks.onnxruntime.library import ort
 from dlbench.frameworks.onnxruntime.runner import OnnxRuntimeRunner
-from dlbench.frameworks.onnxruntime.sessions import is_out_of_memory, why_unsupported
+from dlbench.frameworks.onnxruntime.sessions import (
+    is_out_of_memory,
+    open_counting_threads,
+    session_options,
+    why_unsupported,
+)
 from dlbench.specs.settings import WorkerSetup
 
 
@@ -31,7 +37,10 @@ class OnnxRuntimeBackend(OnnxBackend):
         if self.setup.gpu is not None:
             cuda = getattr(ort, "cuda_version", "")
             return Settings(ort.__version__, None, None, f"CUDA {cuda}" if cuda else "")
-        return Settings(ort.__version__, self.threads(), None, "MLAS")
+        # Threads belong to a session, so this opens one of the package's own tiny examples.
+        example = os.path.join(os.path.dirname(ort.__file__), "datasets", "sigmoid.onnx")
+        _, threads = open_counting_threads(example, session_options(self.setup.threads, {}))
+        return Settings(ort.__version__, threads, None, "MLAS")
 
     def classify(self, error: Exception) -> Optional[str]:
         if is_out_of_memory(error):

@@ -43,7 +43,7 @@ def cuda_provider(setup: WorkerSetup, channels_last: bool) -> Provider:
 
 
 def why_unavailable(error: Exception) -> Optional[str]:
-    """For an error in opening a session."""
+    """Explains an error in opening a session, if CUDA's absence is its cause."""
     found = re.search(r"(?:CUDA|CUBLAS|CUDNN) failure \d+: [^;]*", str(error))
     if not found:
         return None
@@ -52,7 +52,7 @@ def why_unavailable(error: Exception) -> Optional[str]:
 
 
 def read_placement(session: Any) -> Placement:
-    """Of a session that was opened with RECORD_PLACEMENT, which needs no profiler."""
+    """Reads where the operators run, in a session that was opened with RECORD_PLACEMENT."""
     if CUDA not in session.get_providers():  # It only logs that, and goes on with the CPU.
         raise Unavailable(
             f"ONNX Runtime could not load the libraries of CUDA {ort.cuda_version}, and fell back "

@@ -1,23 +1,22 @@
 """Prefill and decode on GroupQueryAttention, which writes into its cache in place."""
 
 import functools
-import importlib
 import os
-from typing import Any, Dict, List, Sequence
+from typing import Any, Dict, List, Optional, Sequence
 
 import numpy as np
 
-from dlbench.errors import Unavailable, Unsupported
+from dlbench.errors import Unsupported
 from dlbench.frameworks._onnx.generation import CachedAttention, attentions_of
-from dlbench.frameworks._onnx.outline import read_outline
+from dlbench.frameworks._onnx.outline import GraphOutline, import_onnx, read_outline
 from dlbench.frameworks._onnx.precision import precision_of
+from dlbench.frameworks._onnx.runner import OnnxGenerator
 from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.frameworks.onnxruntime.library import ort
 from dlbench.frameworks.onnxruntime.products import products_of
 from dlbench.frameworks.onnxruntime.quantising import quantise
-from dlbench.frameworks.onnxruntime.runner import thread_ids
-from dlbench.frameworks.onnxruntime.sessions import open_session, session_options
-from dlbench.frameworks.runner import OnnxGenerator, RunFacts
+from dlbench.frameworks.onnxruntime.sessions import open_counting_threads, session_options
+from dlbench.frameworks.runner import RunFacts
 
 _DOMAIN = "com.microsoft"
 _LAST, _TOTAL = "last_positions", "total_length"
@@ -49,18 +48,13 @@ def _fused(onnx: Any, attention: CachedAttention) -> List[Any]:
 
 def _with_shared_cache(path: str) -> str:
     """The new file lies beside the old, and shares the file of its weights."""
-    try:
-        onnx = importlib.import_module("onnx")
-    except ImportError:
-        raise Unavailable(
-            "ONNX Runtime needs onnx to generate text: run `pip install onnx`"
-        ) from None
+    onnx = import_onnx()
     model, found = onnx.load(path, load_external_data=False), attentions_of(read_outline(path))
-    graph, by_name = model.graph, {own.node.name: own for own in found}
+    graph, by_name = model.graph, {attention.node.name: attention for attention in found}
     nodes = []
     for node in graph.node:
-        own = by_name.get(node.name)
-        nodes += _fused(onnx, own) if own else [node]
+        cached = by_name.get(node.name)
+        nodes += _fused(onnx, cached) if cached else [node]
     del graph.node[:]
     graph.node.extend(nodes)
     for name, shape in [(_LAST, ["batch"]), (_TOTAL, [])]:
@@ -84,21 +78,25 @@ class _Prefill(OnnxGenerator):
             raise Unsupported(f"ONNX Runtime does not compute in {dtype} on the CPU; try int8")
         return _with_shared_cache(quantise(path, folder, []) if dtype == "int8" else path)
 
-    def __init__(self, backend: Backend, path: str, dtype: str, inputs: Arrays) -> None:
-        outline, tokens = read_outline(path), inputs["input_ids"]
-        before = thread_ids()
-        self._session = open_session(
-            path, session_options(backend.setup.threads, {"batch": len(tokens)})
-        )
-        threads = 1 + len(thread_ids() - before)
+    def __init__(
+        self,
+        backend: Backend,
+        path: str,
+        dtype: str,
+        inputs: Arrays,
+        outline: Optional[GraphOutline] = None,
+    ) -> None:
+        outline, tokens = outline or read_outline(path), inputs["input_ids"]
+        options = session_options(backend.setup.threads, {"batch": len(tokens)})
+        self._session, threads = open_counting_threads(path, options)
         found, converted, fall_backs = precision_of(products_of(outline), "float32")
         route = "InferenceSession, I/O binding, GroupQueryAttention on a cache in place"
         route += ", dynamic quantisation" if found == "int8" else ""
         self._facts = RunFacts(route, "graph", found, threads, converted, fall_backs=fall_backs)
         pasts = [port.shape for port in outline.inputs if port.name.startswith("past.")]
-        shapes = [(len(tokens), int(own[1]), tokens.shape[1], int(own[3])) for own in pasts]
+        shapes = [(len(tokens), int(past[1]), tokens.shape[1], int(past[3])) for past in pasts]
         self._cache = [
-            ort.OrtValue.ortvalue_from_numpy(np.zeros(own, np.float32)) for own in shapes
+            ort.OrtValue.ortvalue_from_numpy(np.zeros(shape, np.float32)) for shape in shapes
         ]
         self._binding = self._session.io_binding()
         self._inputs: Dict[str, Any] = {}

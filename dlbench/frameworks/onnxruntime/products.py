@@ -2,7 +2,7 @@
 
 from typing import List
 
-from dlbench.frameworks._onnx.outline import Outline
+from dlbench.frameworks._onnx.outline import GraphOutline
 from dlbench.frameworks._onnx.precision import Product
 from dlbench.specs.tensors import volume
 
@@ -17,7 +17,7 @@ _WEIGHTS = {
 }
 
 
-def products_of(outline: Outline) -> List[Product]:
+def products_of(outline: GraphOutline) -> List[Product]:
     """An operator whose weights are first dequantised multiplies in float32."""
     constants = dict(outline.constants)
     products = []

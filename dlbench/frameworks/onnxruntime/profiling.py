@@ -6,7 +6,7 @@ Event = Dict[str, Any]
 
 
 def operator_times(events: Sequence[Event]) -> List[Dict[str, float]]:
-    """In nanoseconds, for each call. A loop or a branch gets the time that its body leaves."""
+    """Gives each call's nanoseconds by operator. A loop or a branch gets what its body leaves."""
     calls: List[Dict[str, float]] = []
     times: Dict[str, float] = {}
     ended: List[Event] = []

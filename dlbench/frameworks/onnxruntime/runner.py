@@ -4,14 +4,15 @@ import functools
 import json
 import os
 import tempfile
-from typing import IO, Any, Dict, List, Optional, Sequence, Set, Tuple
+from typing import IO, Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
 from dlbench.errors import Unsupported
 from dlbench.frameworks._onnx.inputs import fit_inputs, free_dimensions
-from dlbench.frameworks._onnx.outline import Outline, read_outline
-from dlbench.frameworks._onnx.precision import NOTHING_TO_QUANTISE, Precision, precision_of
+from dlbench.frameworks._onnx.outline import GraphOutline, read_outline
+from dlbench.frameworks._onnx.precision import NOTHING_TO_QUANTISE, ComputedPrecision, precision_of
+from dlbench.frameworks._onnx.runner import OnnxRunner
 from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.frameworks.onnxruntime.cuda import Placement, cuda_provider, load_cuda, read_placement
 from dlbench.frameworks.onnxruntime.halving import halve
@@ -19,20 +20,25 @@ from dlbench.frameworks.onnxruntime.library import ort
 from dlbench.frameworks.onnxruntime.products import products_of
 from dlbench.frameworks.onnxruntime.profiling import operator_times
 from dlbench.frameworks.onnxruntime.quantising import quantise
-from dlbench.frameworks.onnxruntime.sessions import open_session, save_optimised, session_options
-from dlbench.frameworks.runner import OnnxRunner, RunFacts
+from dlbench.frameworks.onnxruntime.sessions import (
+    open_counting_threads,
+    open_session,
+    save_optimised,
+    session_options,
+)
+from dlbench.frameworks.runner import RunFacts
 from dlbench.specs.module import WIDE
 from dlbench.specs.settings import WorkerSetup
 
 _WARMING_CALLS = 2  # The first plans the memory, and the second allocates by that plan.
 
 
-def _precision(outline: Outline) -> Precision:
+def _precision(outline: GraphOutline) -> ComputedPrecision:
     wide = any(port.dtype == "float64" for port in outline.outputs)
     return precision_of(products_of(outline), "float64" if wide else "float32")
 
 
-def _require_dtype(dtype: str, outline: Outline, on_gpu: bool) -> None:
+def _require_dtype(dtype: str, outline: GraphOutline, on_gpu: bool) -> None:
     if on_gpu and dtype not in (*WIDE, "tf32", "float16"):
         raise Unsupported(f"ONNX Runtime cannot turn a model into {dtype} for CUDA; try float16")
     if not on_gpu and dtype not in (*WIDE, "int8"):
@@ -69,8 +75,15 @@ class OnnxRuntimeRunner(OnnxRunner):
             raise Unsupported(NOTHING_TO_QUANTISE)
         return fused
 
-    def __init__(self, backend: Backend, path: str, dtype: str, inputs: Arrays) -> None:
-        outline, setup = read_outline(path), backend.setup
+    def __init__(
+        self,
+        backend: Backend,
+        path: str,
+        dtype: str,
+        inputs: Arrays,
+        outline: Optional[GraphOutline] = None,
+    ) -> None:
+        outline, setup = outline or read_outline(path), backend.setup
         self._path, self._precision = path, _precision(outline)
         if dtype not in ("float32", "tf32", self._precision.dtype):
             raise Unsupported(f"ONNX Runtime runs none of this model's products in {dtype}")
@@ -85,9 +98,7 @@ class OnnxRuntimeRunner(OnnxRunner):
         self._gpu, self._placement = setup.gpu, Placement()
         self._threads: Optional[int] = None  # On a GPU, the driver's would be counted too.
         if setup.gpu is None:
-            before = thread_ids()
-            self._session = open_session(path, self._options())
-            self._threads = 1 + len(thread_ids() - before)  # The caller's own works too.
+            self._session, self._threads = open_counting_threads(path, self._options())
         else:
             self._open_on_gpu(setup, outline)
         self._memory = ("cpu", 0) if setup.gpu is None else ("cuda", setup.gpu)
@@ -98,7 +109,7 @@ class OnnxRuntimeRunner(OnnxRunner):
         self._profiled: Any = None
         self._trace: Optional[IO[bytes]] = None
 
-    def _open_on_gpu(self, setup: WorkerSetup, outline: Outline) -> None:
+    def _open_on_gpu(self, setup: WorkerSetup, outline: GraphOutline) -> None:
         load_cuda()
         # Only tensor cores gain from that layout.
         channels_last = outline.has("Conv") and (setup.tf32 or self._precision.dtype == "float16")
@@ -168,10 +179,6 @@ class OnnxRuntimeRunner(OnnxRunner):
         with self._trace as trace:
             self._profiled = self._trace = None
             return operator_times(json.load(trace))[_WARMING_CALLS:]
-
-
-def thread_ids() -> Set[str]:
-    return set(os.listdir("/proc/self/task"))
 
 
 def _copy_to(memory: Tuple[str, int], array: np.ndarray) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any, List, Mapping, Optional, Sequence, Union
+from typing import Any, List, Mapping, Optional, Sequence, Tuple, Union
 
 from dlbench.errors import InputError, Unavailable, Unsupported
 from dlbench.frameworks.onnxruntime.cuda import RECORD_PLACEMENT, Provider, why_unavailable
@@ -41,7 +41,7 @@ def why_unsupported(error: Exception) -> Optional[str]:
 
 
 def _cause(error: Exception) -> str:
-    """Without the status code, and the place in ONNX Runtime's source."""
+    """Gives an error's text without its status code, and its place in ONNX Runtime's source."""
     text = " ".join(str(error).split())
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed: ?)?", "", text)
     return re.sub(r"/\S+\.(cc|h):\d+ .*?\)( const)? ", "", text)
@@ -72,6 +72,12 @@ def open_session(
         if reason:
             raise Unsupported(reason) from None
         raise InputError(f"ONNX Runtime cannot load {path}: {_cause(error)}") from None
+
+
+def open_counting_threads(path: str, options: Any) -> Tuple[Any, int]:
+    """Opens a session on the CPU. Its threads are those that it starts, and the caller's."""
+    before = set(os.listdir("/proc/self/task"))
+    return open_session(path, options), 1 + len(set(os.listdir("/proc/self/task")) - before)
 
 
 def save_optimised(

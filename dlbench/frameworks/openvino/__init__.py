@@ -5,7 +5,7 @@ FRAMEWORK = Framework(
     recipe=Recipe(
         version="2026.5.1",
         pythons=[(3, 11), (3, 12), (3, 13), (3, 14)],
-        requirements=lambda version, python: [f"openvino=={version}", "nncf"],
+        requirements=lambda version, python: [f"openvino=={version}", "nncf", "onnx"],
     ),
     resident_bytes=120 << 20,
     position=11,

@@ -4,7 +4,7 @@ from typing import Optional
 
 from dlbench.frameworks._onnx.backend import OnnxBackend
 from dlbench.frameworks.backend import Settings
-from dlbench.frameworks.openvino.compiling import why_unsupported
+from dlbench.frameworks.openvino.compiling import compile_model, why_unsupported
 from dlbench.frameworks.openvino.library import ov
 from dlbench.frameworks.openvino.runner import OpenVinoRunner
 
@@ -16,7 +16,12 @@ class OpenVinoBackend(OnnxBackend):
 
     def settings(self) -> Settings:
         version = ov.__version__.partition("-")[0]  # A build number and a branch follow.
-        return Settings(version, self.threads(), None, "CPU plug-in")
+        x = ov.opset13.parameter([1], ov.Type.f32)  # Threads belong to a compiled model.
+        smallest = ov.Model([ov.opset13.relu(x)], [x])
+        compiled = compile_model(smallest, "a ReLU", "float32", self.setup.threads)
+        return Settings(
+            version, compiled.get_property("INFERENCE_NUM_THREADS"), None, "CPU plug-in"
+        )
 
     def classify(self, error: Exception) -> Optional[str]:
         if "Failed to allocate" in str(error):

@@ -41,7 +41,7 @@ def why_unsupported(error: Exception) -> Optional[str]:
 
 
 def _cause(error: Exception) -> str:
-    """Without the places in OpenVINO's source that it passed through."""
+    """Gives an error's text without the places in OpenVINO's source that it passed through."""
     return " ".join(
         re.sub(r"(Exception from|Check '.*' failed at) \S+:\d+:", "", str(error)).split()
     )

@@ -2,19 +2,20 @@
 
 import functools
 import os
-from typing import Any, Dict, List, Sequence, Tuple
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 import numpy as np
 
 from dlbench.frameworks._onnx.generation import CachedAttention, attentions_of
-from dlbench.frameworks._onnx.outline import read_outline
+from dlbench.frameworks._onnx.outline import GraphOutline, read_outline
 from dlbench.frameworks._onnx.precision import precision_of
+from dlbench.frameworks._onnx.runner import OnnxGenerator
 from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.frameworks.openvino.compiling import compile_model, read_model, require_dtype
 from dlbench.frameworks.openvino.library import ov
 from dlbench.frameworks.openvino.products import on_reference_kernels, products_of
 from dlbench.frameworks.openvino.quantising import compress_weights
-from dlbench.frameworks.runner import OnnxGenerator, RunFacts
+from dlbench.frameworks.runner import RunFacts
 
 
 def _integers(*values: int) -> Any:
@@ -53,7 +54,9 @@ def _stateful(path: str) -> Any:
     beams = ov.opset13.parameter([-1], np.int32, name="beam_idx")
     beams.output(0).get_tensor().set_names({"beam_idx"})
     found = attentions_of(read_outline(path))
-    assigns = [own for attention in found for own in _attend_with_state(attention, named, beams)]
+    assigns = [
+        assign for attention in found for assign in _attend_with_state(attention, named, beams)
+    ]
     return ov.Model(model.get_results()[:1], assigns, [*model.get_parameters()[:2], beams])
 
 
@@ -69,7 +72,14 @@ class _Prefill(OnnxGenerator):
         )
         return target
 
-    def __init__(self, backend: Backend, path: str, dtype: str, inputs: Arrays) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        path: str,
+        dtype: str,
+        inputs: Arrays,
+        outline: Optional[GraphOutline] = None,
+    ) -> None:
         compressed, threads = dtype == "int8", backend.setup.threads
         compiled = compile_model(read_model(path), path, dtype, threads, compressed=compressed)
         graph = compiled.get_runtime_model()
@@ -92,8 +102,8 @@ class _Prefill(OnnxGenerator):
         self.setup = self._put_cache_back
 
     def _give(self, start: int, end: int) -> None:
-        for position, own in enumerate((self._tokens, self._positions)):
-            self._request.set_input_tensor(position, ov.Tensor(own[:, start:end].copy()))
+        for position, array in enumerate((self._tokens, self._positions)):
+            self._request.set_input_tensor(position, ov.Tensor(array[:, start:end].copy()))
 
     def refill(self, inputs: Arrays) -> None:
         self._tokens, self._positions, self._start = self.split(inputs)
@@ -102,7 +112,7 @@ class _Prefill(OnnxGenerator):
             self._give(0, self._start - 1)
             self.run()
             states = self._request.query_state()
-            self._saved = [(own, ov.Tensor(own.state.data.copy())) for own in states]
+            self._saved = [(state, ov.Tensor(state.state.data.copy())) for state in states]
         self._put_cache_back()
 
     def _put_cache_back(self) -> Tuple[()]:

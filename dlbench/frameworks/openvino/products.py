@@ -30,7 +30,7 @@ def _is_constant(node: Any) -> bool:
 
 
 def products_of(graph: Any, compressed: bool = False) -> List[Product]:
-    """With `compressed` weights, a product has their type."""
+    """Lists a graph's products. With `compressed` weights, a product has their type."""
     products = []
     for node in graph.get_ops():
         operator, precision = described(node, "layerType"), described(node, "runtimePrecision")

@@ -8,8 +8,9 @@ import numpy as np
 
 from dlbench.errors import Unsupported
 from dlbench.frameworks._onnx.inputs import fit_inputs
-from dlbench.frameworks._onnx.outline import read_outline
+from dlbench.frameworks._onnx.outline import GraphOutline, read_outline
 from dlbench.frameworks._onnx.precision import NOTHING_TO_QUANTISE, precision_of
+from dlbench.frameworks._onnx.runner import OnnxRunner
 from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.frameworks.openvino.compiling import (
     compile_file,
@@ -21,7 +22,7 @@ from dlbench.frameworks.openvino.library import ov
 from dlbench.frameworks.openvino.products import on_reference_kernels, products_of
 from dlbench.frameworks.openvino.profiling import Profiler
 from dlbench.frameworks.openvino.quantising import quantise
-from dlbench.frameworks.runner import OnnxRunner, RunFacts
+from dlbench.frameworks.runner import RunFacts
 
 
 def _is_quantised(model: Any) -> bool:
@@ -45,7 +46,14 @@ class OpenVinoRunner(OnnxRunner):
         ov.save_model(model, target, compress_to_fp16=False)
         return target
 
-    def __init__(self, backend: Backend, path: str, dtype: str, inputs: Arrays) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        path: str,
+        dtype: str,
+        inputs: Arrays,
+        outline: Optional[GraphOutline] = None,
+    ) -> None:
         require_dtype(dtype)
         self._compile = functools.partial(compile_file, path, dtype, backend.setup.threads)
         self._compiled = self._compile(inputs, profiled=False)

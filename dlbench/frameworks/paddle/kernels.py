@@ -24,8 +24,10 @@ def conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
     return Route("conv2d", lambda x, w: functional.conv2d(x, w, None, *options))
 
 
-def normalise(x: Tensor, own: Sequence[Tensor], training: bool, layout: str = "NCHW") -> Tensor:
-    gamma, beta, mean, variance = own
+def normalise(
+    x: Tensor, operands: Sequence[Tensor], training: bool, layout: str = "NCHW"
+) -> Tensor:
+    gamma, beta, mean, variance = operands
     return functional.batch_norm(x, mean, variance, gamma, beta, training, KEEP, EPSILON, layout)
 
 
@@ -37,13 +39,13 @@ def batchnorm(spec: BatchNorm, job: KernelJob, setup: WorkerSetup) -> Route:
     kernel = ""
     if setup.gpu is not None:
         shape, layout = as_images(spec)
-        kernel = ", by cuDNN" + " on an NCHW copy" * (layout == "NHWC" and spec.training)
-        kernel += " but for the gradients" * (job.backward and not spec.training)
+        kernel = ", by cuDNN" + (" on an NCHW copy" if layout == "NHWC" and spec.training else "")
+        kernel += " but for the gradients" if job.backward and not spec.training else ""
         if not fits_cudnn(shape[0], spec.training):  # Paddle sees that only below four dimensions.
             shape, kernel = spec.folded, ", without cuDNN"
     return Route(
         f"batch_norm on an {layout} view" + kernel * (job.execution != "compiled"),
-        lambda x, *own: normalise(x, own, spec.training, layout),
+        lambda x, *operands: normalise(x, operands, spec.training, layout),
         reshaped(shape),
         reshaped(spec.shape),
         wide=PER_CHANNEL,
@@ -59,4 +61,6 @@ def recur(operator: str, x: Tensor, weights: Sequence[Tensor], training: bool) -
 
 
 def rnn(spec: Rnn, job: KernelJob, setup: WorkerSetup) -> Route:
-    return Route("the fused rnn", lambda x, *own: recur(spec.operator, x, own, job.backward))
+    return Route(
+        "the fused rnn", lambda x, *weights: recur(spec.operator, x, weights, job.backward)
+    )

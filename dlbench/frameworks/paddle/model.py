@@ -69,9 +69,9 @@ class _Pass(LayerPass):
         return functional.embedding(x, self._weight(layer, "weight"))
 
     def _lstm(self, layer: Layer, x: Tensor) -> Tensor:
-        own = [self._lstm_weights(layer, depth) for depth in range(layer.size)]
-        weights = [matrix for parts in own for matrix in parts[:2]]
-        weights += [bias for parts in own for bias in (parts[2], parts[2] * 0)]
+        by_depth = [self._lstm_weights(layer, depth) for depth in range(layer.size)]
+        weights = [matrix for parts in by_depth for matrix in parts[:2]]
+        weights += [bias for parts in by_depth for bias in (parts[2], parts[2] * 0)]
         sequence = x.reshape([layer.input_shape[0], -1, layer.input_shape[-1]])
         return recur("lstm", sequence, weights, self._training).flatten(0, 1)
 

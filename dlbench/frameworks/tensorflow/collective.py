@@ -37,10 +37,12 @@ class TensorflowCollective(Collective):
         self.route = f"MultiWorkerMirroredStrategy on {'a gRPC ring' if name == 'RING' else name}"
 
     def reduce(self, how: str, tensors: List[Tensor]) -> List[Tensor]:
-        """Within a tf.function."""
+        """Reduces tensors over the ranks, within a tf.function."""
 
-        def in_replica(own: List[Tensor]) -> Tensor:
-            placed = [tf.identity(tensor) for tensor in own]  # Gives each the replica's device.
+        def in_replica(replica_tensors: List[Tensor]) -> Tensor:
+            placed = [
+                tf.identity(tensor) for tensor in replica_tensors
+            ]  # Gives each the replica's device.
             return tf.distribute.get_replica_context().all_reduce(how, placed)
 
         return list(self._strategy.run(in_replica, (tensors,)))

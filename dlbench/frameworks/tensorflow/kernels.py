@@ -176,8 +176,8 @@ def batchnorm(spec: BatchNorm, job: KernelJob, setup: WorkerSetup) -> Route:
 
     name = "tf.raw_ops.FusedBatchNormV3 " + ("between transposing copies" if moved else "on a view")
     if setup.gpu is not None and job.execution != "compiled":
-        name += ", by cuDNN" + " on an NCHW copy" * (layout == "NHWC" and spec.training)
-        name += " but for the gradients" * (job.backward and not spec.training)
+        name += ", by cuDNN" + (" on an NCHW copy" if layout == "NHWC" and spec.training else "")
+        name += " but for the gradients" if job.backward and not spec.training else ""
     route = Route(
         name,
         fused,

@@ -29,14 +29,14 @@ def _has_vendor_bfloat16() -> bool:
     return onednn or bool(tf.config.get_visible_devices("GPU"))
 
 
-class Pass(LayerPass):
+class TensorflowPass(LayerPass):
     """One forward pass, computed in `dtype`. In training it assigns the running statistics."""
 
     activations: ClassVar = {
         "relu": tf.nn.relu,
         "sigmoid": tf.sigmoid,
         "tanh": tf.tanh,
-        **{name.replace("-", "_"): own for name, own in SELF_GATED.items()},
+        **{name.replace("-", "_"): function for name, function in SELF_GATED.items()},
     }
 
     def __init__(self, tensors: Dict[str, Tensor], dtype: str, training: bool, cudnn: bool) -> None:
@@ -114,7 +114,7 @@ class Pass(LayerPass):
         spec = attention_of(layer, x.shape[0] // layer.input_shape[0])
         heads = tf.reshape(x, (spec.queries, spec.batch_size, -1, spec.head_size))
         parts = tf.split(heads, [spec.heads, spec.kv_heads, spec.kv_heads], 2)
-        y = attend(spec, *[tf.transpose(own, (1, 2, 0, 3)) for own in parts])
+        y = attend(spec, *[tf.transpose(part, (1, 2, 0, 3)) for part in parts])
         return tf.reshape(tf.transpose(y, (2, 0, 1, 3)), (x.shape[0], -1))
 
     def _embedding(self, layer: Layer, x: Tensor) -> Tensor:
@@ -124,13 +124,18 @@ class Pass(LayerPass):
         (steps, hidden), batch = layer.output_shape, x.shape[0] // layer.output_shape[0]
         zeros = tf.zeros((batch, hidden), self._dtype)
         for depth in range(layer.size):
-            own = list(self._lstm_weights(layer, depth))
+            weights = list(self._lstm_weights(layer, depth))
             run = self._fused if self._cudnn else self._looped
-            x = tf.reshape(run(x, own, steps, zeros), (-1, hidden))
+            x = tf.reshape(run(x, weights, steps, zeros), (-1, hidden))
         return x
 
-    def _fused(self, x: Tensor, own: List[Tensor], steps: int, zeros: Tensor) -> Tensor:
-        parts = [tf.transpose(own[0]), tf.transpose(own[1]), own[2], tf.zeros_like(own[2])]
+    def _fused(self, x: Tensor, weights: List[Tensor], steps: int, zeros: Tensor) -> Tensor:
+        parts = [
+            tf.transpose(weights[0]),
+            tf.transpose(weights[1]),
+            weights[2],
+            tf.zeros_like(weights[2]),
+        ]
         return tf.raw_ops.CudnnRNN(
             input=tf.reshape(x, (steps, zeros.shape[0], -1)),
             input_h=zeros[None],
@@ -139,14 +144,14 @@ class Pass(LayerPass):
             is_training=self._training,
         )[0]
 
-    def _looped(self, x: Tensor, own: List[Tensor], steps: int, zeros: Tensor) -> Tensor:
+    def _looped(self, x: Tensor, weights: List[Tensor], steps: int, zeros: Tensor) -> Tensor:
         def cell(state: List[Tensor], projected: Tensor) -> List[Tensor]:
-            i, f, g, o = tf.split(projected + tf.matmul(state[0], own[1]), 4, 1)
+            i, f, g, o = tf.split(projected + tf.matmul(state[0], weights[1]), 4, 1)
             inner = tf.sigmoid(f) * state[1] + tf.sigmoid(i) * tf.tanh(g)
             return [tf.sigmoid(o) * tf.tanh(inner), inner]
 
         # One product projects the inputs of all the steps.
-        inputs = self._add_bias(tf.matmul(x, own[0]), own[2])
+        inputs = self._add_bias(tf.matmul(x, weights[0]), weights[2])
         return tf.scan(cell, tf.reshape(inputs, (steps, zeros.shape[0], -1)), [zeros, zeros])[0]
 
 

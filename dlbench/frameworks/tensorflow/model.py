@@ -9,8 +9,8 @@ from dlbench.frameworks.backend import Arrays, Backend, Tensor
 from dlbench.frameworks.model import Model, Task
 from dlbench.frameworks.tensorflow import model_execution
 from dlbench.frameworks.tensorflow.backend import mode_of
-from dlbench.frameworks.tensorflow.layers import Pass, stored_order
-from dlbench.frameworks.tensorflow.transformer import AdamW
+from dlbench.frameworks.tensorflow.layers import TensorflowPass, stored_order
+from dlbench.frameworks.tensorflow.transformer import AdamWOptimiser
 from dlbench.specs.network import Network, is_state, walk
 
 _MOST_CONSTANTS = 1 << 25  # The graph's optimiser keeps about ten copies of each.
@@ -52,7 +52,7 @@ class TensorflowModel(Model):
 
     def _make_optimiser(self) -> None:
         if self.network.adam:
-            self._optimiser: Any = AdamW(self._learned)
+            self._optimiser: Any = AdamWOptimiser(self._learned)
             return
         self._lr, train = tf.Variable(0, dtype=self.task.storage), tf.compat.v1.train
         if self.network.momentum:
@@ -72,7 +72,7 @@ class TensorflowModel(Model):
             with tf.init_scope():
                 arrays = {key: tensor.numpy() for key, tensor in tensors.items()}
             tensors = {key: tf.constant(array) for key, array in arrays.items()}
-        forward = Pass(tensors, dtype, training, self._cudnn)
+        forward = TensorflowPass(tensors, dtype, training, self._cudnn)
         return forward.through(self.network.layers, inputs)
 
     def _differentiate(self, x: Tensor, y: Tensor) -> Tuple[Tensor, Tensor, List[Tensor]]:

@@ -23,7 +23,7 @@ def _widened(x: Tensor) -> Tensor:
 
 
 def normalise_rows(x: Tensor, gamma: Tensor, beta: Optional[Tensor] = None) -> Tensor:
-    """Without a beta, it is RMS normalisation."""
+    """Applies layer normalisation or, without a beta, RMS normalisation."""
     wide = _widened(x)
     centred = wide if beta is None else wide - tf.reduce_mean(wide, -1, keepdims=True)
     inverse = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + EPSILON)
@@ -43,7 +43,7 @@ def attend(spec: Attention, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def apply_adamw(constants: Tensor, *roles: Sequence[Tensor]) -> None:
-    """`constants` are the learning rate, the step and an `Adam`. `roles` are w, g, m and v."""
+    """Updates w, m and v by g. `constants` are the learning rate, the step and an `Adam`."""
     lr, step, beta1, beta2, epsilon, decay = tf.unstack(constants)
     powers = {"beta1_power": beta1**step, "beta2_power": beta2**step}
     # The operator adds epsilon before the bias correction, and has no weight decay.
@@ -55,12 +55,12 @@ def apply_adamw(constants: Tensor, *roles: Sequence[Tensor]) -> None:
         tf.raw_ops.ResourceApplyAdam(var=w.handle, m=m.handle, v=v.handle, grad=g, **options)
 
 
-class AdamW:
-    """With the methods of TensorFlow's own optimisers."""
+class AdamWOptimiser:
+    """Applies AdamW, through the methods that TensorFlow's own optimisers have."""
 
     def __init__(self, weights: Sequence[Tensor]) -> None:
         self.constants = tf.Variable(tf.zeros(6, weights[0].dtype))  # As `apply_adamw` takes them.
-        self._moments = [[tf.Variable(tf.zeros_like(own)) for own in weights] for _ in "mv"]
+        self._moments = [[tf.Variable(tf.zeros_like(weight)) for weight in weights] for _ in "mv"]
 
     def variables(self) -> List[Tensor]:
         return self._moments[0] + self._moments[1]

@@ -37,10 +37,10 @@ def conv(spec: Conv, job: KernelJob, setup: WorkerSetup) -> Route:
     return Route("conv2d between transposing copies", nhwc, execution="compiled")
 
 
-def normalise(x: Tensor, own: Sequence[Tensor], training: bool) -> List[Tensor]:
-    """On axis 1. Gives y and, in training, the running statistics."""
+def normalise(x: Tensor, operands: Sequence[Tensor], training: bool) -> List[Tensor]:
+    """Applies BatchNorm on axis 1, and gives y and, in training, the running statistics."""
     axes, epsilon = (0, *range(2, x.ndim)), _EPSILON32 if x.dtype == "float32" else EPSILON
-    gamma, beta, *running = (item.dimshuffle("x", 0, *["x"] * (x.ndim - 2)) for item in own)
+    gamma, beta, *running = (item.dimshuffle("x", 0, *["x"] * (x.ndim - 2)) for item in operands)
     if not training:
         return [nnet.bn.batch_normalization_test(x, gamma, beta, *running, axes, epsilon)]
     y, _, _, *after = nnet.bn.batch_normalization_train(
@@ -56,7 +56,7 @@ def remark(dtype: str) -> str:
 def batchnorm(spec: BatchNorm, job: KernelJob, setup: WorkerSetup) -> Route:
     return Route(
         "batch_normalization on a view" + remark(job.dtype),
-        lambda x, *own: normalise(x, own, spec.training),
+        lambda x, *operands: normalise(x, operands, spec.training),
         reshaped(spec.folded),
         reshaped(spec.shape),
         "compiled",

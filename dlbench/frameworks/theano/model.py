@@ -30,9 +30,9 @@ class _Pass(SymbolicPass):
         return self._pool(layer, x, "average_inc_pad")
 
     def _batchnorm(self, layer: Layer, x: Tensor) -> Tensor:
-        own = [self._weight(layer, role) for role in layer.tensors()]
-        y, *running = normalise(x, own, self._training)
-        self.updates += zip(own[2:], running)
+        weights = [self._weight(layer, role) for role in layer.tensors()]
+        y, *running = normalise(x, weights, self._training)
+        self.updates += zip(weights[2:], running)
         return y
 
 

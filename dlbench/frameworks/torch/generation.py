@@ -20,7 +20,7 @@ def stepper(model: Any, called: Any = None) -> Callable[[Any, Any], Any]:
     """
     takes, called = inspect.signature(model.forward).parameters, model if called is None else called
     # Later versions of transformers have the first name.
-    name = next((own for own in ("cache", "past_key_values") if own in takes), None)
+    name = next((name for name in ("cache", "past_key_values") if name in takes), None)
     if name is None or "logits_to_keep" not in takes:
         raise Unsupported(f"{type(model).__name__} takes no cache, or no logits_to_keep")
     options = {"use_cache": True, "logits_to_keep": 1}
@@ -43,21 +43,21 @@ class _Prefill(TorchRunner):
 
 class _Decode(_Prefill):
     def _forward(self, freezing: bool = False) -> Callable[[], Any]:
-        own, tokens = self._program.module, self._tensors[0]
-        step = stepper(own, self._callable(freezing))
+        module, tokens = self._program.module, self._tensors[0]
+        step = stepper(module, self._callable(freezing))
         self._token = tokens[:, -1:].clone()
         # A static cache is written in place. A dynamic one is copied whole for each token.
-        if getattr(own, "_can_compile_fullgraph", False):
-            self._cache = StaticCache(config=own.config, max_cache_len=tokens.shape[1])
+        if getattr(module, "_can_compile_fullgraph", False):
+            self._cache = StaticCache(config=module.config, max_cache_len=tokens.shape[1])
         else:
-            self._cache = DynamicCache(config=own.config)
+            self._cache = DynamicCache(config=module.config)
         self._route.append(f"a {type(self._cache).__name__}")
         self._saved: List[Tuple[Any, Dict[str, Any], List[Tuple[Any, Any]]]] = []
         self.setup = self._put_cache_back
         return lambda: step(self._token, self._cache)
 
     def _off_the_clock(self) -> Any:
-        return torch.inference_mode() if self._manner.execution == "eager" else torch.no_grad()
+        return torch.inference_mode() if self._settings.execution == "eager" else torch.no_grad()
 
     def refill(self, inputs: Arrays) -> None:
         super().refill(inputs)

@@ -119,13 +119,16 @@ def batchnorm(spec: BatchNorm, job: KernelJob, setup: WorkerSetup) -> Route:
 
 
 def _batchnorm_kernel(shape: Shape, training: bool, job: KernelJob, setup: WorkerSetup) -> str:
-    """For a route's name. PyTorch chooses by the type, the rank and the sizes."""
+    """Names the kernel that PyTorch chooses for the type, the rank and the sizes."""
     select = getattr(torch._C, "_select_batch_norm_backend", None)  # From 2.3.
     if setup.gpu is None or select is None or job.execution == "compiled":
         return ""
     x = torch.empty((), dtype=getattr(torch, job.storage), device=setup.device).expand(shape)
-    own = x.new_empty(shape[1], dtype=torch.promote_types(x.dtype, torch.float32))
-    if select(x, own, own, own, own, training, EPSILON) != torch._C._BatchNormBackend.Cudnn:
+    statistic = x.new_empty(shape[1], dtype=torch.promote_types(x.dtype, torch.float32))
+    if (
+        select(x, statistic, statistic, statistic, statistic, training, EPSILON)
+        != torch._C._BatchNormBackend.Cudnn
+    ):
         return ", without cuDNN"
     return ", by cuDNN" + (" but for the gradients" if job.backward and not training else "")
 
@@ -151,7 +154,9 @@ def rnn(spec: Rnn, job: KernelJob, setup: WorkerSetup) -> Route:
         with torch.no_grad():  # oneDNN's LSTM keeps what a backward pass needs unless this is set.
             return layer(x, state, weights, *options)[0]
 
-    name = f"torch.{spec.operator}" + ", without cuDNN" * lacks_cudnn_rnn(job.dtype, setup)
+    name = f"torch.{spec.operator}" + (
+        ", without cuDNN" if lacks_cudnn_rnn(job.dtype, setup) else ""
+    )
     # cuDNN would otherwise copy the weights into one buffer on every call.
     return Route(name, forward, adjacent=WEIGHTS)
 
@@ -171,7 +176,7 @@ def softmax(spec: Softmax, job: KernelJob, setup: WorkerSetup) -> Route:
 
 
 def _lacks_fast_rms_norm(elements: int, on_cpu: bool) -> bool:
-    """On the CPU the operator makes three tensors of x's size, but fewer calls from Python."""
+    """Whether the operator's three temporary tensors cost more than the calls that it saves."""
     return not hasattr(torch, "rms_norm") or (on_cpu and elements >= _LARGE_RMS_NORM)
 
 
@@ -195,7 +200,8 @@ def norm(spec: Norm, job: KernelJob, setup: WorkerSetup) -> Route:
     features = spec.shape[-1:]
     if spec.centres:
         return Route(
-            "torch.layer_norm", lambda x, *own: torch.layer_norm(x, features, *own, NORM_EPSILON)
+            "torch.layer_norm",
+            lambda x, *weights: torch.layer_norm(x, features, *weights, NORM_EPSILON),
         )
     if _lacks_fast_rms_norm(volume(spec.shape), setup.gpu is None and job.execution != "compiled"):
         return Route("vector_norm and rsqrt", _rms_norm_by_length)

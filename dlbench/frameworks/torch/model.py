@@ -53,17 +53,19 @@ class _Recurrent(nn.Module):  # type: ignore[misc]
 
 
 class _NarrowRecurrent(_Recurrent):
-    """In bfloat16 on a GPU, where autocast would run cuDNN's LSTM in float16 whatever was asked."""
+    """Runs cuDNN's LSTM in bfloat16, where autocast would use float16 whatever was asked."""
 
     def forward(self, x: Tensor) -> Tensor:
         layers = self.lstm.all_weights
         depth = len(layers)
         # In one buffer as cuDNN keeps them, or it would copy them again: matrices, then biases.
-        stored = [own for part in (0, 2) for layer in layers for own in layer[part : part + 2]]
+        stored = [
+            weight for part in (0, 2) for layer in layers for weight in layer[part : part + 2]
+        ]
         with torch.autocast(x.device.type, enabled=False):
-            flat = torch.cat([own.flatten() for own in stored]).bfloat16()
-            parts = flat.split([own.numel() for own in stored])
-            views = [part.view(own.shape) for part, own in zip(parts, stored)]
+            flat = torch.cat([weight.flatten() for weight in stored]).bfloat16()
+            parts = flat.split([weight.numel() for weight in stored])
+            views = [part.view(weight.shape) for part, weight in zip(parts, stored)]
             weights = [
                 views[2 * n + k] for n in range(depth) for k in (0, 1, 2 * depth, 2 * depth + 1)
             ]
@@ -88,11 +90,13 @@ class _Attention(nn.Module):  # type: ignore[misc]
         super().__init__()
         self.spec = spec = attention_of(layer, 1)
         self.attend = attend(spec, None, "")  # It needs no mask of its own.
-        self.widths = [own * spec.head_size for own in (spec.heads, spec.kv_heads, spec.kv_heads)]
+        self.widths = [
+            count * spec.head_size for count in (spec.heads, spec.kv_heads, spec.kv_heads)
+        ]
 
     def forward(self, x: Tensor) -> Tensor:
         parts = x.unflatten(0, (self.spec.queries, -1)).split(self.widths, 2)
-        heads = [own.unflatten(2, (-1, self.spec.head_size)).permute(1, 2, 0, 3) for own in parts]
+        heads = [part.unflatten(2, (-1, self.spec.head_size)).permute(1, 2, 0, 3) for part in parts]
         return self.attend(*heads).permute(2, 0, 1, 3).reshape(-1, self.widths[0])
 
 

@@ -11,7 +11,7 @@ NO_OPERATOR = "kernels of no operator"
 
 
 def operator_times(call: Callable[[], object]) -> Dict[str, float]:
-    """In nanoseconds, of one call. An operator's time includes that of those which it calls."""
+    """Gives one call's nanoseconds by operator, each with those that it calls."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         call()
     return _by_operator(profile.events(), lambda event: event.cpu_time_total)
@@ -26,7 +26,7 @@ def device_times(call: Callable[[], object]) -> Dict[str, float]:
 
 
 def kernel_times(events: Sequence[Any]) -> Dict[str, float]:
-    """Empty if no kernel was recorded, as when CUPTI is missing or has another client."""
+    """Sums the GPU's kernels by operator. It gives nothing if CUPTI recorded none."""
     kinds = torch.autograd.DeviceType
     # A range such as the optimiser's step appears on the GPU too, around its kernels.
     kernels = [e for e in events if e.device_type == kinds.CUDA and not e.is_user_annotation]
@@ -34,7 +34,9 @@ def kernel_times(events: Sequence[Any]) -> Dict[str, float]:
         return {}
     on_host = [event for event in events if event.device_type == kinds.CPU]
     times = _by_operator(on_host, lambda event: event.device_time_total)
-    times[NO_OPERATOR] = 1e3 * sum(own.device_time_total for own in kernels) - sum(times.values())
+    times[NO_OPERATOR] = 1e3 * sum(kernel.device_time_total for kernel in kernels) - sum(
+        times.values()
+    )
     return {name: time_ns for name, time_ns in times.items() if time_ns >= 1}
 
 

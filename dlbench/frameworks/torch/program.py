@@ -1,13 +1,13 @@
 """A user's module, with its inputs and its outputs as flat lists of tensors."""
 
-import dataclasses
 import inspect
-from typing import Any, Dict, Iterator, List, Mapping, Sequence, Tuple
+from typing import Any, Dict, Iterator, List, Sequence, Tuple
 
 import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from dlbench.checking.walk import leaves_of
 from dlbench.frameworks.backend import Arrays, Tensor
 
 Arguments = Tuple[Sequence[Any], Dict[str, Any]]
@@ -21,24 +21,28 @@ def to_array(tensor: Tensor) -> np.ndarray:
     return np.array((tensor.float() if narrow else tensor).numpy())
 
 
-def tensors_in(value: Any, name: str = "") -> Iterator[Tuple[str, Tensor]]:
-    """Each with its name. None, a cache object and anything else that is no tensor is left out."""
-    if isinstance(value, torch.Tensor):
-        yield name or "output", value
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from tensors_in(item, f"{name}.{key}" if name else str(key))
-    elif hasattr(value, "_asdict"):
-        yield from tensors_in(value._asdict(), name)
-    elif isinstance(value, (tuple, list)):
-        for position, item in enumerate(value):
-            yield from tensors_in(item, f"{name or 'output'}.{position}")
-    elif dataclasses.is_dataclass(value):
-        yield from tensors_in(vars(value), name)
+def tensors_in(value: Any) -> Iterator[Tuple[str, Tensor]]:
+    """Yields each tensor with its name. A cache object, or anything else, is left out."""
+    return ((name, leaf) for name, leaf in leaves_of(value) if is_tensor(leaf))
 
 
 def is_tensor(value: object) -> bool:
     return isinstance(value, torch.Tensor)
+
+
+def convert_module(module: Any, device: str, dtype: Any) -> None:
+    for part in module.modules():
+        for name, tensor in [*vars(part).items(), *part.named_buffers(recurse=False)]:
+            if is_tensor(tensor):
+                # In 16 bits, rotary frequencies would misplace the later positions.
+                kept = name == "inv_freq" and dtype != torch.float64
+                wanted = dtype if tensor.is_floating_point() and not kept else tensor.dtype
+                setattr(part, name, tensor.to(device, wanted))
+    for weight in module.parameters():
+        weight.data = weight.data.to(device, dtype if weight.is_floating_point() else None)
+    for part in module.modules():
+        if isinstance(part, torch.nn.RNNBase):
+            part.flatten_parameters()  # Or cuDNN would gather the weights in every call.
 
 
 class Program:
@@ -60,27 +64,16 @@ class Program:
 
     def convert(self, device: str, dtype: Any) -> None:
         torch.set_default_dtype(dtype)  # For the tensors that `forward` makes.
-        for part in self.module.modules():
-            for name, tensor in [*vars(part).items(), *part.named_buffers(recurse=False)]:
-                if is_tensor(tensor):
-                    # In 16 bits, rotary frequencies would misplace the later positions.
-                    kept = name == "inv_freq" and dtype != torch.float64
-                    own = dtype if tensor.is_floating_point() and not kept else tensor.dtype
-                    setattr(part, name, tensor.to(device, own))
-        for weight in self.module.parameters():
-            weight.data = weight.data.to(device, dtype if weight.is_floating_point() else None)
-        for part in self.module.modules():
-            if isinstance(part, torch.nn.RNNBase):
-                part.flatten_parameters()  # Or cuDNN would gather the weights in every call.
+        convert_module(self.module, device, dtype)
 
     def place(self, inputs: Arrays, device: str, dtype: Any) -> List[Tensor]:
-        """With the example's strides, where the shape is the example's."""
+        """Puts the inputs on the device, with the example's strides where they have its shape."""
         placed = []
         for example, array in zip(self._examples, inputs.values()):
             given = torch.from_numpy(array)
             like = example if example.shape == given.shape else given
-            own = dtype if given.is_floating_point() else given.dtype
-            placed.append(torch.empty_like(like, device=device, dtype=own).copy_(given))
+            wanted = dtype if given.is_floating_point() else given.dtype
+            placed.append(torch.empty_like(like, device=device, dtype=wanted).copy_(given))
         return placed
 
     def arrange(self, tensors: Sequence[Tensor]) -> Arguments:
@@ -95,14 +88,18 @@ def _input_names(module: Any, example: Arguments) -> List[str]:
         parameters = list(inspect.signature(module.forward).parameters.values())
     except (TypeError, ValueError):  # A traced module has no signature.
         parameters = []
-    names = [own.name for own in parameters if own.kind is own.POSITIONAL_OR_KEYWORD]
+    names = [
+        parameter.name
+        for parameter in parameters
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+    ]
     args, kwargs = example
     names += [f"input{position}" for position in range(len(names), len(args))]
     return [name for name, _ in tensors_in({**dict(zip(names, args)), **kwargs})]
 
 
 class Flattened(torch.nn.Module):  # type: ignore[misc]
-    """As a tracer or an exporter needs it: tensors in, and a tuple of tensors out."""
+    """Wraps a module for a tracer or an exporter: tensors in, and a tuple of tensors out."""
 
     def __init__(self, program: Program) -> None:
         super().__init__()

@@ -15,7 +15,7 @@ from dlbench.frameworks.torch.program import Flattened, Program, tensors_in, to_
 from dlbench.specs.module import WIDE, Traits
 
 
-class Manner(NamedTuple):
+class RunSettings(NamedTuple):
     dtype: str = "float32"
     execution: str = "eager"
     traits: Traits = Traits()
@@ -23,14 +23,14 @@ class Manner(NamedTuple):
 
 
 def _product_weights(module: Any) -> int:
-    """Those of matrix products and convolutions that are not quantised."""
+    """Counts the weights of matrix products and convolutions that are not quantised."""
     tables = (torch.nn.Embedding, torch.nn.EmbeddingBag)
     parts = [part for part in module.modules() if not isinstance(part, tables)]
     return sum(w.numel() for part in parts for w in part.parameters(recurse=False) if w.ndim > 1)
 
 
 def _quantise(module: Any) -> Tuple[Any, float]:
-    """Also gives the share of the weights that were converted."""
+    """Quantises a module, and gives the share of its weights that were converted."""
     tools, before = getattr(torch.ao, "quantization", None), _product_weights(module)
     if not hasattr(tools, "quantize_dynamic"):
         raise Unsupported(f"PyTorch {torch.__version__} has no dynamic quantisation of its own")
@@ -45,7 +45,7 @@ def _quantise(module: Any) -> Tuple[Any, float]:
 
 
 def _graph_breaks() -> Dict[str, int]:
-    """By their cause. The process has compiled nothing else."""
+    """Counts the graph breaks by their cause. The process has compiled nothing else."""
     found: Dict[str, int] = {}
     for text, count in torch._dynamo.utils.counters["graph_break"].items():
         cause = text.strip().splitlines()[0].rstrip(".")
@@ -54,35 +54,37 @@ def _graph_breaks() -> Dict[str, int]:
 
 
 class TorchRunner(Runner):
-    def __init__(self, backend: Backend, program: Program, manner: Manner, inputs: Arrays) -> None:
-        self._program, self._manner, self._device = program, manner, backend.setup.device
+    def __init__(
+        self, backend: Backend, program: Program, settings: RunSettings, inputs: Arrays
+    ) -> None:
+        self._program, self._settings, self._device = program, settings, backend.setup.device
         self._wait, self._on_gpu = backend.wait, backend.setup.gpu is not None
         self._route: List[str] = []
         self._left_gpu: List[str] = []
         self._profiles: List[Dict[str, float]] = []
-        self._converted: Optional[float] = None if manner.dtype in (*WIDE, "tf32") else 1.0
+        self._converted: Optional[float] = None if settings.dtype in (*WIDE, "tf32") else 1.0
         program.convert(self._device, self._storage())
         # On a GPU, only tensor cores gain from that layout.
-        if manner.traits.channels_last and not (self._on_gpu and manner.dtype in WIDE):
+        if settings.traits.channels_last and not (self._on_gpu and settings.dtype in WIDE):
             for part in program.module.modules():
                 if isinstance(part, (torch.nn.Conv2d, torch.nn.ConvTranspose2d)):
                     part.to(memory_format=torch.channels_last)
             self._route.append("channels last")
         self._tensors = program.place(inputs, self._device, self._storage())
         self._originals = self._tensors
-        if manner.traits.changes_inputs:
+        if settings.traits.changes_inputs:
             self._originals = [tensor.clone() for tensor in self._tensors]
             self.setup = self._put_inputs_back
         self.run = self._build()
 
     def _storage(self) -> Any:
-        dtype = self._manner.dtype
+        dtype = self._settings.dtype
         return torch.float32 if dtype in ("int8", "tf32") else getattr(torch, dtype)
 
     def _build(self) -> Callable[[], Any]:
-        program, execution = self._program, self._manner.execution
+        program, execution = self._program, self._settings.execution
         program.module.eval()
-        if self._manner.dtype == "int8":
+        if self._settings.dtype == "int8":
             if self._device != "cpu" or execution == "compiled":
                 raise Unsupported("PyTorch's own int8 runs on the CPU, and is not compiled")
             program.module, self._converted = _quantise(program.module)
@@ -101,11 +103,11 @@ class TorchRunner(Runner):
 
     def _callable(self, freezing: bool) -> Any:
         module = self._program.module
-        if self._manner.execution == "compiled":
+        if self._settings.execution == "compiled":
             from torch._inductor import config
 
             config.freezing = freezing
-            config.cpp.enable_kernel_profile = self._manner.profiled
+            config.cpp.enable_kernel_profile = self._settings.profiled
             module = torch.compile(module, dynamic=False)
         return module
 
@@ -140,14 +142,16 @@ class TorchRunner(Runner):
 
     def named_outputs(self, result: Any) -> Dict[str, np.ndarray]:
         tensors = dict(tensors_in(result))
-        self._left_gpu = [name for name, own in tensors.items() if self._on_gpu and own.is_cpu]
+        self._left_gpu = [
+            name for name, tensor in tensors.items() if self._on_gpu and tensor.is_cpu
+        ]
         return {name: to_array(tensor) for name, tensor in tensors.items()}
 
     def outputs(self, result: Any) -> List[np.ndarray]:
         return list(self.named_outputs(result).values())
 
     def facts(self) -> RunFacts:
-        execution, threads = self._manner.execution, torch.get_num_threads()
+        execution, threads = self._settings.execution, torch.get_num_threads()
         facts = RunFacts(", ".join(self._route), execution, self._dtype(), threads, self._converted)
         fall_backs = [f"{name} is returned on the CPU" for name in self._left_gpu]
         facts = facts._replace(device=self._held_on(), fall_backs=fall_backs)
@@ -169,10 +173,12 @@ class TorchRunner(Runner):
         return self._device if self._device in devices else min(devices, default=self._device)
 
     def _dtype(self) -> str:
-        """That of its weights, and failing those of its inputs."""
+        """Reads the dtype of its weights, and failing those of its inputs."""
         tensors = [*self._program.module.parameters(), *self._tensors]
-        held = next((own.dtype for own in tensors if own.is_floating_point()), self._storage())
-        return self._manner.dtype if held == self._storage() else str(held).rpartition(".")[2]
+        held = next(
+            (tensor.dtype for tensor in tensors if tensor.is_floating_point()), self._storage()
+        )
+        return self._settings.dtype if held == self._storage() else str(held).rpartition(".")[2]
 
     def profile(self) -> None:
         if self.setup:

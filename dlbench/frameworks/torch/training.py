@@ -21,10 +21,10 @@ class TorchTrainer(TorchRunner):
     """The targets are random and fixed: classes for an output named logits, otherwise values."""
 
     def _storage(self) -> Any:
-        return torch.float64 if self._manner.dtype == "float64" else torch.float32
+        return torch.float64 if self._settings.dtype == "float64" else torch.float32
 
     def _build(self) -> Callable[[], Any]:
-        dtype, execution = self._manner.dtype, self._manner.execution
+        dtype, execution = self._settings.dtype, self._settings.execution
         if dtype in ("int8", "float16") or execution == "graph":
             raise Unsupported(
                 "it trains eagerly or compiled, in float32, float64, tf32 or bfloat16"
@@ -78,7 +78,7 @@ class TorchTrainer(TorchRunner):
         self._program.restore()
         self._optimiser.state.clear()
         watched = {name: _watched(weight) for name, weight in self._weights.items()}
-        with _without_dropout(self._program.module, self._manner.traits.has_dropout):
+        with _without_dropout(self._program.module, self._settings.traits.has_dropout):
             yield
         wrong = whole = 0.0
         for name, weight in self._weights.items():
@@ -99,7 +99,9 @@ class TorchTrainer(TorchRunner):
 
     def facts(self) -> RunFacts:
         facts = super().facts()._replace(update_error=self._update_error)
-        recurs = any(isinstance(own, torch.nn.RNNBase) for own in self._program.module.modules())
+        recurs = any(
+            isinstance(module, torch.nn.RNNBase) for module in self._program.module.modules()
+        )
         if recurs and self._on_gpu and facts.dtype == "bfloat16" and torch.backends.cudnn.enabled:
             note = "autocast runs cuDNN's recurrent layers in float16"
             return facts._replace(fall_backs=[*facts.fall_backs, note])

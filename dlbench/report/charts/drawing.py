@@ -43,7 +43,7 @@ Looks = dict[tuple[str, str], Look]
 
 
 def draw(chart: Chart, kinds: Sequence[str], width: float = WIDE) -> list[bytes]:
-    """As `svg` or `png`, whatever the user's own matplotlib settings are."""
+    """Draws a chart as `svg` or `png`, whatever the user's own matplotlib settings are."""
     salt = {
         "svg.hashsalt": f"dlbench {width}"
     }  # The two widths of a chart share a page, and no id.

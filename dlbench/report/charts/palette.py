@@ -41,7 +41,7 @@ def colour_of(framework: str) -> str:
 
 
 def looks(series: Iterable[Series]) -> dict[tuple[str, str], Look]:
-    """By name and framework. Series of one colour differ in their markers and dashes."""
+    """Chooses each series' look. Those of one colour differ in their markers and dashes."""
     found: dict[tuple[str, str], Look] = {}
     used: Counter[str] = Counter()
     order = [*COLOURS.values(), _OTHERS]

@@ -6,23 +6,23 @@ from dlbench.report.cases import describe_case, who
 from dlbench.report.charts.chart import Axis, Chart, Panel, Series
 from dlbench.report.charts.series import time_of
 from dlbench.report.charts.times import by_case, time_axis
-from dlbench.results.collection import RunPair, Source
+from dlbench.results.collection import RunPair, StoredRun
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 
 
-def histories(sources: Sequence[Source]) -> Iterator[Chart]:
-    """Of one machine's files. The case that moved the most comes first."""
+def histories(sources: Sequence[StoredRun]) -> Iterator[Chart]:
+    """Charts each case over one machine's files, starting with the one that moved the most."""
     found = [(n, row) for n, source in enumerate(sources) for row in source.timed]
     cases = [
-        own
-        for own in grouped(found, lambda item: item[1].entry.case).values()
-        if len({n for n, _ in own}) > 1
+        history
+        for history in grouped(found, lambda item: item[1].entry.case).values()
+        if len({n for n, _ in history}) > 1
     ]
-    for own in sorted(cases, key=_movement, reverse=True):
-        runs = list(dict.fromkeys(n for n, _ in own))
-        places = {id(row): runs.index(n) for n, row in own}
-        rows = [row for _, row in own]
+    for case in sorted(cases, key=_movement, reverse=True):
+        runs = list(dict.fromkeys(n for n, _ in case))
+        places = {id(row): runs.index(n) for n, row in case}
+        rows = [row for _, row in case]
         series = [
             Series(name, same[0].entry.framework, [(places[id(r)], time_of(r)) for r in same])
             for name, same in grouped(rows, who).items()
@@ -34,8 +34,8 @@ def histories(sources: Sequence[Source]) -> Iterator[Chart]:
 
 def _movement(case: list[tuple[int, Row]]) -> float:
     rows = grouped([row for _, row in case], who).values()
-    times = [[time_of(row).value for row in own] for own in rows]
-    return max(max(own) / min(own) for own in times)
+    times = [[time_of(row).value for row in members] for members in rows]
+    return max(max(time) / min(time) for time in times)
 
 
 def against(run_pair: RunPair) -> Iterator[Chart]:

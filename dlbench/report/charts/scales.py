@@ -48,11 +48,11 @@ def tick_text(value: float, unit: Unit) -> str:
 
 
 def _ratio_ticks(low: float, high: float, most: int) -> list[float]:
-    """They may reach past the view, so that each side of 1 that it shows has a tick."""
+    """Chooses ticks, which may reach past the view so that each side of 1 has one."""
     for ticks in _RATIOS:
-        below, above = [own for own in ticks if own < 1], [own for own in ticks if own > 1]
+        below, above = [tick for tick in ticks if tick < 1], [tick for tick in ticks if tick > 1]
         ends = (min(low, below[-1]) if low < 1 else low, max(high, above[0]) if high > 1 else high)
-        shown = [own for own in ticks if ends[0] <= own <= ends[1]]
+        shown = [tick for tick in ticks if ends[0] <= tick <= ends[1]]
         if ticks[0] <= low and high <= ticks[-1] and len(shown) <= most:
             break
     return shown
@@ -72,7 +72,7 @@ def _locator(axis: Axis, low: float, high: float, most: int) -> ticker.Locator:
 def set_scale(
     axes: Any, side: str, axis: Axis, most: tuple[float, float] | None = None, is_wide: bool = True
 ) -> None:
-    """After the data is drawn. `side` is x or y."""
+    """Scales the x or y axis, after the data is drawn."""
     scale = getattr(axes, f"{side}axis")
     if axis.log:
         axes.set(**{f"{side}scale": "log"})

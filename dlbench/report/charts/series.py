@@ -18,34 +18,37 @@ def time_of(row: Row) -> Estimate:
 
 
 def rate_of(row: Row, amount: float) -> Estimate:
-    """`amount` over the row's time."""
+    """Divides `amount` by the row's time."""
     return inverse(time_of(row), amount)
 
 
-def inverse(own: Estimate, amount: float = 1) -> Estimate:
+def inverse(estimate: Estimate, amount: float = 1) -> Estimate:
     return Estimate(
-        amount / own.value, own.high and amount / own.high, own.low and amount / own.low
+        amount / estimate.value,
+        estimate.high and amount / estimate.high,
+        estimate.low and amount / estimate.low,
     )
 
 
 def colour_keys(curves: Curves) -> dict[str, str]:
-    """Each curve's framework or, where one framework is on several transports, its transport."""
-    frameworks = {name: own[0].entry.framework for name, own in curves.items()}
+    """Colours curves by their framework or, if one has several transports, by transport."""
+    frameworks = {name: curve[0].entry.framework for name, curve in curves.items()}
     transports = {
-        name: {row.entry.parameters.get("transport") for row in own} for name, own in curves.items()
+        name: {row.entry.parameters.get("transport") for row in curve}
+        for name, curve in curves.items()
     }
     if len(set(frameworks.values())) > 1 or any(
-        len(own) > 1 or None in own for own in transports.values()
+        len(transport) > 1 or None in transport for transport in transports.values()
     ):
         return frameworks
-    return {name: str(own.pop()) for name, own in transports.items()}
+    return {name: str(transport.pop()) for name, transport in transports.items()}
 
 
 def series_of(curves: Curves, point: Callable[[Row], Point | None]) -> list[Series]:
     keys = colour_keys(curves)
     found = [
-        Series(name, keys[name], sorted(filter(None, map(point, own)), key=_place))
-        for name, own in curves.items()
+        Series(name, keys[name], sorted(filter(None, map(point, curve)), key=_place))
+        for name, curve in curves.items()
     ]
     return [series for series in found if series.points]
 
@@ -61,8 +64,8 @@ def sweeps(
 
     Too many for one chart are parted by their other parameters, but for those in `together`.
     """
-    for own in grouped(rows, lambda row: row.entry.benchmark).values():
-        found = grouped(own, lambda row: (who(row), *facts_of(row, along).items())).values()
+    for members in grouped(rows, lambda row: row.entry.benchmark).values():
+        found = grouped(members, lambda row: (who(row), *facts_of(row, along).items())).values()
         curves = [curve for curve in found if len(curve) >= least]
         charts = [curves] if curves else []
         if len(curves) > _MOST_CURVES:

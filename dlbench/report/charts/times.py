@@ -34,11 +34,11 @@ def by_case(
         cases, along = list(curves.values()), Axis(categories=list(curves))
     elif len(cases) <= MOST_CATEGORIES and len(cases) * len(curves) <= _MOST_MARKS:
         describe = describe_case(rows)[1]
-        along = Axis(categories=[describe(own[0]) for own in cases])
+        along = Axis(categories=[describe(case[0]) for case in cases])
     else:
         style, along = "scatter", Axis(f"{len(cases):,} cases, from the shortest to the longest")
-        cases.sort(key=lambda own: min(time_of(row).value for row in own))
-    places = {id(row): place for place, own in enumerate(cases) for row in own}
+        cases.sort(key=lambda members: min(time_of(row).value for row in members))
+    places = {id(row): place for place, case in enumerate(cases) for row in case}
     panels = []
     for values, figure in figures.items():
 
@@ -57,11 +57,11 @@ def _ratio_of(row: Row) -> Estimate | None:
 
 def times_and_ratios(rows: Sequence[Row], timed: Callable[[Row], str]) -> Iterator[Chart]:
     """A sweep over a transfer's sizes has a chart of its own instead."""
-    for own in grouped(rows, lambda row: row.entry.benchmark).values():
-        if len(own) < 2 or len({row.work.payload_bytes for row in own}) > 1:
+    for members in grouped(rows, lambda row: row.entry.benchmark).values():
+        if len(members) < 2 or len({row.work.payload_bytes for row in members}) > 1:
             continue
-        baselines = {row.baseline for row in own if row.ratio and row.baseline}
+        baselines = {row.baseline for row in members if row.ratio and row.baseline}
         baseline = min(baselines) if len(baselines) == 1 else "the baseline"
-        time = time_axis(timed(own[0]), own)
+        time = time_axis(timed(members[0]), members)
         ratio = Axis(f"time over that of {baseline}; lower is faster", "ratio", log=True)
-        yield by_case(describe_case(own)[0], own, {time: time_of, ratio: _ratio_of})
+        yield by_case(describe_case(members)[0], members, {time: time_of, ratio: _ratio_of})

@@ -9,7 +9,7 @@ from dlbench.results.rows import Row
 
 
 def _bus_gb_per_s(row: Row) -> float | None:
-    """As nccl-tests defines it. It means nothing for a parameter server."""
+    """Gives the bus bandwidth as nccl-tests defines it. A parameter server has none."""
     if not (row.runtime and row.runtime.exchange == "all-reduce"):
         return None
     rate, ranks = row.rate(row.work.payload_bytes), len(row.runtime.ranks)

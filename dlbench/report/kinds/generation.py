@@ -56,8 +56,8 @@ def _at_context(row: Row) -> Point:
 
 
 def _against_context(rows: list[Row]) -> Iterator[Chart]:
-    own = [row for row in rows if row.work.tokens]
-    for mode, same in grouped(own, lambda row: str(row.entry.parameters["mode"])).items():
+    generating = [row for row in rows if row.work.tokens]
+    for mode, same in grouped(generating, lambda row: str(row.entry.parameters["mode"])).items():
         for title, curves in sweeps(same, ["sequence_length"]):
             along = Axis("tokens of context", "count")
             panel = Panel(along, Axis(_TIMES[mode], "seconds"), series_of(curves, _at_context), 0)

@@ -72,7 +72,11 @@ def _caveats(rows: list[Row]) -> Iterator[str]:
     known = [(row, facts) for row in rows if row.timing and (facts := _facts(row))]
     if judged := [facts for _, facts in known if facts.is_candidate]:
         least = min(facts.checked_calls for facts in judged)
-        varied = [own for own in judged[0].variations if all(own in f.variations for f in judged)]
+        varied = [
+            variation
+            for variation in judged[0].variations
+            if all(variation in f.variations for f in judged)
+        ]
         others = f", and calls on inputs {', '.join(varied)}" if varied else ""
         yield (
             f"Checked in each row: at least {least} of those calls{others}. This detects known "
@@ -96,18 +100,18 @@ def _finding(row: Row) -> str:
 
 def _conclusions(rows: list[Row]) -> Iterator[str]:
     groups = list(grouped(rows, lambda row: row.group).values())
-    judged = [row for own in groups for row in own if _is_candidate(row, own)]
-    describe, findings = describe_case([own[0] for own in groups])[1], dict[str, list[str]]()
-    for label, own in grouped(judged, lambda row: row.entry.label).items():
-        if len(own) == 1 and own[0].ratio and own[0].verdict and len(judged) == 1:
-            yield f"{label} is {_finding(own[0])}: it takes {numbers.times(own[0].ratio)} the time."
+    judged = [row for group in groups for row in group if _is_candidate(row, group)]
+    describe, findings = describe_case([group[0] for group in groups])[1], dict[str, list[str]]()
+    for label, members in grouped(judged, lambda row: row.entry.label).items():
+        if (only := members[0]).ratio and only.verdict and len(judged) == 1:
+            yield f"{label} is {_finding(only)}: it takes {numbers.times(only.ratio)} the time."
             return
-        by_finding = grouped(own, _finding)
+        by_finding = grouped(members, _finding)
         parts = [
             f"{finding} ({describe(cases[0]) if len(cases) == 1 else f'{len(cases)} cases'})"
             for finding, cases in by_finding.items()
         ]
-        same = next(iter(by_finding)) + (" in every case" if len(own) > 1 else "")
+        same = next(iter(by_finding)) + (" in every case" if len(members) > 1 else "")
         findings.setdefault(same if len(parts) == 1 else "; ".join(parts), []).append(label)
     for finding, labels in findings.items():
         more = f" and {len(labels) - _MOST_NAMED} more" if labels[_MOST_NAMED:] else ""

@@ -23,7 +23,7 @@ ROOF = Column(
 
 
 def _columns(rows: list[Row]) -> list[Column]:
-    anchors = {f"vs {own.parameter} {own.value}" for row in rows if (own := row.anchored)}
+    anchors = {f"vs {anchor.parameter} {anchor.value}" for row in rows if (anchor := row.anchored)}
     against = Column(
         min(anchors, default=""),
         lambda row: numbers.ratio_in_brief(row.anchored.ratio) if row.anchored else "",
@@ -33,8 +33,8 @@ def _columns(rows: list[Row]) -> list[Column]:
 
 def _axes(rows: list[Row]) -> Iterator[str]:
     found = [(r, r.anchored) for r in rows if r.anchored and r.anchored.parameter == "axis"]
-    for label, own in grouped(found, lambda item: item[0].entry.label).items():
-        if slower := [item for item in own if verdict(item[1].ratio, MARGIN) == "slower"]:
+    for label, members in grouped(found, lambda item: item[0].entry.label).items():
+        if slower := [item for item in members if verdict(item[1].ratio, MARGIN) == "slower"]:
             row, worst = max(slower, key=lambda item: item[1].ratio.value)
             axis, shape, way = map(row.entry.parameters.get, ("axis", "shape", "pass"))
             yield (

@@ -34,21 +34,21 @@ def rates_by_size(rows: Sequence[Row]) -> Iterator[Chart]:
     found = grouped(
         filter(_size, rows), lambda r: (r.entry.benchmark, _settings(r.entry.parameters, _SETTINGS))
     )
-    for own in found.values():
-        sizes = set(map(_size, own))
+    for members in found.values():
+        sizes = set(map(_size, members))
         if len(sizes) < _LEAST_SIZES or max(sizes) < _LEAST_SPAN * min(sizes):
             continue
-        if own[0].work.rate == "bytes":
+        if members[0].work.rate == "bytes":
             along, unit = Axis("bytes read and written in a call", "bytes", log=True), "GB/s"
         else:
             along, unit = Axis("operations in a call", "count", log=True), "GFLOP/s"
-        panel = Panel(along, Axis(unit), series_of(grouped(own, who), _rate), level=0)
-        yield Chart(describe_case(own)[0], "scatter", [panel])
+        panel = Panel(along, Axis(unit), series_of(grouped(members, who), _rate), level=0)
+        yield Chart(describe_case(members)[0], "scatter", [panel])
 
 
 def batchnorm_axes(rows: Sequence[Row]) -> Iterator[Chart]:
-    own = [row for row in rows if row.entry.benchmark == "batchnorm" and _size(row)]
-    for same in grouped(own, lambda row: tuple(facts_of(row, ["axis"]).items())).values():
+    members = [row for row in rows if row.entry.benchmark == "batchnorm" and _size(row)]
+    for same in grouped(members, lambda row: tuple(facts_of(row, ["axis"]).items())).values():
         axes = list(dict.fromkeys(facts_of(row)["axis"] for row in same))
         for title, curves in sweeps(same, ["axis"]):
 
@@ -67,16 +67,18 @@ def _under_roof(row: Row) -> Point:
 
 def rooflines(rows: Sequence[Row]) -> Iterator[Chart]:
     placed = [row for row in rows if row.roofline_share and row.work.flops and row.work.moved_bytes]
-    for own in grouped(placed, lambda row: _settings(row.entry.asked, _MACHINE_SETTINGS)).values():
-        several = len({row.entry.benchmark for row in own}) > 1
-        curves = grouped(own, (lambda row: who(row, row.entry.benchmark)) if several else who)
+    for members in grouped(
+        placed, lambda row: _settings(row.entry.asked, _MACHINE_SETTINGS)
+    ).values():
+        several = len({row.entry.benchmark for row in members}) > 1
+        curves = grouped(members, (lambda row: who(row, row.entry.benchmark)) if several else who)
         panel = Panel(
             Axis("operations for each byte read or written", log=True),
             Axis("GFLOP/s", log=True),
             series_of(curves, _under_roof),
-            guides=_roofs(own),
+            guides=_roofs(members),
         )
-        yield Chart(f"Roofline; {describe_case(own)[0]}", "scatter", [panel])
+        yield Chart(f"Roofline; {describe_case(members)[0]}", "scatter", [panel])
 
 
 def _roofs(rows: list[Row]) -> list[Guide]:

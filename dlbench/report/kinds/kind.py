@@ -24,7 +24,7 @@ class ChartTopic:
 
 @dataclass(frozen=True)
 class KindReport:
-    """Its functions are given rows of this kind alone."""
+    """Says how a kind is reported. Its functions are given rows of that kind alone."""
 
     columns: Callable[[list[Row]], Sequence[Column]] = lambda rows: [*TIMES, *RATES, FIRST]
     flat: Callable[[Row], FlatRow] = lambda row: {}  # Its own columns in CSV and `dlbench.load`.

@@ -93,26 +93,26 @@ def _notes(rows: list[Row]) -> Iterator[str]:
 
 def _scaling(rows: list[Row]) -> Iterator[str]:
     scaled = [row for row in rows if row.anchored]
-    for label, own in grouped(scaled, lambda row: row.entry.label).items():
-        row = max(own, key=lambda row: row.work.samples or 0)
+    for label, members in grouped(scaled, lambda row: row.entry.label).items():
+        row = max(members, key=lambda row: row.work.samples or 0)
         if row.anchored:
             span = f"From {row.anchored.value} to {row.entry.parameters.get('ranks')} ranks"
             share = _efficiency(row)
-            case = describe_case(own, ["ranks"])[1](row)
+            case = describe_case(members, ["ranks"])[1](row)
             share += f", with {case}" if case else ""
             yield f"{span}, {label} scales with an efficiency of {share}."
 
 
 def _training(rows: list[Row]) -> Iterator[str]:
     trained = [row for row in rows if row.training]
-    for own in grouped(trained, lambda row: row.entry.case).values():
+    for members in grouped(trained, lambda row: row.entry.case).values():
         reached = [
             f"{row.entry.label} {accuracy:.1%} in {numbers.duration(row.training.total_s, 3)}"
-            for row in own
+            for row in members
             if row.training and (accuracy := row.training.epochs[-1].accuracy) is not None
         ]
         if reached:
-            case = describe_case(trained)[1](own[0])
+            case = describe_case(trained)[1](members[0])
             yield f"Test accuracy{f' with {case}' if case else ''}: {', '.join(reached)}."
 
 

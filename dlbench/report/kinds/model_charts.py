@@ -34,7 +34,7 @@ def _throughput(curves: Curves, parameter: str) -> Panel:
     def point(row: Row) -> Point:
         return _count(row, parameter), rate_of(row, row.work.samples or 0)
 
-    ticks = sorted({_count(row, parameter) for own in curves.values() for row in own})
+    ticks = sorted({_count(row, parameter) for curve in curves.values() for row in curve})
     along = Axis(parameter.replace("_", " "), log=True, ticks=ticks)
     return Panel(along, Axis("samples a second"), series_of(curves, point), level=0)
 
@@ -56,7 +56,7 @@ def _by_epoch(row: Row, figure: str) -> list[Point]:
 
 
 def losses(rows: Sequence[Row]) -> Iterator[Chart]:
-    """Also of tool scripts, whose rows have no time."""
+    """Charts the loss by epoch, also for tool scripts, whose rows have no time."""
     trained = [row for row in rows if len(_by_epoch(row, "loss")) > 1]
     axes = [  # Each figure, and whether it is of the rows whose loss is a perplexity.
         ("loss", False, Axis("mean training loss")),
@@ -68,10 +68,10 @@ def losses(rows: Sequence[Row]) -> Iterator[Chart]:
         panels = []
         for figure, perplexities, values in axes:
             series = [
-                Series(name, own[0].entry.framework, points)
-                for name, own in curves.items()
-                if perplexities == bool(own[0].reported and own[0].reported.loss_is_perplexity)
-                and (points := _by_epoch(own[0], figure))
+                Series(name, curve[0].entry.framework, points)
+                for name, curve in curves.items()
+                if perplexities == bool(curve[0].reported and curve[0].reported.loss_is_perplexity)
+                and (points := _by_epoch(curve[0], figure))
             ]
             ticks = sorted({number for item in series for number, _ in item.points})
             panels += [Panel(Axis("epoch", ticks=ticks), values, series)] if series else []
@@ -91,13 +91,13 @@ def scaling(rows: Sequence[Row]) -> Iterator[Chart]:
     spread = [row for row in rows if _count(row, "ranks")]
     for title, curves in sweeps(spread, ["ranks"]):
         panels = [_throughput(curves, "ranks")]
-        if any(scaling_efficiency(row) for own in curves.values() for row in own):
+        if any(scaling_efficiency(row) for curve in curves.values() for row in curve):
             panels.append(_efficiency(curves, panels[0].along))
         yield Chart(title, "lines", panels)
     split = [row for row in spread if row.timing and "compute" in row.timing.phases_s]
-    for own in grouped(split, lambda row: row.entry.benchmark).values():
-        for start in range(0, len(own), MOST_CATEGORIES):
-            yield _split(own[start : start + MOST_CATEGORIES])
+    for members in grouped(split, lambda row: row.entry.benchmark).values():
+        for start in range(0, len(members), MOST_CATEGORIES):
+            yield _split(members[start : start + MOST_CATEGORIES])
 
 
 def _split(rows: list[Row]) -> Chart:

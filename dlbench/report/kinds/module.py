@@ -37,10 +37,10 @@ def _error(row: Row) -> str:
 
 
 def _of_reduced(heading: str, cell: Callable[[ModuleFacts], str]) -> Column:
-    def own(row: Row) -> str:
+    def text_of(row: Row) -> str:
         return cell(facts) if (facts := _facts(row)) and _is_reduced(row) else ""
 
-    return Column(heading, own, overflow="moves", panel=3)
+    return Column(heading, text_of, overflow="moves", panel=3)
 
 
 def _share(share: float | None) -> str:
@@ -115,12 +115,12 @@ def _caveats(rows: list[Row]) -> Iterator[str]:
 
 
 def _notes(rows: list[Row]) -> Iterator[str]:
-    for label, own in grouped((row for row in rows if row.timing), who).items():
-        known = [facts for facts in map(_facts, own) if facts]
+    for label, members in grouped((row for row in rows if row.timing), who).items():
+        known = [facts for facts in map(_facts, members) if facts]
         if fall_backs := list(dict.fromkeys(text for facts in known for text in facts.fall_backs)):
-            yield f"{own[0].entry.label} falls back: {'; '.join(fall_backs)}."
+            yield f"{members[0].entry.label} falls back: {'; '.join(fall_backs)}."
         if breaks := [facts.graph_breaks for facts in known if facts.graph_breaks is not None]:
-            slowest_s = max(row.timing.slowest_first_call_s for row in own if row.timing)
+            slowest_s = max(row.timing.slowest_first_call_s for row in members if row.timing)
             yield (
                 f"{label} has {max(breaks) or 'no'} graph break{'' if max(breaks) == 1 else 's'}. "
                 f"Its slowest first call took {numbers.duration(slowest_s)}; later processes find "
@@ -143,22 +143,24 @@ def _answer(rows: list[Row]) -> str:
 
 def _conclusions(rows: list[Row]) -> Iterator[str]:
     limits = [facts.max_error for facts in map(_facts, rows) if facts]
-    groups = [own for own in grouped(rows, lambda row: row.group).values() if len(own) > 1]
+    groups = [
+        members for members in grouped(rows, lambda row: row.group).values() if len(members) > 1
+    ]
     if not (limits and groups) or rows[0].entry.revision:
         return
     varied = [groups[0][0].entry.name.partition("=")[0]]
-    describe = describe_case([own[0] for own in groups], varied)[1]
+    describe = describe_case([group[0] for group in groups], varied)[1]
     answers = grouped(groups, _answer)
 
-    def case(own: list[Row]) -> str:
-        label = "" if own[0].entry.name == own[0].entry.label else own[0].entry.label
-        return ", ".join(filter(None, [label, describe(own[0])]))
+    def case(members: list[Row]) -> str:
+        label = "" if members[0].entry.name == members[0].entry.label else members[0].entry.label
+        return ", ".join(filter(None, [label, describe(members[0])]))
 
-    def cases(own: list[list[Row]]) -> str:
-        more = ["and more"] if own[_MOST_ANSWERS:] else []
-        return "; ".join([*map(case, own[:_MOST_ANSWERS]), *more])
+    def cases(groups: list[list[Row]]) -> str:
+        more = ["and more"] if groups[_MOST_ANSWERS:] else []
+        return "; ".join([*map(case, groups[:_MOST_ANSWERS]), *more])
 
-    clauses = [f"{answer} ({cases(own)})" for answer, own in answers.items()]
+    clauses = [f"{answer} ({cases(groups)})" for answer, groups in answers.items()]
     if len(answers) == 1:
         clauses = [next(iter(answers)) + (" in every case" if len(groups) > 1 else "")]
     yield f"Within an error of {max(limits):g}, {', and '.join(clauses)}."
@@ -166,21 +168,21 @@ def _conclusions(rows: list[Row]) -> Iterator[str]:
 
 def _speed_against_error(rows: list[Row]) -> Iterator[Chart]:
     checked = [row for row in rows if _facts(row) and row.error is not None]
-    for own in grouped(checked, lambda row: row.group).values():
+    for members in grouped(checked, lambda row: row.group).values():
         series = [
             Series(
                 row.entry.name,
                 row.entry.framework,
                 [(max(row.error or 0, _LEAST_DRAWN_ERROR), rate_of(row, row.work.samples or 1))],
             )
-            for row in own
+            for row in members
         ]
-        limit = max(facts.max_error for facts in map(_facts, own) if facts)
+        limit = max(facts.max_error for facts in map(_facts, members) if facts)
         top = 1.1 * max(item.points[0][1].value for item in series)
         guide = Guide([(limit, 0), (limit, top)], f"--max-error {limit:g}")
         along = Axis("error against the reference", "error", log=True)
         panel = Panel(along, Axis("samples a second"), series, 0, [guide])
-        yield Chart(describe_case(own)[0], "scatter", [panel])
+        yield Chart(describe_case(members)[0], "scatter", [panel])
 
 
 REPORT = KindReport(

@@ -46,28 +46,30 @@ def _groups(rows: list[Row]) -> list[list[Row]]:
 
 
 def _remainder_s(row: Row) -> float:
-    return time_of(row).value - sum(own.value for own in by_kind(_profiles(row)).values())
+    return time_of(row).value - sum(share.value for share in by_kind(_profiles(row)).values())
 
 
 def flat(row: Row) -> FlatRow:
     if not _profiles(row):
         return {}
     kinds = by_kind(_profiles(row)).items()
-    times_s: FlatRow = {f"operator_{kind.replace(' ', '_')}_s": own.value for kind, own in kinds}
+    times_s: FlatRow = {
+        f"operator_{kind.replace(' ', '_')}_s": share.value for kind, share in kinds
+    }
     return {**times_s, "unaccounted_s": _remainder_s(row)}
 
 
 def _lines(rows: list[Row]) -> dict[str, list[float]]:
     """Seconds for each row, with the largest kind first."""
-    parts = [{kind: own.value for kind, own in by_kind(_profiles(row)).items()} for row in rows]
+    parts = [{kind: share.value for kind, share in by_kind(_profiles(row)).items()} for row in rows]
     shares: dict[str, float] = {}
-    for row, own in zip(rows, parts, strict=True):
-        for kind, time_s in own.items():
+    for row, part in zip(rows, parts, strict=True):
+        for kind, time_s in part.items():
             shares[kind] = max(shares.get(kind, 0), time_s / time_of(row).value)
     shown = sorted((k for k in shares if shares[k] >= _LEAST_SHARE), key=lambda k: -shares[k])
     return {
-        **{kind: [own.get(kind, 0.0) for own in parts] for kind in shown},
-        _OTHERS: [sum(own[kind] for kind in own if kind not in shown) for own in parts],
+        **{kind: [by_name.get(kind, 0.0) for by_name in parts] for kind in shown},
+        _OTHERS: [sum(by_name[kind] for kind in by_name if kind not in shown) for by_name in parts],
         _REMAINDER: list(map(_remainder_s, rows)),
     }
 
@@ -77,37 +79,37 @@ def _signed(time_s: float) -> str:
 
 
 def tables(rows: list[Row]) -> Iterator[Table]:
-    for own in _groups(rows):
+    for members in _groups(rows):
         lines = [
             Line(
                 printable(kind),
                 [
                     f"{_signed(time_s)} {time_s / time_of(row).value:>z4.0%}" if time_s else ""
-                    for row, time_s in zip(own, times_s, strict=True)
+                    for row, time_s in zip(members, times_s, strict=True)
                 ],
             )
-            for kind, times_s in _lines(own).items()
+            for kind, times_s in _lines(members).items()
         ]
         columns = [
             Column(printable(row.entry.name), overflow="moves" if panel else "stays", panel=panel)
-            for place, row in enumerate(own)
+            for place, row in enumerate(members)
             for panel in [place // _COLUMNS_IN_A_PANEL]
         ]
-        title = f"By kind of operator, in {describe_case(own)[0]}"
-        gaps = list(map(printable, _gaps(own)))
-        yield Table(title, columns, [Section("", lines)], _notes(own), False, conclusions=gaps)
+        title = f"By kind of operator, in {describe_case(members)[0]}"
+        gaps = list(map(printable, _gaps(members)))
+        yield Table(title, columns, [Section("", lines)], _notes(members), False, conclusions=gaps)
 
 
 def findings(rows: list[Row]) -> Iterator[str]:
     describe = describe_case(rows)[1]
-    for own in _groups(rows):
-        case = describe(own[0]) if len(_groups(rows)) > 1 else ""
-        yield from (f"With {case}: {text}" if case else text for text in _gaps(own))
+    for members in _groups(rows):
+        case = describe(members[0]) if len(_groups(rows)) > 1 else ""
+        yield from (f"With {case}: {text}" if case else text for text in _gaps(members))
 
 
 def _gaps(rows: list[Row]) -> Iterator[str]:
     for row in rows:
-        baseline = next((own for own in rows if own.entry.name == row.baseline), row)
+        baseline = next((other for other in rows if other.entry.name == row.baseline), row)
         if baseline is row or row.ratio is None:
             continue
         rivals = f"{row.entry.name} takes {numbers.times(row.ratio)} the time of {row.baseline}"
@@ -120,15 +122,15 @@ def _gaps(rows: list[Row]) -> Iterator[str]:
 def _causes(row: Row, baseline: Row) -> str:
     both = [_profiles(row), _profiles(baseline)]
     # Where only one has a fused attention, the other spends that time in these two kinds.
-    apart = len({ATTENTION in by_kind(own) for own in both}) > 1
+    apart = len({ATTENTION in by_kind(profiles) for profiles in both}) > 1
     merged = dict.fromkeys([ATTENTION, PRODUCT, SOFTMAX], _JOINED) if apart else {}
-    ours, theirs = (by_kind(own, merged) for own in both)
+    ours, theirs = (by_kind(profiles, merged) for profiles in both)
     nothing, gap_s = Amount(0, [0] * len(both[0])), time_of(row).value - time_of(baseline).value
     differences = {k: ours.get(k, nothing) - theirs.get(k, nothing) for k in {**ours, **theirs}}
     parts = {
-        kind + _chief_operator(kind, both, gap_s): own.value
-        for kind, own in differences.items()
-        if own.is_clear
+        kind + _chief_operator(kind, both, gap_s): difference.value
+        for kind, difference in differences.items()
+        if difference.is_clear
     }
     parts[f"the {_REMAINDER}"] = _remainder_s(row) - _remainder_s(baseline)
     ranked = sorted(parts.items(), key=lambda part: -part[1] / gap_s)
@@ -142,10 +144,10 @@ def _causes(row: Row, baseline: Row) -> str:
 
 
 def _chief_operator(kind: str, both: list[list[dict[str, float]]], gap_s: float) -> str:
-    """Where the two have the same operators, the one that makes most of a kind's part."""
+    """Names the operator that makes most of a kind's gap, if both sides have the same ones."""
     totals = [
         {
-            name: sum(own.get(name, 0) for own in profiles)
+            name: sum(profile.get(name, 0) for profile in profiles)
             for name in profiles[0]
             if kind_of(name) == kind
         }
@@ -158,18 +160,18 @@ def _chief_operator(kind: str, both: list[list[dict[str, float]]], gap_s: float)
 
 
 def _charts(rows: list[Row]) -> Iterator[Chart]:
-    for own in _groups(rows):
-        lines = _lines(own)
+    for members in _groups(rows):
+        lines = _lines(members)
         series = [
             Series(
                 row.entry.name,
                 row.entry.framework,
                 [(place, exactly(times_s[n])) for place, times_s in enumerate(lines.values())],
             )
-            for n, row in enumerate(own)
+            for n, row in enumerate(members)
         ]
         panel = Panel(Axis(categories=list(lines)), Axis("in one call", "seconds"), series, 0)
-        yield Chart(describe_case(own)[0], "bars", [panel])
+        yield Chart(describe_case(members)[0], "bars", [panel])
 
 
 TOPIC = ChartTopic("Time by kind of operator", " ".join(_NOTES), _charts)

@@ -36,4 +36,6 @@ def report_of(row: Row) -> KindReport:
 
 
 def by_kind(rows: Iterable[Row]) -> list[tuple[KindReport, list[Row]]]:
-    return [(report_of(own[0]), own) for own in grouped(rows, lambda row: row.kind).values()]
+    return [
+        (report_of(members[0]), members) for members in grouped(rows, lambda row: row.kind).values()
+    ]

@@ -10,8 +10,12 @@ _SUSPECT_SPEED_UP = 5000  # Cold caches alone make a tiny first call some hundre
 
 def spent_input_hints(rows: list[Row]) -> Iterator[str]:
     for row in rows:
-        own = row.timing
-        if own and not row.verified and own.first_call_s > _SUSPECT_SPEED_UP * own.time_s.value:
+        timing = row.timing
+        if (
+            timing
+            and not row.verified
+            and timing.first_call_s > _SUSPECT_SPEED_UP * timing.time_s.value
+        ):
             yield (
                 f"{row.entry.name} is thousands of times faster than its first call. If that call "
                 "used up its input or cached its result, give each call new arguments with setup."

@@ -29,10 +29,10 @@ def _flat(row: Row) -> FlatRow:
 
 
 _COLUMNS = [
-    _reported("time", lambda own: own.batch_s),
+    _reported("time", lambda reported: reported.batch_s),
     Column("samples/s", lambda row: numbers.significant(row.samples_per_s or 0, 3)),
-    _reported("total", lambda own: own.total_s, overflow="moves"),
-    _reported("mean batch", lambda own: own.batch_s, overflow="moves"),
+    _reported("total", lambda reported: reported.total_s, overflow="moves"),
+    _reported("mean batch", lambda reported: reported.batch_s, overflow="moves"),
     Column(
         "perplexity",
         lambda row: numbers.significant(value, 4) if (value := _perplexity(row)) else "",

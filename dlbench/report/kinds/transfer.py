@@ -22,7 +22,7 @@ _MAPPED_BYTES = 128 << 10  # From here on, glibc may take a block straight from 
 
 
 def _tcp_share(row: Row) -> float | None:
-    """Its rate over that of the plain socket that was interleaved with it."""
+    """Divides a row's rate by that of the plain socket that was interleaved with it."""
     return 1 / row.anchored.ratio.value if row.anchored else None
 
 
@@ -62,12 +62,12 @@ def _summary(rows: list[Row]) -> list[str]:
         return row.entry.label, *(phrase_of({k: v}) for k, v in facts_of(row, apart).items())
 
     found, notes = grouped((row for row in rows if row.timing), facts), []
-    for sweep, own in found.items():
+    for sweep, members in found.items():
         telling = ", ".join(fact for fact in sweep if any(fact not in other for other in found))
         where = f" ({telling})" if telling else ""
-        own.sort(key=lambda row: row.work.payload_bytes or 0)
-        notes += [f"Fitted{where}: {fit}" for fit in _fits(own)]
-        notes += [f"Fastest over gRPC{where}: {text}." for text in _fastest(own)]
+        members.sort(key=lambda row: row.work.payload_bytes or 0)
+        notes += [f"Fitted{where}: {fit}" for fit in _fits(members)]
+        notes += [f"Fastest over gRPC{where}: {text}." for text in _fastest(members)]
     return notes
 
 
@@ -81,17 +81,17 @@ def _gigabytes(bytes_per_s: float, digits: int) -> str:
 
 def _ranged(fitted: Estimate, spell: Callable[[float, int], str]) -> str:
     digits = min(3, numbers.supported_digits(fitted))
-    value, low, high = (spell(own or 0, digits) for own in (fitted.value, fitted.low, fitted.high))
+    value, low, high = (spell(end or 0, digits) for end in (fitted.value, fitted.low, fitted.high))
     return f"{value} [{low}, {high}]"
 
 
 def _fits(rows: list[Row]) -> list[str]:
     fits = []
     for name in dict.fromkeys(map(_transport, rows)):
-        own = [(row.work, row.timing) for row in rows if _transport(row) == name and row.timing]
+        timed = [(row.work, row.timing) for row in rows if _transport(row) == name and row.timing]
         link = fit_link(
-            [work.moved_bytes or 0 for work, _ in own],
-            [geometric_mean(timing.medians_s) for _, timing in own],
+            [work.moved_bytes or 0 for work, _ in timed],
+            [geometric_mean(timing.medians_s) for _, timing in timed],
         )
         parts = [
             link.latency_s and f"a latency of {_ranged(link.latency_s, numbers.duration)}",
@@ -108,13 +108,13 @@ def _leaders(rows: list[Row]) -> list[str]:
 
 
 def _fastest(rows: list[Row]) -> list[str]:
-    """Only rows that were interleaved are compared."""
+    """Names the fastest transports, comparing only rows that were interleaved."""
     timed = (row for row in rows if row.timing and _transport(row) != "tcp")
     groups = grouped(timed, lambda row: (row.work.payload_bytes or 0, row.group))
-    if len(groups) < 2 or all(len(set(map(_transport, own))) < 2 for own in groups.values()):
+    if len(groups) < 2 or all(len(set(map(_transport, group))) < 2 for group in groups.values()):
         return []
     sizes = [spell_size(size) for size, _ in groups]
-    runs = leading_ranges([_leaders(own) for own in groups.values()])
+    runs = leading_ranges([_leaders(group) for group in groups.values()])
     phrases = [f"{' or '.join(names)} from {sizes[start]}" for names, start in runs]
     return [", then ".join(phrases) + (f" to {sizes[-1]}" if len(runs) == 1 else "")]
 

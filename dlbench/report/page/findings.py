@@ -9,7 +9,7 @@ from dlbench.report.comparison import describe_contention
 from dlbench.report.kinds.registry import by_kind
 from dlbench.report.noise import noise_notes
 from dlbench.report.numbers import times
-from dlbench.results.collection import RunPair, Source
+from dlbench.results.collection import RunPair, StoredRun
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.stats.intervals import MARGIN, Estimate, verdict
@@ -30,19 +30,19 @@ _WITHHELD: dict[str | None, str] = {
 
 
 def findings(rows: list[Row]) -> list[str]:
-    """Of one benchmark."""
+    """Says what one benchmark's rows show, in sentences."""
     found = []
-    more_of = [find(own) for report, own in by_kind(rows) for find in report.findings]
-    answers = [report.conclusions(own) for report, own in by_kind(rows)]
-    for own in map(list, [*answers, _verdicts(rows), *more_of]):
-        found += own[:_MOST_OF_A_KIND]
-        if more := len(own[_MOST_OF_A_KIND:]):
+    more_of = [find(members) for report, members in by_kind(rows) for find in report.findings]
+    answers = [report.conclusions(members) for report, members in by_kind(rows)]
+    for sentences in map(list, [*answers, _verdicts(rows), *more_of]):
+        found += sentences[:_MOST_OF_A_KIND]
+        if more := len(sentences[_MOST_OF_A_KIND:]):
             found.append(f"{more:,} more of that kind are left to the tables.")
     return found
 
 
 def _against(rival: str, baseline: str, judged: Sequence[_Judged], noun: str) -> str:
-    """Only a ratio that has a verdict is named as the best or the worst."""
+    """Sums up a rival's verdicts. Only a ratio that has one is named the best or the worst."""
     if len(judged) == 1:
         [(ratio, word, case)] = judged
         end = "this cannot tell them apart" if word == "unclear" else _WORDS[word]
@@ -53,8 +53,8 @@ def _against(rival: str, baseline: str, judged: Sequence[_Judged], noun: str) ->
     tally = ", ".join(parts) + (" and " if parts else "") + f"{last} of {len(judged):,} {noun}"
     text = f"Against {baseline}, {rival} is {tally}."
     for pick, wanted, end in [(min, "faster", "best"), (max, "slower", "worst")]:
-        if own := [item for item in judged if item[1] == wanted]:
-            ratio, _, case = pick(own, key=lambda item: item[0].value)
+        if matching := [item for item in judged if item[1] == wanted]:
+            ratio, _, case = pick(matching, key=lambda item: item[0].value)
             text += f" At {end} it takes {times(ratio)} the time" + (
                 f", with {case}" if case else ""
             )
@@ -76,11 +76,12 @@ def _verdicts(rows: list[Row]) -> Iterator[str]:
         describe = describe_case(timed if len(same) == 1 else same, [name.partition("=")[0]])[1]
         judged = [(r.ratio, r.verdict or "unclear", describe(r)) for r in same if r.ratio]
         yield _against(rival, baseline or "", judged, "cases")
-    for label, own in grouped((r for r in timed if r.withheld), who).items():
-        yield f"{label} gets no verdict in {len(own):,} of its cases: {_WITHHELD[own[0].withheld]}."
-    for label, own in grouped([] if any(r.ratio for r in timed) else rows, who).items():
-        times_s = [row.timing.metric_s.value for row in own if row.timing]
-        times_s += [row.reported.batch_s for row in own if row.reported]
+    for label, members in grouped((r for r in timed if r.withheld), who).items():
+        cause = _WITHHELD[members[0].withheld]
+        yield f"{label} gets no verdict in {len(members):,} of its cases: {cause}."
+    for label, members in grouped([] if any(r.ratio for r in timed) else rows, who).items():
+        times_s = [row.timing.metric_s.value for row in members if row.timing]
+        times_s += [row.reported.batch_s for row in members if row.reported]
         ends = [numbers.duration(pick(times_s), 3) for pick in (min, max) if times_s]
         if ends:
             yield f"{label} takes {' to '.join(dict.fromkeys(ends))}; no rival has a time."
@@ -90,7 +91,7 @@ def compare(run_pair: RunPair) -> Iterator[str]:
     pairs, (old, new) = run_pair.comparison.pairs, run_pair.names
     describe = describe_case([pair.new for pair in pairs])[1]
     shifts = [(pair.shift, who(pair.new, describe(pair.new))) for pair in pairs if pair.shift]
-    judged = [(own.ratio(), verdict(own.ratio(), MARGIN), case) for own, case in shifts]
+    judged = [(shift.ratio(), verdict(shift.ratio(), MARGIN), case) for shift, case in shifts]
     if judged:
         text = _against(new, old, judged, "rows")
         quiet = all(pair.shift.quiet for pair in pairs if pair.shift and not pair.spoiled)
@@ -106,15 +107,15 @@ def compare(run_pair: RunPair) -> Iterator[str]:
 
 
 def latest_change(compared: Sequence[RunPair]) -> Iterator[str]:
-    """For each machine, its last run against the one before it."""
-    own = [item for item in compared if item.old.machine == item.new.machine]
-    for same in grouped(own, lambda item: item.new.machine).values():
+    """Sets each machine's last run against the one before it."""
+    same_machine = [item for item in compared if item.old.machine == item.new.machine]
+    for same in grouped(same_machine, lambda item: item.new.machine).values():
         yield from compare(
             max(same, key=lambda item: (item.new.header.started, item.old.header.started))
         )
 
 
-def unfinished(sources: Sequence[Source]) -> Iterator[str]:
+def unfinished(sources: Sequence[StoredRun]) -> Iterator[str]:
     for source in sources:
         if why := source.unfinished:
             yield f"The run in {source.name} is unfinished: {why}. --resume measures the rest."

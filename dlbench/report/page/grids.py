@@ -8,7 +8,7 @@ from dlbench.report.columns import RATIO, VERDICT
 from dlbench.report.layout import fill_columns, kinds_tables
 from dlbench.report.notes import number_routes, write_notes
 from dlbench.report.table import Table
-from dlbench.results.collection import Source
+from dlbench.results.collection import StoredRun
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 
@@ -46,21 +46,21 @@ def from_table(table: Table, section_heading: str, line_heading: str) -> Grid:
     return _without_empty_columns(Grid(table.title, [columns[n] for n in order], rows, table.notes))
 
 
-def _filed(sources: Sequence[Source]) -> list[tuple[str, Row]]:
-    """Each row with the name of its file, where there are several."""
+def _filed(sources: Sequence[StoredRun]) -> list[tuple[str, Row]]:
+    """Pairs each row with the name of its file, where there are several."""
     return [(source.name * (len(sources) > 1), row) for source in sources for row in source.rows]
 
 
 def _case_namer(rows: list[Row]) -> Callable[[Row], str]:
-    """By what differs within a benchmark, and always by its first parameter."""
+    """Names cases by what differs within their benchmark, and always by the first parameter."""
     shared = {
-        benchmark: shared_facts(own).keys() - list(own[0].entry.parameters)[:1]
-        for benchmark, own in grouped(rows, lambda row: row.entry.benchmark).items()
+        benchmark: shared_facts(members).keys() - list(members[0].entry.parameters)[:1]
+        for benchmark, members in grouped(rows, lambda row: row.entry.benchmark).items()
     }
     return lambda row: phrase_of(facts_of(row, shared[row.entry.benchmark]))
 
 
-def results(sources: Sequence[Source]) -> Iterator[Grid]:
+def results(sources: Sequence[StoredRun]) -> Iterator[Grid]:
     """One table of every benchmark, with the answer in its first columns."""
     filed = [(file, r) for file, r in _filed(sources) if r.status == "ok" and not r.entry.layers]
     if not (rows := [row for _, row in filed]):
@@ -81,15 +81,15 @@ def results(sources: Sequence[Source]) -> Iterator[Grid]:
         "file": [file for file, _ in filed],
     }
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
-    notes = [describe_case(own)[0] for own in by_benchmark if len(by_benchmark) > 1]
+    notes = [describe_case(members)[0] for members in by_benchmark if len(by_benchmark) > 1]
     lines = [list(line) for line in zip(*columns.values(), strict=True)]
     title = describe_case(rows)[0] or "Every benchmark"
     yield Grid(title, list(columns), lines, [*notes, *write_notes(rows)])
-    for own in by_benchmark:
-        yield from (from_table(table, "case", "part") for table in kinds_tables(own))
+    for alike in by_benchmark:
+        yield from (from_table(table, "case", "part") for table in kinds_tables(alike))
 
 
-def failures(sources: Sequence[Source]) -> Iterator[Grid]:
+def failures(sources: Sequence[StoredRun]) -> Iterator[Grid]:
     lines = [
         [file, describe_case([row])[0], row.entry.label, row.status, row.reason or ""]
         for file, row in _filed(sources)

@@ -20,9 +20,9 @@ from dlbench.report.kinds.registry import REPORTS, report_of
 from dlbench.report.page import findings, grids
 from dlbench.report.page.command import command_lines
 from dlbench.report.page.grids import Grid
-from dlbench.report.page.overview import Line, overview
+from dlbench.report.page.overview import OverviewLine, overview
 from dlbench.results.breakdown import Breakdown, breakdowns
-from dlbench.results.collection import RunPair, Source, latest_rows, noisiest_of, run_pairs
+from dlbench.results.collection import RunPair, StoredRun, latest_rows, noisiest_of, run_pairs
 from dlbench.results.gate import judge_run
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
@@ -49,12 +49,12 @@ class Provenance:
 
 
 @dataclass(frozen=True)
-class Outline:
+class PageOutline:
     title: str
     findings: list[tuple[str, list[Finding]]]  # Under their headings.
     cautions: list[str]
     headlines: list[str]  # Of gates, and of the last run against the one before it.
-    overview: list[Line]
+    overview: list[OverviewLine]
     unlisted: int  # Lines that it leaves out.
     topics: list[Topic]
     runs: list[Provenance]
@@ -63,7 +63,7 @@ class Outline:
 @dataclass(frozen=True)
 class _Machine:
     suffix: str  # Of its titles; empty where there is only one machine.
-    sources: list[Source]
+    sources: list[StoredRun]
     rows: list[Row]
 
     @property
@@ -72,17 +72,17 @@ class _Machine:
 
     @functools.cached_property
     def explained(self) -> list[list[Breakdown]]:
-        """Without the steps that a later run measured again."""
+        """Lists the explained steps, without those that a later run measured again."""
         latest = set(map(id, self.rows))
         found = [steps for source in self.sources for steps in breakdowns(source.rows)]
         return [steps for steps in found if id(steps[0].step) in latest]
 
 
-def outline(sources: Sequence[Source]) -> Outline:
+def outline(sources: Sequence[StoredRun]) -> PageOutline:
     by_machine = grouped(sources, lambda source: source.machine)
     machines = [
-        _Machine((f"; on {name}" if len(by_machine) > 1 else ""), own, latest_rows(own))
-        for name, own in by_machine.items()
+        _Machine((f"; on {name}" if len(by_machine) > 1 else ""), members, latest_rows(members))
+        for name, members in by_machine.items()
     ]
     compared = run_pairs(sources)
     found = [("Between runs", [Finding(t) for item in compared for t in findings.compare(item)])]
@@ -91,9 +91,9 @@ def outline(sources: Sequence[Source]) -> Outline:
     names = list(dict.fromkeys(row.entry.benchmark for row in rows))
     lines = [line for machine in machines for line in overview(machine.rows, machine.suffix)]
     gates = [judge_run(machine.sources[-1].rows) for machine in machines]
-    return Outline(
+    return PageOutline(
         ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else ""),
-        [(heading, own) for heading, own in found if own],
+        [(heading, charts) for heading, charts in found if charts],
         [*findings.unfinished(sources), *findings.cautions(rows)],
         [*(headline(gate) for gate in gates if gate), *findings.latest_change(compared)],
         lines[:_MOST_LINES],
@@ -108,9 +108,12 @@ def _findings(machine: _Machine) -> Iterator[tuple[str, list[Finding]]]:
     explained = {id(step.step) for steps in machine.explained for step in steps}
     rivals = grouped(machine.rows, lambda row: (row.group, row.entry.baseline)).values()
     # A step that was not taken apart has only its verdict.
-    rows = [row for own in rivals if not explained >= set(map(id, own)) for row in own]
-    for own in grouped(rows, lambda row: row.entry.benchmark).values():
-        yield describe_case(own)[0] + machine.suffix, list(map(Finding, findings.findings(own)))
+    rows = [row for rival in rivals if not explained >= set(map(id, rival)) for row in rival]
+    for members in grouped(rows, lambda row: row.entry.benchmark).values():
+        yield (
+            describe_case(members)[0] + machine.suffix,
+            list(map(Finding, findings.findings(members))),
+        )
     for steps in machine.explained:
         yield describe_steps(steps) + machine.suffix, explain(steps)
 
@@ -124,8 +127,8 @@ def _topics(machines: list[_Machine], compared: list[RunPair]) -> list[Topic]:
     ) -> Topic:
         drawn, undrawn, listed = [], 0, []
         for machine in machines:
-            own, where = iter(charts(machine)), machine.suffix
-            first = itertools.islice(own, max(1, MOST_CHARTS // len(machines)))
+            remaining, where = iter(charts(machine)), machine.suffix
+            first = itertools.islice(remaining, max(1, MOST_CHARTS // len(machines)))
             drawn += [
                 replace(
                     chart,
@@ -134,11 +137,11 @@ def _topics(machines: list[_Machine], compared: list[RunPair]) -> list[Topic]:
                 )
                 for chart in first
             ]
-            undrawn += sum(1 for _ in own)
+            undrawn += sum(1 for _ in remaining)
             listed += [replace(grid, title=grid.title + where) for grid in tables(machine)]
         return Topic(title, guide, drawn, listed, undrawn)
 
-    of_kinds = {own.title: own for report in REPORTS.values() for own in report.topics}
+    of_kinds = {topic.title: topic for report in REPORTS.values() for topic in report.topics}
     return [
         _between_runs(compared),
         topic(
@@ -164,8 +167,8 @@ def _topics(machines: list[_Machine], compared: list[RunPair]) -> list[Topic]:
             ],
         ),
         *(
-            topic(own.title, own.guide, functools.partial(_charts, own))
-            for own in of_kinds.values()
+            topic(kind.title, kind.guide, functools.partial(_charts, kind))
+            for kind in of_kinds.values()
         ),
         topic(
             "Samples over time",
@@ -186,16 +189,18 @@ def _topics(machines: list[_Machine], compared: list[RunPair]) -> list[Topic]:
     ]
 
 
-def _caption(chart: Chart, guide: str, sources: Sequence[Source]) -> str:
+def _caption(chart: Chart, guide: str, sources: Sequence[StoredRun]) -> str:
     """What a chart must say for itself once it is saved."""
     drawn = [series for panel in chart.panels for series in panel.series]
     ran = {
         (row.entry.framework, row.runtime.version): None
-        for own in sources
-        for row in own.timed
+        for source in sources
+        for row in source.timed
         if row.runtime
     }
-    named = [own for own in ran if own[0] in {series.framework for series in drawn}] or ran
+    named = [
+        version for version in ran if version[0] in {series.framework for series in drawn}
+    ] or ran
     has_lines = any(value.low for series in drawn for _, value in series.points)
     lines = "A line through a mark is its 95% interval." if has_lines and "95%" not in guide else ""
     machines = "; ".join(dict.fromkeys(source.machine for source in sources))
@@ -221,13 +226,13 @@ def _between_runs(compared: list[RunPair]) -> Topic:
     )
     sources = [source for run_pair in compared for source in (run_pair.old, run_pair.new)]
     charts = [
-        replace(own, caption=_caption(own, guide.partition(" The other")[0], sources))
-        for own in charts
+        replace(chart, caption=_caption(chart, guide.partition(" The other")[0], sources))
+        for chart in charts
     ]
     return Topic("Between runs", guide, charts[:MOST_CHARTS], tables, len(charts[MOST_CHARTS:]))
 
 
-def _provenance(source: Source) -> Provenance:
+def _provenance(source: StoredRun) -> Provenance:
     header, machine = source.header, source.header.machine
     facts = {
         "started": header.started,

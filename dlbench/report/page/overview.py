@@ -25,23 +25,25 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Line:
+class OverviewLine:
     title: str
     answer: str
     cells: list[Cell]
 
 
-def overview(rows: Sequence[Row], suffix: str) -> Iterator[Line]:
-    """`suffix` names the machine, where there are several."""
+def overview(rows: Sequence[Row], suffix: str) -> Iterator[OverviewLine]:
+    """Yields the overview's lines. `suffix` names the machine, where there are several."""
     rivals = list(grouped(rows, lambda row: (row.group, row.entry.baseline)).values())
     each = len(rivals) <= _MOST_CASES
-    for benchmark, own in grouped(rivals, lambda case: case[0].entry.benchmark).items():
+    for benchmark, members in grouped(rivals, lambda case: case[0].entry.benchmark).items():
         varied = [
-            row.entry.name.partition("=")[0] for row in own[0] if row.entry.name != row.entry.label
+            row.entry.name.partition("=")[0]
+            for row in members[0]
+            if row.entry.name != row.entry.label
         ]
-        describe = describe_case([case[0] for case in own], varied)[1]
-        labelled = len({case[0].entry.label for case in own}) > 1 and bool(varied)
-        for part in [[case] for case in own] if each else _by_contestants(own):
+        describe = describe_case([case[0] for case in members], varied)[1]
+        labelled = len({case[0].entry.label for case in members}) > 1 and bool(varied)
+        for part in [[case] for case in members] if each else _by_contestants(members):
             told = describe(part[0][0]) if len(part) == 1 else f"{len(part):,} cases"
             label = part[0][0].entry.label if labelled and len(part) == 1 else ""
             yield _line(", ".join(filter(None, [benchmark, label, told])) + suffix, part)
@@ -77,12 +79,12 @@ def _answer(cases: list[list[Row]], wins: Counter[str | None]) -> str:
     )
 
 
-def _line(title: str, cases: list[list[Row]]) -> Line:
+def _line(title: str, cases: list[list[Row]]) -> OverviewLine:
     wins = Counter(_winner(case) for case in cases if any(row.ratio for row in case))
     by_name = grouped((row for case in cases for row in case), lambda row: row.entry.name)
-    cells = [_cell(own, wins[_name(own[0])] == len(cases)) for own in by_name.values()]
+    cells = [_cell(members, wins[_name(members[0])] == len(cases)) for members in by_name.values()]
     more = f" ({len(cells) - _MOST_CELLS:,} more are in the table)" if cells[_MOST_CELLS:] else ""
-    return Line(title, _answer(cases, wins) + more, cells[:_MOST_CELLS])
+    return OverviewLine(title, _answer(cases, wins) + more, cells[:_MOST_CELLS])
 
 
 def _span(texts: list[str]) -> str:

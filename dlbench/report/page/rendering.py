@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from dlbench.report.cases import printable
 from dlbench.report.charts.drawing import NARROW, draw
-from dlbench.report.page.outline import Outline
+from dlbench.report.page.outline import PageOutline
 
 ROWS_AT_A_TIME = 100
 
@@ -27,16 +27,18 @@ class Drawn:
     @property
     def inline(self) -> list[Markup]:
         """matplotlib has escaped the text. Its groups' ids would repeat from chart to chart."""
-        texts = [own.decode() for own in (self.files["svg"], self.narrow)]
-        return [Markup(re.sub(r'<g id="[^"]*"', "<g", own[own.index("<svg") :])) for own in texts]
+        texts = [svg.decode() for svg in (self.files["svg"], self.narrow)]
+        return [
+            Markup(re.sub(r'<g id="[^"]*"', "<g", text[text.index("<svg") :])) for text in texts
+        ]
 
 
 def slug(title: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", title.lower().replace("'", "")).strip("-")
 
 
-def draw_all(outline: Outline, kinds: Sequence[str]) -> dict[str, list[Drawn]]:
-    """By topic."""
+def draw_all(outline: PageOutline, kinds: Sequence[str]) -> dict[str, list[Drawn]]:
+    """Draws every chart of the page, by topic."""
     return {
         topic.title: [
             Drawn(
@@ -59,7 +61,7 @@ def _plain(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def render_page(outline: Outline, drawn: dict[str, list[Drawn]]) -> str:
+def render_page(outline: PageOutline, drawn: dict[str, list[Drawn]]) -> str:
     script = _asset("page.js")
     environment = jinja2.Environment(
         autoescape=True,

@@ -53,7 +53,7 @@ class AdamW(NamedTuple):
         change = m / (1 - ADAM.beta1**STEP) / (np.sqrt(v / (1 - ADAM.beta2**STEP)) + ADAM.epsilon)
         found = {"y": w - LR * (change + ADAM.weight_decay * w), "m": m, "v": v}
         terms = sum(self.sizes) if self.clip_norm else 2
-        return {name: Expected(own, (chosen,), terms, 1.0) for name, own in found.items()}
+        return {name: Expected(values, (chosen,), terms, 1.0) for name, values in found.items()}
 
 
 KERNEL = sgd.KERNEL._replace(

@@ -50,11 +50,11 @@ class Attention(NamedTuple):
 
     @property
     def pairs(self) -> int:
-        """Of a query and a key that it sees, in one head."""
+        """Counts the pairs of a query and a key that it sees, in one head."""
         return self.queries * self.keys - self.is_masked * self.queries * (self.queries - 1) // 2
 
     def mask(self, queries: Optional[np.ndarray] = None) -> np.ndarray:
-        """To be added to the scores of those queries, or of all."""
+        """Makes the mask that is added to the scores of those queries, or of all."""
         rows = np.arange(self.queries) if queries is None else queries
         hidden = np.arange(self.keys) > rows[:, None] + self.keys - self.queries
         return np.where(hidden & self.is_masked, np.float32(-np.inf), np.float32(0))
@@ -80,10 +80,10 @@ class Attention(NamedTuple):
         heads = None if shared is None else np.add.outer(shared * self.group, range(self.group))
         # The keys' gradients need every query.
         rows = None if backward else pick(self.queries, 32)
-        own = (batches, None if heads is None else heads.ravel(), rows)
+        picked = (batches, None if heads is None else heads.ravel(), rows)
         k, v = (values[name].take(batches, shared)[:, :, None] for name in "kv")
-        q = values["q"].take(*own).reshape(*k.shape[:2], self.group, -1, self.head_size)
-        dy = values["dy"].take(*own).reshape(q.shape) if backward else q
+        q = values["q"].take(*picked).reshape(*k.shape[:2], self.group, -1, self.head_size)
+        dy = values["dy"].take(*picked).reshape(q.shape) if backward else q
         y, dq, dk, dv = map(np.zeros_like, (q, q, k, v))
         places = np.arange(self.queries) if rows is None else rows
         step = max(1, _MOST_SCORES // (q[..., 0, 0].size * self.keys))
@@ -103,7 +103,7 @@ class Attention(NamedTuple):
             merged = array.reshape(len(array), -1, *array.shape[-2:])
             size = (self.group * self.queries / self.keys if of_keys else 1) ** 0.5 / self.keys**0.5
             terms = self.head_size + max(self.keys, self.group * self.queries)
-            return Expected(merged, (batches, shared) if of_keys else own, terms, size, _SLACK)
+            return Expected(merged, (batches, shared) if of_keys else picked, terms, size, _SLACK)
 
         gradients = {"dq": expected(dq), "dk": expected(dk, True), "dv": expected(dv, True)}
         return {"y": expected(y), **(gradients if backward else {})}

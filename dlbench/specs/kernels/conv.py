@@ -64,7 +64,7 @@ class Conv(NamedTuple):
 
     @property
     def order(self) -> Shape:
-        """For each stored axis, which of N, C, H and W it is."""
+        """Tells which of N, C, H and W each stored axis is."""
         return (0, 1, 2, 3) if self.layout == "nchw" else (0, 2, 3, 1)
 
     @property
@@ -82,7 +82,7 @@ class Conv(NamedTuple):
         return (self.filters[0], self.input[1] // self.groups, *self.filters[1:])
 
     def taps(self) -> Iterator[Tuple[int, int, slice, slice]]:
-        """Each position in the filter, with the rows and columns of padded input that it meets."""
+        """Yields each position in the filter, with the padded rows and columns that it meets."""
         for r, s in np.ndindex(*self.filters[1:]):
             rows, columns = (
                 slice(tap * dilation, tap * dilation + (count - 1) * stride + 1, stride)
@@ -129,7 +129,7 @@ def _padding(text: str) -> Union[str, Shape]:
 
 
 def conv(**fields: Any) -> Conv:
-    """From the options' values."""
+    """Makes a convolution from the options' values."""
     if fields.get("pad") != SAME:
         return Conv(**fields)
     spec = Conv(**{**fields, "same": True})
@@ -179,10 +179,12 @@ class _Reference:
         dw = np.zeros((len(groups), len(offsets), *spec.filters[1:]))
         for group in np.unique(groups):
             x = self._padded(self._take("x", None, group * self._group_channels + offsets))
-            own = dy[:, groups == group].swapaxes(0, 1).copy()
+            group_dy = dy[:, groups == group].swapaxes(0, 1).copy()
             for r, s, rows, columns in spec.taps():
                 window = x[:, :, rows, columns].swapaxes(0, 1)
-                dw[groups == group, :, r, s] = np.tensordot(own, window, ((1, 2, 3), (1, 2, 3)))
+                dw[groups == group, :, r, s] = np.tensordot(
+                    group_dy, window, ((1, 2, 3), (1, 2, 3))
+                )
         terms = self._images * volume(spec.output_size)
         scale = 0.5 * terms**0.5
         return Expected(dw, (filters, channels), terms, scale, _GRADIENT_SLACK, narrow_sums=True)

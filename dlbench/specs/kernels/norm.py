@@ -59,9 +59,9 @@ class Norm(NamedTuple):
         for block in np.array_split(np.arange(count), min(count, 1 + count * width // _BLOCK)):
             x, dy = (values[name]._replace(shape=self.folded).take(block) for name in ("x", "dy"))
             sums += [(dy * self._normalised(x)[0]).sum(0), dy.sum(0)]
-        for name, own in zip(list(self.inputs())[1:], sums):
+        for name, total in zip(list(self.inputs())[1:], sums):
             size = scale * count**0.5
-            expected["d" + name] = Expected(own, (), count, size, _SLACK, narrow_sums=True)
+            expected["d" + name] = Expected(total, (), count, size, _SLACK, narrow_sums=True)
         return expected
 
 

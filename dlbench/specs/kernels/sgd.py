@@ -16,7 +16,7 @@ _MOST_TENSORS = 10_000
 
 
 def counted(text: str) -> List[Shape]:
-    """Each term's count and size."""
+    """Parses each term's count and size."""
     return [(1, *dimensions("SIZE or COUNTxSIZE", 1, 2)(term))[-2:] for term in text.split("+")]
 
 
@@ -34,7 +34,7 @@ def require_few(tensors: str) -> None:
 
 
 def pick_elements(sizes: Sequence[int], pick: Pick) -> Optional[np.ndarray]:
-    """No tensor is left out."""
+    """Picks the elements to check, with some from every tensor."""
     ends = np.cumsum(sizes)
     chosen = pick(int(ends[-1]), 2**12)
     return None if chosen is None else np.union1d(chosen, ends - 1)

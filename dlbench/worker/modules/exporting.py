@@ -10,10 +10,10 @@ import torch
 
 from dlbench.errors import Unavailable, Unsupported
 from dlbench.frameworks.backend import Arrays
-from dlbench.worker.modules.source import Source
+from dlbench.worker.modules.loader import ModelLoader
 
 
-def export(source: Source, inputs: Arrays, path: str, opset: Optional[int]) -> None:
+def export(source: ModelLoader, inputs: Arrays, path: str, opset: Optional[int]) -> None:
     if importlib.util.find_spec("onnxscript") is None:
         raise Unavailable("PyTorch needs onnxscript to export it: run `pip install onnxscript`")
     module, example, options = source.exportable(inputs, opset)
@@ -43,7 +43,9 @@ def _cause(error: Exception, path: str) -> str:
         if found:
             return form.format(found.group(1))
     frames = traceback.extract_tb(errors[-1].__traceback__)
-    lines = [f"{os.path.basename(path)}:{own.lineno}: " for own in frames if own.filename == path]
+    lines = [
+        f"{os.path.basename(path)}:{frame.lineno}: " for frame in frames if frame.filename == path
+    ]
     if "data-dependent" in text.lower():
         return "".join(lines[-1:]) + "what it does depends on its tensors' values"
     return "".join(lines[-1:]) + (str(errors[-1]).strip() or repr(errors[-1])).splitlines()[0]

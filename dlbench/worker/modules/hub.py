@@ -17,14 +17,15 @@ from dlbench.frameworks.backend import Arrays
 from dlbench.frameworks.torch.program import Program
 from dlbench.specs.module import ModuleJob
 from dlbench.worker.modules import samples
-from dlbench.worker.modules.samples import Samples
-from dlbench.worker.modules.source import Source, seed_all
+from dlbench.worker.modules.loader import ModelLoader
+from dlbench.worker.modules.samples import InputBatches
+from dlbench.worker.seeds import seed_all
 
 _USUAL_IMAGE_SIZE = 224
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
-class HubSource(Source):
+class HubLoader(ModelLoader):
     def __init__(self, job: ModuleJob, folder: str) -> None:
         super().__init__(job, folder)
         transformers.logging.set_verbosity_error()
@@ -45,10 +46,15 @@ class HubSource(Source):
     def _class(self) -> Any:
         """The checkpoint's own, with its head."""
         named = [getattr(transformers, name, None) for name in self._config.architectures or ()]
-        known = [own for own in named if isinstance(own, type) and issubclass(own, PreTrainedModel)]
+        known = [
+            found
+            for found in named
+            if isinstance(found, type) and issubclass(found, PreTrainedModel)
+        ]
         return known[0] if known else AutoModel
 
     def build(self, names: Sequence[str] = ()) -> Program:
+        torch.set_default_dtype(torch.float32)
         seed_all(self.job.seed)
         try:
             module, loading = self._class().from_pretrained(
@@ -72,13 +78,13 @@ class HubSource(Source):
         state = super().drawn_state(program)
         return state if self.job.training else {name: state[name] for name in self._missing}
 
-    def samples(self, program: Program) -> Samples:
+    def samples(self, program: Program) -> InputBatches:
         size, takes = self.job.batch_size or 1, program.module.main_input_name
         if self.job.arrays:
             return samples.own_arrays(self.job, size)
         if takes == "pixel_values" and not self.job.texts:
             shape = (size, getattr(self._config, "num_channels", 3), *self._image_size())
-            return Samples(
+            return InputBatches(
                 lambda n: {takes: samples.images(samples.random_for(self.job, n), shape)},
                 "synthetic images",
             )
@@ -116,14 +122,14 @@ class HubSource(Source):
             raise Unavailable(f"{job.path} has no tokenizer; give token ids in an .npz file")
         return None
 
-    def _random_tokens(self, shape: Sequence[int]) -> Samples:
+    def _random_tokens(self, shape: Sequence[int]) -> InputBatches:
         job, count = self.job, self._config.vocab_size
-        return Samples(
+        return InputBatches(
             lambda n: {"input_ids": samples.random_for(job, n).integers(count, size=shape)},
             "random tokens, for want of a tokenizer",
         )
 
-    def _tokens(self, size: int) -> Samples:
+    def _tokens(self, size: int) -> InputBatches:
         job, tokenizer = self.job, self._tokenizer()
         if tokenizer is None:
             return self._random_tokens((size, job.sequence_length or 1))
@@ -138,4 +144,4 @@ class HubSource(Source):
             encoded = tokenizer(texts, padding="max_length", truncation=True, max_length=length)
             return {name: np.array(rows, np.int64) for name, rows in encoded.items()}
 
-        return Samples(draw, samples.text_origin(job))
+        return InputBatches(draw, samples.text_origin(job))

@@ -11,16 +11,16 @@ from dlbench.frameworks.backend import Arrays
 from dlbench.frameworks.torch.generation import stepper
 from dlbench.frameworks.torch.program import Program, tensors_in
 from dlbench.worker.modules import samples
-from dlbench.worker.modules.hub import HubSource
+from dlbench.worker.modules.hub import HubLoader
+from dlbench.worker.modules.loader import Exportable
 from dlbench.worker.modules.outputs import Traffic
-from dlbench.worker.modules.samples import Samples
-from dlbench.worker.modules.source import Exportable
+from dlbench.worker.modules.samples import InputBatches
 
 _ATTENTION = "dlbench"
 _OPSET = 23
 
 
-class LanguageSource(HubSource):
+class LanguageLoader(HubLoader):
     def _class(self) -> Any:
         return transformers.AutoModelForCausalLM
 
@@ -29,7 +29,7 @@ class LanguageSource(HubSource):
         arguments = {"input_ids": torch.empty(0), "logits_to_keep": 1}
         return Program(model, ((), arguments), self.state_path)
 
-    def samples(self, program: Program) -> Samples:
+    def samples(self, program: Program) -> InputBatches:
         """Texts follow one another until they fill the context, so that none is padded."""
         job, size = self.job, self.job.batch_size or 1
         length = (job.sequence_length or 1) + (job.phase == "decode")
@@ -42,23 +42,27 @@ class LanguageSource(HubSource):
             rows = tokenizer(texts, truncation=True, max_length=length)["input_ids"]
             return {"input_ids": np.array([np.resize(row, length) for row in rows], np.int64)}
 
-        return Samples(draw, samples.text_origin(job))
+        return InputBatches(draw, samples.text_origin(job))
 
     def traffic(self, program: Program, inputs: Arrays) -> Optional[Traffic]:
         model, tokens = program.module.eval(), torch.from_numpy(inputs["input_ids"])
         layers = _filled_cache(model, tokens[:1]).layers
-        tables = [own.weight for own in model.modules() if isinstance(own, torch.nn.Embedding)]
+        tables = [
+            module.weight for module in model.modules() if isinstance(module, torch.nn.Embedding)
+        ]
         # A token reads one row of a table, unless that table also gives the logits.
         unread = sum(
-            own.numel() for own in tables if own is not model.get_output_embeddings().weight
+            table.numel() for table in tables if table is not model.get_output_embeddings().weight
         )
-        held = [own for layer in layers for _, own in tensors_in(vars(layer))]
+        held = [tensor for layer in layers for _, tensor in tensors_in(vars(layer))]
         lengths = {
-            own.keys.shape[2] if getattr(own, "keys", None) is not None else 0 for own in layers
+            layer.keys.shape[2] if getattr(layer, "keys", None) is not None else 0
+            for layer in layers
         }
         return Traffic(
-            weights=sum(own.numel() for own in model.parameters()) - unread,
-            cache=len(tokens) * sum(own.numel() for own in held if own.is_floating_point()),
+            weights=sum(parameter.numel() for parameter in model.parameters()) - unread,
+            cache=len(tokens)
+            * sum(tensor.numel() for tensor in held if tensor.is_floating_point()),
             sees_all=lengths == {tokens.shape[1]},
         )
 
@@ -86,7 +90,7 @@ def _filled_cache(model: Any, tokens: Any) -> Any:
 
 
 class _WithFlatCache(torch.nn.Module):  # type: ignore[misc]
-    """Each layer's attention is one causal ONNX Attention that also extends the layer's cache.
+    """Makes each layer's attention one causal ONNX Attention that also extends its cache.
 
     A runtime can then put its own operator, with its own kind of cache, in that node's place.
     """
@@ -112,13 +116,13 @@ class _WithFlatCache(torch.nn.Module):  # type: ignore[misc]
 
 def _attend(module: Any, q: Any, k: Any, v: Any, mask: Any, **options: Any) -> Tuple[Any, None]:
     extras = [options.get(name) for name in ("softcap", "s_aux", "position_bias")]
-    if "flat_cache" not in options or any(own is not None for own in (mask, *extras)):
+    if "flat_cache" not in options or any(extra is not None for extra in (mask, *extras)):
         raise Unsupported("its attention is more than a causal softmax")
     past, present = options["flat_cache"]
     factor = (options.get("scaling") or q.shape[-1] ** -0.5) * q.shape[-1] ** 0.5
     scaled = q if abs(factor - 1) < 1e-9 else q * factor
-    own = past[len(present) : len(present) + 2]
-    y, keys, values, _ = torch.onnx.ops.attention(scaled, k, v, None, *own, is_causal=True)
+    layer_past = past[len(present) : len(present) + 2]
+    y, keys, values, _ = torch.onnx.ops.attention(scaled, k, v, None, *layer_past, is_causal=True)
     present += [keys, values]
     return y.transpose(1, 2), None
 

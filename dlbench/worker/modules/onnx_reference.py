@@ -3,13 +3,14 @@
 import importlib
 import importlib.util
 import os
-from typing import Any, Dict, List, Optional
+from typing import Any, List, Optional
 
 import numpy as np
 
+from dlbench.checking.reference import Inputs, NamedOutput, Reference
 from dlbench.errors import Unavailable, Unsupported
 from dlbench.frameworks._onnx.inputs import fit_inputs, shape_for
-from dlbench.frameworks._onnx.outline import Outline, Port, read_outline
+from dlbench.frameworks._onnx.outline import GraphOutline, Port, read_outline
 from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.frameworks.onnxruntime.library import ort
 from dlbench.frameworks.onnxruntime.products import products_of
@@ -17,17 +18,16 @@ from dlbench.frameworks.onnxruntime.sessions import open_session, session_option
 from dlbench.specs.module import ModuleJob
 from dlbench.specs.tensors import volume
 from dlbench.worker.modules import samples
-from dlbench.worker.modules.outputs import Expected, Reference, relative_error, thin, values_kept
-from dlbench.worker.modules.samples import Samples
+from dlbench.worker.modules.outputs import ModelStudy, thin, values_kept
+from dlbench.worker.modules.samples import InputBatches
 
-_LEAST_LIMIT, _ALLOWANCE = 1e-4, 8
 _QUANTISED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulNBits")
 
 
-def _tokenizer(job: ModuleJob, outline: Outline) -> Optional[Any]:
+def _tokenizer(job: ModuleJob, outline: GraphOutline) -> Optional[Any]:
     """Exports keep theirs beside the file, or one folder up."""
     folder = os.path.dirname(job.path)
-    paths = [os.path.join(own, "tokenizer.json") for own in (folder, os.path.dirname(folder))]
+    paths = [os.path.join(place, "tokenizer.json") for place in (folder, os.path.dirname(folder))]
     found = [path for path in paths if os.path.isfile(path)]
     if found and "input_ids" in [port.name for port in outline.inputs]:
         if importlib.util.find_spec("tokenizers") is None:
@@ -38,7 +38,9 @@ def _tokenizer(job: ModuleJob, outline: Outline) -> Optional[Any]:
     return None
 
 
-def _made_up(port: Port, shape: Any, outline: Outline, random: np.random.Generator) -> np.ndarray:
+def _made_up(
+    port: Port, shape: Any, outline: GraphOutline, random: np.random.Generator
+) -> np.ndarray:
     if "mask" in port.name:
         return np.ones(shape)
     if port.dtype.startswith("float"):
@@ -46,14 +48,14 @@ def _made_up(port: Port, shape: Any, outline: Outline, random: np.random.Generat
         return samples.images(random, shape) if is_image else random.standard_normal(shape)
     if "position" in port.name and shape:
         return np.broadcast_to(np.arange(shape[-1]), shape)
-    lookups = [own for own in outline.nodes if own.operator == "Gather"]
-    tables = [own.inputs[0] for own in lookups if own.inputs[1] == port.name]
+    lookups = [node for node in outline.nodes if node.operator == "Gather"]
+    tables = [lookup.inputs[0] for lookup in lookups if lookup.inputs[1] == port.name]
     rows = [outline.constants[name].shape[0] for name in tables if name in outline.constants]
     count = min(rows, default=256 if port.dtype == "uint8" else 2)
     return np.asarray(random.integers(0, count, shape))
 
 
-def _samples(job: ModuleJob, outline: Outline, batch_size: int) -> Samples:
+def _samples(job: ModuleJob, outline: GraphOutline, batch_size: int) -> InputBatches:
     if job.arrays:
         return samples.own_arrays(job, batch_size, [port.name for port in outline.inputs])
     shapes = {port.name: shape_for(port, job) for port in outline.inputs}
@@ -62,7 +64,7 @@ def _samples(job: ModuleJob, outline: Outline, batch_size: int) -> Samples:
     def draw(number: int) -> Arrays:
         random = samples.random_for(job, number)
         made = {
-            own.name: _made_up(own, shapes[own.name], outline, random) for own in outline.inputs
+            port.name: _made_up(port, shapes[port.name], outline, random) for port in outline.inputs
         }
         if tokenizer is not None:
             size, length = shapes["input_ids"]
@@ -74,35 +76,29 @@ def _samples(job: ModuleJob, outline: Outline, batch_size: int) -> Samples:
                 made[name] = np.array([getattr(row, fields.get(name, name)) for row in rows])
         return made
 
-    return Samples(draw, "random values" if tokenizer is None else samples.text_origin(job))
+    return InputBatches(draw, "random values" if tokenizer is None else samples.text_origin(job))
 
 
-def _narrow_type(outline: Outline) -> str:
+def _narrow_type(outline: GraphOutline) -> str:
     if outline.has(*_QUANTISED):
         return "int8"
-    return next((own.dtype for own in products_of(outline) if own.dtype.endswith("float16")), "")
+    return next(
+        (product.dtype for product in products_of(outline) if product.dtype.endswith("float16")), ""
+    )
 
 
-def _nudged(inputs: Arrays) -> Arrays:
-    """Off by one rounding, which shows how far the model spreads one."""
-    return {
-        name: np.nextafter(array, np.full_like(array, np.inf)) if array.dtype.kind == "f" else array
-        for name, array in inputs.items()
-    }
-
-
-def compute_reference(backend: Backend, job: ModuleJob, folder: str, calibrates: bool) -> Reference:
+def study_model(backend: Backend, job: ModuleJob, folder: str, calibrates: bool) -> ModelStudy:
     outline = read_outline(job.path)
-    first = next((port.shape[0] for port in outline.inputs if port.shape), 1)
-    size = first if isinstance(first, int) else job.batch_size or 1
+    leading = next((port.shape[0] for port in outline.inputs if port.shape), 1)
+    size = leading if isinstance(leading, int) else job.batch_size or 1
     source, count = _samples(job, outline, size), samples.checked_draws(size)
-    draws = [fit_inputs(outline, source.draw(number)) for number in range(count)]
-    for number in range(count + (samples.calibrating_draws(size) if calibrates else 0)):
-        inputs = draws[number] if number < count else fit_inputs(outline, source.draw(number))
-        samples.save_draw(folder, number, inputs)
-    weights = sum(volume(own.shape) for own in outline.constants.values())
-    inputs_given = samples.describe(draws[0], source.origin)
-    reference = Reference(
+    first = fit_inputs(outline, source.draw(0))
+    draws = samples.save_draws(
+        folder, lambda number: fit_inputs(outline, source.draw(number)), count, size, calibrates
+    )
+    weights = sum(volume(constant.shape) for constant in outline.constants.values())
+    inputs_given = samples.describe(first, source.origin)
+    study = ModelStudy(
         "the file in ONNX Runtime with no optimisation, which stands in for float64",
         f"An ONNX graph, with {weights:,} constants, on {inputs_given}.",
         size,
@@ -117,16 +113,11 @@ def compute_reference(backend: Backend, job: ModuleJob, folder: str, calibrates:
     try:
         session = open_session(job.path, options)
     except Unsupported as error:
-        return reference._replace(doubt=f"there is no reference, since {error}")
-    calls: List[Dict[str, Any]] = [*draws, draws[0], _nudged(draws[0])]
-    found = [[thin(own, reference.kept) for own in session.run(None, given)] for given in calls]
-    expected = []
-    for port, outputs in zip(outline.outputs, zip(*found)):
-        *right, again, nudged = outputs
-        if again.shape != right[0].shape or relative_error([again], right[:1]) > _LEAST_LIMIT:
-            return reference._replace(
-                doubt="the model gives other outputs each time, on the same inputs"
-            )
-        spread = relative_error([nudged], right[:1]) if nudged.shape == again.shape else 0.0
-        expected.append(Expected(port.name, right, max(_LEAST_LIMIT, _ALLOWANCE * spread)))
-    return reference._replace(expected=expected)
+        return study._replace(doubt=f"there is no reference, since {error}")
+
+    def run(inputs: Inputs) -> List[NamedOutput]:
+        arrays = session.run(None, {name: array.values for name, array in zip(first, inputs)})
+        return [thin(array, study.kept, port.name) for port, array in zip(outline.outputs, arrays)]
+
+    reference = Reference(run, None, draws[0], backend.classify)
+    return study._replace(expected=reference.expect(draws, with_slack=True), doubt=reference.doubt)

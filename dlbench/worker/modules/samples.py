@@ -6,6 +6,7 @@ from typing import Callable, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
+from dlbench.checking.arrays import Array
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays
 from dlbench.specs.module import ModuleJob
@@ -15,7 +16,7 @@ _CHECKED_SAMPLES = 16  # So that cosine and top-1 agreement mean something at a 
 _CALIBRATING_SAMPLES, _MOST_CALIBRATING_DRAWS = 64, 32
 
 
-class Samples(NamedTuple):
+class InputBatches(NamedTuple):
     draw: Callable[[int], Arrays]  # A batch, given its number.
     origin: str  # What the values are, in a phrase.
 
@@ -28,9 +29,22 @@ def calibrating_draws(batch_size: int) -> int:
     return min(_MOST_CALIBRATING_DRAWS, math.ceil(_CALIBRATING_SAMPLES / batch_size))
 
 
-def save_draw(folder: str, number: int, inputs: Arrays) -> None:
-    """The names are stored apart, since one may be a keyword of `savez`."""
-    np.savez(os.path.join(folder, f"inputs-{number}"), np.array(list(inputs)), *inputs.values())
+def as_inputs(arrays: Arrays) -> List[Array]:
+    return [Array(array, array.dtype.name) for array in arrays.values()]
+
+
+def save_draws(
+    folder: str, draw: Callable[[int], Arrays], count: int, batch_size: int, calibrates: bool
+) -> List[List[Array]]:
+    """Saves `count` draws to check with, which it also returns, and then any to calibrate with."""
+    checked = []
+    for number in range(count + (calibrating_draws(batch_size) if calibrates else 0)):
+        inputs = draw(number)
+        names = np.array(list(inputs))  # Stored apart, since one may be a keyword of `savez`.
+        np.savez(os.path.join(folder, f"inputs-{number}"), names, *inputs.values())
+        if number < count:
+            checked.append(as_inputs(inputs))
+    return checked
 
 
 def load_draw(folder: str, number: int) -> Arrays:
@@ -43,7 +57,7 @@ def describe(inputs: Arrays, origin: str) -> str:
     names: Dict[Shape, List[str]] = {}
     for name, array in inputs.items():
         names.setdefault(array.shape, []).append(name)
-    shapes = [f"{', '.join(own)} ({spell(shape) or 'scalar'})" for shape, own in names.items()]
+    shapes = [f"{', '.join(name)} ({spell(shape) or 'scalar'})" for shape, name in names.items()]
     return f"{origin}, as {'; '.join(shapes)}" if shapes else "no input tensor"
 
 
@@ -87,7 +101,9 @@ def _rows(number: int, batch_size: int) -> range:
     return range(number * batch_size, (number + 1) * batch_size)
 
 
-def own_arrays(job: ModuleJob, batch_size: int, names: Optional[Sequence[str]] = None) -> Samples:
+def own_arrays(
+    job: ModuleJob, batch_size: int, names: Optional[Sequence[str]] = None
+) -> InputBatches:
     """Batches along the first axis of each array, from the start again when they run out."""
     with np.load(job.arrays) as archive:
         arrays = {name: archive[name] for name in archive.files}
@@ -105,4 +121,4 @@ def own_arrays(job: ModuleJob, batch_size: int, names: Optional[Sequence[str]] =
         rows = array.take(_rows(number, batch_size), 0, mode="wrap") if array.ndim else array
         return rows.astype(np.float32) if rows.dtype.kind == "f" else rows
 
-    return Samples(lambda n: {name: batch(own, n) for name, own in arrays.items()}, file)
+    return InputBatches(lambda n: {name: batch(array, n) for name, array in arrays.items()}, file)

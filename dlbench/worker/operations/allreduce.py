@@ -55,12 +55,12 @@ class AllReduceOperation(Operation):
         backend, membership = self.backend, self._collective.membership
         random = np.random.RandomState([*divmod(seed, 2**32), number])
         patterns = random.randint(1, 8, (membership.size, min(_PERIOD, self._request.elements)))
-        own = self._spread(patterns[membership.rank])
+        values = self._spread(patterns[membership.rank])
         if self._values:
-            self._values[0] = backend.refill(self._values[0], own)
+            self._values[0] = backend.refill(self._values[0], values)
         else:
-            self._values.append(backend.place(own, self._request.dtype))
-        del own
+            self._values.append(backend.place(values, self._request.dtype))
+        del values
         self._collective.barrier()
         result, elapsed_ns = self.call_once()
         wrong = np.count_nonzero(backend.fetch(result) != self._spread(patterns.sum(0)))

@@ -27,7 +27,9 @@ class AgainstWallTime(NamedTuple):
 
     def answer(self, probe: "ProbeOperation") -> Times:
         timers: Dict[str, Callable[[], float]] = {"wall time": lambda: probe.wall_ns(1)[0]}
-        timers.update({own: functools.partial(probe.one_device_ns, own) for own in METHODS})
+        timers.update(
+            {method: functools.partial(probe.one_device_ns, method) for method in METHODS}
+        )
         try:
             do_bench = importlib.import_module("triton.testing").do_bench
             timers["do_bench"] = lambda: 1e6 * do_bench(probe.call, 0, 1, return_mode="median")
@@ -62,8 +64,8 @@ class AgainstProfiler(NamedTuple):
         probe.loop.stop_tracing()
         with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as profile:
             probe.wall_ns(self.calls)
-        on_gpu = [own for own in profile.events() if own.device_type.name == "CUDA"]
-        total_ns = 1e3 * sum(own.time_range.elapsed_us() for own in on_gpu)
+        on_gpu = [event for event in profile.events() if event.device_type.name == "CUDA"]
+        total_ns = 1e3 * sum(event.time_range.elapsed_us() for event in on_gpu)
         return {METHODS[0]: ours, "torch.profiler": [total_ns / self.calls]}
 
 

@@ -21,7 +21,7 @@ from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arguments, Arrays, Call, Route, Tensor
 from dlbench.specs.kernel import Spec, all_inputs, omitted
 from dlbench.specs.settings import ITEM_BYTES, KernelJob
-from dlbench.specs.tensors import Input, Output, Selection, Values, select
+from dlbench.specs.tensors import Input, KernelOutput, Selection, Values, select
 from dlbench.worker.operation import Called, Context, Operation
 
 _VARIANTS = {
@@ -43,7 +43,7 @@ class LoadKernel(NamedTuple):
 
 class KernelCalled(NamedTuple):
     called: Called
-    outputs: Dict[str, Output]
+    outputs: Dict[str, KernelOutput]
     usual_execution: str  # When the case names none.
 
 
@@ -97,7 +97,10 @@ class KernelOperation(Operation):
 
     def verify(self, pools: Arrays, wanted: Dict[str, Selection]) -> KernelCalled:
         self.place(
-            {name: Values(pools[name], own.shape).expand() for name, own in self._inputs.items()}
+            {
+                name: Values(pools[name], tensor.shape).expand()
+                for name, tensor in self._inputs.items()
+            }
         )
         self.wait()
         result, elapsed_ns = self.call_once()
@@ -110,15 +113,21 @@ class KernelOperation(Operation):
         return KernelCalled(called, outputs, route.execution)
 
     def _returned(self, result: object) -> Dict[str, Tensor]:
-        return {name: own for name, own in self._built().outputs(result).items() if own is not None}
+        return {
+            name: output
+            for name, output in self._built().outputs(result).items()
+            if output is not None
+        }
 
     def fetch_outputs(self, result: object, wanted: Container[str]) -> Arrays:
-        """Those that it returned, and the `wanted` inputs that it may have updated."""
+        """Fetches the outputs that a call returned, and the `wanted` inputs that it may update."""
         found = self._returned(result)
         for name, tensor in zip(self._arguments.names, self._arguments.tensors):
             if name in wanted or name in self.route.updated:
                 found.setdefault(name, tensor)
-        return self.route.unpack({name: self.backend.fetch(own) for name, own in found.items()})
+        return self.route.unpack(
+            {name: self.backend.fetch(output) for name, output in found.items()}
+        )
 
     def place(self, inputs: Arrays, shared: Sequence[np.ndarray] = ()) -> None:
         """Places the inputs or, once they are placed, gives the same tensors new values.
@@ -140,7 +149,9 @@ class KernelOperation(Operation):
             dtype = "int64" if tensor.below else "float32" if wide else self.job.storage
             names.append(name)
             array = arrays[name]
-            if array.dtype.name == dtype and any(np.may_share_memory(array, own) for own in shared):
+            if array.dtype.name == dtype and any(
+                np.may_share_memory(array, other) for other in shared
+            ):
                 self._adopted.add(name)
                 tensors.append(self.backend.adopt(array))
             else:
@@ -152,9 +163,9 @@ class KernelOperation(Operation):
         return self._call
 
 
-def _output(array: np.ndarray, selection: Selection) -> Output:
+def _output(array: np.ndarray, selection: Selection) -> KernelOutput:
     try:
         values = select(array, selection[: array.ndim])
     except IndexError:
         values = np.empty(0)  # The shape is wrong, and the coordinator will say so.
-    return Output(np.asarray(values), array.shape, bool(np.isfinite(array).all()))
+    return KernelOutput(np.asarray(values), array.shape, bool(np.isfinite(array).all()))

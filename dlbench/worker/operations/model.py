@@ -3,7 +3,7 @@
 import functools
 import gc
 import importlib.util
-from typing import Callable, Dict, NamedTuple, Optional, Tuple
+from typing import Dict, NamedTuple, Optional, Tuple, Type
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays, Tensor
 from dlbench.frameworks.model import Model, Task
 from dlbench.specs.network import Adam, Network
-from dlbench.specs.weights import Draw, checked, draw_weights
+from dlbench.specs.weights import WeightDraw, checked, draw_weights
 from dlbench.worker import process
 from dlbench.worker.operation import Action, Called, Context, Operation, Sample, Sampled
 from dlbench.worker.ranks import sample_with_ranks
@@ -36,7 +36,7 @@ class ModelCalled(NamedTuple):
 class VerifyModel(NamedTuple):
     """Takes `steps` steps from drawn weights, on `x[picks]` and `y[picks]`."""
 
-    draw: Draw
+    draw: WeightDraw
     lr: float
     steps: int
     x: np.ndarray
@@ -98,8 +98,8 @@ class ModelOperation(Operation):
         name = f"dlbench.frameworks.{self.framework}.model"
         if importlib.util.find_spec(name) is None:
             raise Unsupported(f"dlbench builds no models in {self.framework}")
-        self._build: Callable[..., Model] = importlib.import_module(name).MODEL
-        if network.adam and task.training and not getattr(self._build, "has_adamw", False):
+        self._build: Type[Model] = importlib.import_module(name).MODEL
+        if network.adam and task.training and not self._build.has_adamw:
             raise Unsupported(f"dlbench has no AdamW for {self.framework}")
         self._model: Optional[Model] = None
         self._batch: Tuple[Tensor, ...] = ()
@@ -128,7 +128,7 @@ class ModelOperation(Operation):
         assert self._model is not None
         if self._task.training:
             self._model.network = self._model.network._replace(adam=self._network.adam)
-            self._model.restart(draw_weights(self._network, Draw(seed)), lr)
+            self._model.restart(draw_weights(self._network, WeightDraw(seed)), lr)
         return self._model
 
     def reset_for_timing(self, seed: int, lr: float) -> None:
@@ -173,7 +173,7 @@ class ModelOperation(Operation):
         route = model.route + (f", {collective.route}" if collective else "")
         called = self.called(building_ns + elapsed_ns, route, "", first["logits"], *first.values())
         fetch = self.backend.fetch
-        outputs = {name: checked(np.atleast_1d(fetch(own))) for name, own in first.items()}
+        outputs = {name: checked(np.atleast_1d(fetch(tensor))) for name, tensor in first.items()}
         del result, first
         for _ in range(request.steps - 1 if training else 0):
             self.timed_call()()

@@ -1,4 +1,7 @@
-"""A user's model: its reference, its export and conversion, and one contestant's run of it."""
+"""A user's model: its reference, its export and conversion, and one contestant's run of it.
+
+Frameworks are imported late, since each worker has only its own.
+"""
 
 import contextlib
 import gc
@@ -7,11 +10,14 @@ import statistics
 import tempfile
 from typing import Any, ContextManager, Dict, List, NamedTuple, Optional, Type
 
+from dlbench.checking.reference import NamedOutput
+from dlbench.frameworks._onnx.outline import GraphOutline, read_outline
+from dlbench.frameworks._onnx.runner import OnnxRunner
 from dlbench.frameworks.backend import Backend
-from dlbench.frameworks.runner import OnnxRunner, RunFacts, Runner
+from dlbench.frameworks.runner import RunFacts, Runner
 from dlbench.specs.module import ModuleJob, Traits
 from dlbench.worker import process
-from dlbench.worker.modules.outputs import Output, Reference, thin
+from dlbench.worker.modules.outputs import ModelStudy, thin
 from dlbench.worker.modules.samples import load_draw
 from dlbench.worker.operation import (
     Action,
@@ -31,11 +37,6 @@ _LONGEST_LEAD_IN_NS = 10**8
 _REPEATED_DRAWS = 2  # One before the timing, and one after it.
 
 
-def _part(name: str) -> Any:
-    """Late, since it imports a framework that this worker may lack."""
-    return importlib.import_module(f"dlbench.worker.modules.{name}")
-
-
 def _runner_of(framework: str, phase: str) -> Any:
     folder = f"dlbench.frameworks.{framework}"
     if phase:
@@ -45,9 +46,11 @@ def _runner_of(framework: str, phase: str) -> Any:
 
 def _on_cpu(job: ModuleJob, for_gpu: bool) -> ContextManager[Any]:
     """A file that is run on a GPU may name that device itself."""
-    return (
-        _part("staying").StayOnCpu() if for_gpu and job.form == "file" else contextlib.ExitStack()
-    )
+    if not (for_gpu and job.form == "file"):
+        return contextlib.ExitStack()
+    from dlbench.worker.modules.staying import StayOnCpu
+
+    return StayOnCpu()
 
 
 def _keep_temporary_files_in(folder: str) -> None:
@@ -56,34 +59,31 @@ def _keep_temporary_files_in(folder: str) -> None:
 
 
 class ComputeReference(NamedTuple):
-    """Also writes the draws of inputs into `folder`: those to check with, then to calibrate."""
+    """Computes the reference, and saves the draws to check and calibrate with in `folder`."""
 
     job: ModuleJob
     folder: str
     calibrates: bool
     for_gpu: bool
 
-    def answer(self, worker: Worker) -> Reference:
+    def answer(self, worker: Worker) -> ModelStudy:
         job, backend = self.job, worker.context.backend
         if job.arrays:
             keep_from_working_tree(job.arrays)
         with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
             if job.form == "onnx":
+                from dlbench.worker.modules import onnx_reference
+
                 _keep_temporary_files_in(self.folder)
-                part, source = _part("onnx_reference"), job
-            else:
-                part, source = (
-                    _part("torch_reference"),
-                    _part("source").open_source(job, self.folder),
-                )
-            reference: Reference = part.compute_reference(
-                backend, source, self.folder, self.calibrates
-            )
-        return reference
+                return onnx_reference.study_model(backend, job, self.folder, self.calibrates)
+            from dlbench.worker.modules import opening, torch_reference
+
+            source = opening.open_source(job, self.folder)
+            return torch_reference.study_model(backend, source, self.folder, self.calibrates)
 
 
 class Export(NamedTuple):
-    """Once the reference has been computed."""
+    """Exports the model, once its reference has been computed."""
 
     job: ModuleJob
     folder: str
@@ -94,14 +94,17 @@ class Export(NamedTuple):
     def answer(self, worker: Worker) -> None:
         job, backend = self.job, worker.context.backend
         with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
-            source = _part("source").open_source(job, self.folder)
+            from dlbench.worker.modules import exporting, opening
+
+            source = opening.open_source(job, self.folder)
             _keep_temporary_files_in(self.folder)
-            _part("exporting").export(source, load_draw(self.folder, 0), self.path, self.opset)
+            exporting.export(source, load_draw(self.folder, 0), self.path, self.opset)
 
 
 class Converted(NamedTuple):
     path: str
     on_cpu: List[str]  # If it was tried on a GPU: the types of operator that were left to the CPU.
+    outline: Optional[GraphOutline]  # If it is an ONNX file.
 
 
 class Convert(NamedTuple):
@@ -120,17 +123,18 @@ class Convert(NamedTuple):
         with running_users_code(self.path, backend):
             runner: Type[OnnxRunner] = _runner_of(framework, self.phase)
             converted = runner.convert(backend, self.path, self.dtype, self.target, draws)
+            outline = None if converted.endswith(".xml") else read_outline(converted)
             if not self.tries:
-                return Converted(converted, [])
-            tried = runner(backend, converted, self.dtype, draws[0])
+                return Converted(converted, [], outline)
+            tried = runner(backend, converted, self.dtype, draws[0], outline)
             tried.run()
-            return Converted(converted, list(tried.facts().on_cpu))
+            return Converted(converted, list(tried.facts().on_cpu), outline)
 
 
 class LoadModule(NamedTuple):
     job: ModuleJob
     folder: str
-    converted: Optional[str]  # The file for a runtime; None for PyTorch.
+    converted: Optional[Converted]  # The file for a runtime; None for PyTorch.
     dtype: str
     execution: str
     traits: Traits
@@ -144,7 +148,7 @@ class ModuleCalled(NamedTuple):
     elapsed_ns: int  # The first time, with the loading of the model.
     peak_resident_bytes: Optional[int]
     facts: RunFacts
-    outputs: List[List[Output]]  # For each draw.
+    outputs: List[List[NamedOutput]]  # For each draw.
 
 
 class VerifyModule(NamedTuple):
@@ -163,7 +167,7 @@ class Profile(NamedTuple):
 
 class ReadProfiles(NamedTuple):
     def answer(self, operation: "ModuleOperation") -> Dict[str, float]:
-        """Each operator's median nanoseconds in one call."""
+        """Gives each operator's median nanoseconds in one call."""
         calls = operation.runner.operators()
         names = sorted({name for call in calls for name in call})
         return {name: statistics.median(call.get(name, 0.0) for call in calls) for name in names}
@@ -174,12 +178,14 @@ def _load_runner(framework: str, backend: Backend, case: LoadModule) -> Runner:
     if case.converted is not None:
         _keep_temporary_files_in(case.folder)
         runtime: Type[OnnxRunner] = _runner_of(framework, phase)
-        return runtime(backend, case.converted, case.dtype, inputs)
-    source, part = _part("source").open_source(case.job, case.folder), _part("torch_reference")
-    manner = part.Manner(case.dtype, case.execution, case.traits, case.profiled)
+        return runtime(backend, case.converted.path, case.dtype, inputs, case.converted.outline)
+    from dlbench.frameworks.torch.runner import RunSettings
+    from dlbench.worker.modules import opening, torch_reference
+
+    source = opening.open_source(case.job, case.folder)
+    settings = RunSettings(case.dtype, case.execution, case.traits, case.profiled)
     kind = _runner_of(framework, phase) if phase else None
-    runner: Runner = part.make_runner(backend, source, manner, inputs, kind=kind)
-    return runner
+    return torch_reference.make_runner(backend, source, settings, inputs, kind=kind)
 
 
 class ModuleOperation(Operation):
@@ -214,7 +220,7 @@ class ModuleOperation(Operation):
             return super().sample_device(request)
 
     def _call_again(self) -> Any:
-        """As a timed call follows another, which shows a cache that was not put back."""
+        """Repeats the call as a timed one would, which shows a cache that was not put back."""
         if self.runner.setup:
             self.runner.setup()
         return self.call_once()[0]

@@ -7,12 +7,14 @@ import threading
 import types
 from typing import Any, Callable, Dict, NamedTuple, Optional
 
+from dlbench.checking.agreement import NotComparable, judge, narrowest_dtype
+from dlbench.checking.snapshots import own_copy, snapshot
+from dlbench.checking.tolerances import is_narrower
 from dlbench.errors import Crash
 from dlbench.frameworks.backend import Settings
 from dlbench.frameworks.threadpools import loaded_pools
 from dlbench.native import Setup
 from dlbench.specs.options import Value
-from dlbench.worker.agreement import NotComparable, is_narrower, judge, narrowest_dtype
 from dlbench.worker.operation import (
     Action,
     Context,
@@ -26,7 +28,6 @@ from dlbench.worker.operation import (
 from dlbench.worker.returned import outcome
 from dlbench.worker.revision_imports import finder
 from dlbench.worker.seeds import seed_all
-from dlbench.worker.snapshots import own_copy, snapshot
 from dlbench.worker.user_file import run_file, running_users_code
 from dlbench.worker.waiting import call_once, draw_arguments, with_waits
 
@@ -63,7 +64,9 @@ class VerifyScript(NamedTuple):
 def _takes_arguments(expected: Optional[Callable[..., Any]]) -> bool:
     """Whether it is `expected(case, x)` or `expected(case, *arguments)`."""
     others = list(inspect.signature(expected).parameters.values())[1:] if expected else []
-    return any(own.default is own.empty and own.kind is not own.VAR_KEYWORD for own in others)
+    return any(
+        other.default is other.empty and other.kind is not other.VAR_KEYWORD for other in others
+    )
 
 
 class ScriptOperation(Operation):

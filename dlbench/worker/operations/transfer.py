@@ -66,7 +66,7 @@ class VerifyTransfer(NamedTuple):
 
 @contextlib.contextmanager
 def _importing_grpc() -> Iterator[None]:
-    """Here and not above, since the coordinator imports this module for its messages."""
+    """Imports gRPC late, since the coordinator imports this module for its messages."""
     try:
         yield
     except ImportError as error:
@@ -112,11 +112,11 @@ class ClientOperation(Operation):
             elapsed_ns = self.call_once()[1]
             client.expect(elapsed_ns / 1e9)
             faults = [f"at the server, {text}" for text in client.control("check", entropy) if text]
-            own = [end.fault([*entropy, lane]) for lane, end in enumerate(client.ends)]
+            at_client = [end.fault([*entropy, lane]) for lane, end in enumerate(client.ends)]
             if self._spec.single_message and not number:
                 client.move()  # It arrives while the first is still held, so the heaps grow again.
             self._phases([elapsed_ns])
-        faults += [f"at the client, {text}" for text in own if text]
+        faults += [f"at the client, {text}" for text in at_client if text]
         held = [end.tensor() for end in client.ends if end.tensor() is not None]
         route = f"{self._route} (server: {client.about_server})"
         return Transferred(
@@ -124,7 +124,7 @@ class ClientOperation(Operation):
         )
 
     def sample(self, request: Sample) -> Sampled:
-        """Each transfer is timed alone, since the tails are part of the answer."""
+        """Times each transfer alone, since the tails are part of the answer."""
         count, move = request.calls * request.blocks, self._client.move
         with self._client.explaining():
             if count >= _LEAD_IN_FROM_CALLS:
@@ -135,7 +135,7 @@ class ClientOperation(Operation):
             return Sampled(request.in_blocks(each_ns), cpu_ns, self._phases(each_ns))
 
     def _phases(self, wall_ns: List[int]) -> Dict[str, List[int]]:
-        """For the median call. Both sides' work is added, and the lanes are averaged."""
+        """Splits the median call. Both sides' work is added, and the lanes are averaged."""
         client, count = self._client, len(wall_ns)
         sides: List[Any] = client.control("phases") + [end.take_phases() for end in client.ends]
         serialise, deserialise = (

@@ -18,7 +18,7 @@ def _bound(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     return functools.partial(function, *args, **kwargs) if args or kwargs else function
 
 
-class Benchmark:
+class BenchmarkFixture:
     disabled, enabled, skipped, has_error = False, True, False, False
 
     def __init__(self, item: Any, turns: Turns) -> None:

@@ -5,15 +5,15 @@ import os
 import re
 import sys
 import traceback
-from typing import Any, Dict, Generator, List, Optional
+from typing import Any, Dict, Generator, List, Optional, Sequence
 
 import pytest
 
 from dlbench.errors import Crash, Unsupported, WrongResult
 from dlbench.worker import process, revision_imports
-from dlbench.worker.operations.pytest_session import Collected, OpenSession, Passed, StartTest
 from dlbench.worker.pytests import settings
-from dlbench.worker.pytests.fixture import Benchmark, asserts_after
+from dlbench.worker.pytests.fixture import BenchmarkFixture, asserts_after
+from dlbench.worker.pytests.messages import Collected, Passed
 from dlbench.worker.pytests.selection import uses_benchmark
 from dlbench.worker.pytests.turns import Turns
 from dlbench.worker.seeds import seed_all
@@ -23,15 +23,15 @@ from dlbench.worker.waiting import CannotTime
 _opened: List["_Session"] = []
 
 
-def open_session(worker: Worker, request: OpenSession) -> Collected:
+def open_session(worker: Worker, given: Sequence[str], scratch: str, seed: int) -> Collected:
     if _opened:
         return _opened[0].collected
-    os.environ["PYTEST_DEBUG_TEMPROOT"] = request.scratch
-    cache = os.path.join(request.scratch, f"cache-{os.getpid()}")
-    arguments = [*settings.FIXED_ARGUMENTS, "-o", f"cache_dir={cache}", *request.arguments]
-    session = _Session(worker, request.seed)
+    os.environ["PYTEST_DEBUG_TEMPROOT"] = scratch
+    cache = os.path.join(scratch, f"cache-{os.getpid()}")
+    arguments = [*settings.FIXED_ARGUMENTS, "-o", f"cache_dir={cache}", *given]
+    session = _Session(worker, seed)
     process.unpin()  # Workers collect side by side.
-    seed_all(request.seed)
+    seed_all(seed)
     process.shuffle_heap()
     sys.argv = ["pytest", *arguments]
     revision_imports.leave_copy()  # pytest finds its settings and names its tests from there.
@@ -41,12 +41,12 @@ def open_session(worker: Worker, request: OpenSession) -> Collected:
     raise Crash(session.refusal or f"pytest ended with status {int(status)}")
 
 
-def run_test(request: StartTest) -> Passed:
-    return _opened[0].run(request)
+def run_test(node: str, with_result: bool) -> Passed:
+    return _opened[0].run(node, with_result)
 
 
 def _describe(error: BaseException, file: str) -> str:
-    """With its last line in `file` or, failing that, in a conftest.py."""
+    """Describes an error, with its last line in `file` or else in a conftest.py."""
     while type(error).__name__ in ("CollectError", "ConftestImportFailure") and error.__cause__:
         error = error.__cause__
     if isinstance(error, pytest.UsageError):
@@ -56,9 +56,9 @@ def _describe(error: BaseException, file: str) -> str:
     if isinstance(error, pytest.FixtureLookupError):
         return f"{os.path.basename(file)}: there is no fixture {error.argname!r}"
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if frame.filename == file]
-    own = own or [frame for frame in frames if frame.filename.endswith("conftest.py")]
-    place = f"{own[-1].filename}:{own[-1].lineno}" if own else file
+    in_file = [frame for frame in frames if frame.filename == file]
+    in_file = in_file or [frame for frame in frames if frame.filename.endswith("conftest.py")]
+    place = f"{in_file[-1].filename}:{in_file[-1].lineno}" if in_file else file
     cause = " ".join(str(error).strip().splitlines()[:3])
     return ": ".join(filter(None, [os.path.basename(place), type(error).__name__, cause]))
 
@@ -68,11 +68,11 @@ class _Fixtures:
         self._session = session
 
     @pytest.fixture
-    def benchmark(self, request: Any) -> Benchmark:
+    def benchmark(self, request: Any) -> BenchmarkFixture:
         return self._session.new_fixture(request.node)
 
     @pytest.fixture
-    def benchmark_weave(self, benchmark: Benchmark) -> Any:
+    def benchmark_weave(self, benchmark: BenchmarkFixture) -> Any:
         return benchmark.weave
 
 
@@ -80,7 +80,7 @@ class _Session:
     def __init__(self, worker: Worker, seed: int) -> None:
         self._worker, self._seed, self._cpus = worker, seed, sorted(os.sched_getaffinity(0))
         self._items: Dict[str, Any] = {}
-        self._fixture: Optional[Benchmark] = None
+        self._fixture: Optional[BenchmarkFixture] = None
         self._outcome: Optional[Exception] = None
         self.collected = Collected({}, {}, [])
         self._markers = ""
@@ -177,19 +177,19 @@ class _Session:
             kind = WrongResult if asserted and self._was_used() else Crash
             self._outcome = kind(_describe(error, str(item.path)))
 
-    def new_fixture(self, item: Any) -> Benchmark:
-        self._fixture = Benchmark(item, self._turns)
+    def new_fixture(self, item: Any) -> BenchmarkFixture:
+        self._fixture = BenchmarkFixture(item, self._turns)
         return self._fixture
 
     def _was_used(self) -> bool:
         return bool(self._fixture and self._fixture.callers)
 
-    def run(self, request: StartTest) -> Passed:
-        item = self._find(request.node)
+    def run(self, node: str, with_result: bool) -> Passed:
+        item = self._find(node)
         state = item.session._setupstate  # No public call ends the last test's wider fixtures.
         state.teardown_exact(item)
         process.shuffle_heap()
-        self._turns = turns = Turns(self._worker, request.with_result)
+        self._turns = turns = Turns(self._worker, with_result)
         while not turns.has_ended:
             self._fixture, self._outcome = None, None
             seed_all(self._seed)

@@ -52,7 +52,7 @@ def select_benchmarks(options: Any) -> None:
 
 
 def accept_benchmark_hooks(manager: Any) -> None:
-    """Otherwise a conftest.py that has one would be refused for an unknown hook."""
+    """Makes pytest-benchmark's hooks optional, or a conftest.py with one would be refused."""
     for name, caller in vars(manager.hook).items():
-        for own in caller.get_hookimpls() if name.startswith("pytest_benchmark_") else ():
-            own.optionalhook = True
+        for hook in caller.get_hookimpls() if name.startswith("pytest_benchmark_") else ():
+            hook.optionalhook = True

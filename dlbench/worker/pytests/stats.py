@@ -5,7 +5,7 @@ from typing import Any, Dict, List
 
 
 def _lower_quartile(ordered: List[float]) -> float:
-    """For an odd count, averages the medians of the lower half with and without the middle."""
+    """Gives the lower half's median. An odd count averages it with and without the middle."""
     half = len(ordered) // 2
     if len(ordered) % 2 == 0:
         return statistics.median(ordered[:half])

@@ -4,14 +4,14 @@ from typing import Any, Callable, List, Optional
 
 from dlbench.worker import process
 from dlbench.worker.operation import Sample, Sampled, cpu_time_ns, time_blocks
-from dlbench.worker.operations.pytest_session import EndTest, FirstCall
+from dlbench.worker.pytests.messages import EndTest, FirstCall
 from dlbench.worker.returned import portable
 from dlbench.worker.server import Worker
 from dlbench.worker.waiting import call_once, refuse_lazy, with_waits
 
 
 class Turns:
-    """Of one replicate of one test. A pedantic test may have to run many times to fill them."""
+    """Fills the turns of one replicate of a test. A pedantic one may have to run many times."""
 
     def __init__(self, worker: Worker, with_result: bool) -> None:
         self._worker, self._loop = worker, worker.context.loop

@@ -58,9 +58,9 @@ def _elements(size: int | Shape, dtype: str) -> int:
 def _plan(options: AllReduceOptions, planning: Planning) -> list[PlannedGroup]:
     options, ranks = options.on_ranks(2, planning.lenient)
     sizes = [
-        own
+        item
         for size in [*options.sweeps.get("size", ()), *filter(None, [options.set])]
-        for own in ([(count,) for count in _DEEPBENCH] if size == "deepbench" else [size])
+        for item in ([(count,) for count in _DEEPBENCH] if size == "deepbench" else [size])
     ]
     sweeps, cases = {**options.sweeps, "size": sizes}, []
     for where, layout in ranks.layouts():

@@ -7,7 +7,7 @@ from dlbench.engine.contestants import Contestant
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.key import Layout, WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
-from dlbench.engine.workload import Executor, Kind, Verified, Workload
+from dlbench.engine.workload import Executor, Kind, Sampling, Verified, Workload
 from dlbench.results.records import Work
 from dlbench.specs.settings import ITEM_BYTES, WorkerSetup
 from dlbench.worker.operations.allreduce import AllReduceOperation, LoadAllReduce, VerifySum
@@ -15,7 +15,8 @@ from dlbench.worker.operations.allreduce import AllReduceOperation, LoadAllReduc
 
 @dataclass(frozen=True)
 class AllReduceWorkload(Workload):
-    kind = Kind("allreduce", times_each_call=True, once_in_a_job=True)
+    kind = Kind("allreduce", once_in_a_job=True)
+    sampling = Sampling(times_each_call=True)
 
     elements: int
     dtype: str
@@ -51,5 +52,5 @@ class AllReduceExecutor(RankExecutor[AllReduceWorkload, AllReduceOperation]):
                 fault = f"{self._world.name(rank)}: {wrong:,} elements of the sum are wrong"
                 raise Failure("wrong-result", fault)
         called = self._slowest_call([reply.called for reply in replies])
-        self._read_back(called, self._workload.dtype, None)
+        self._require_as_asked(called, self._workload.dtype, None)
         return Verified(called.elapsed_ns, 0.0, called.peak_resident_bytes)

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.pool import Process
-from dlbench.specs.judging import Region
+from dlbench.specs.judge import Region
 from dlbench.worker.device_time import DeviceCall
-from dlbench.worker.operations.judged import Buffers, CallOnce, Linger, WriteBack
+from dlbench.worker.operations.judge import Buffers, CallOnce, WatchThreads, WriteBack
 from dlbench.workloads.judge import memory
 from dlbench.workloads.judge.checks import Capture, Captured
-from dlbench.workloads.judge.oracle import Inputs
+from dlbench.workloads.judge.oracle import CallInputs
 
 
 @dataclass(frozen=True)
-class Call:
+class TimedCall:
     inner_ns: int  # By the worker's clock, around the call alone. This is the sample.
     outer_ns: int  # By ours, around all of the time for which the worker could run.
     cpu_ns: int
@@ -30,31 +30,36 @@ class Caller:
     def __init__(self, process: Process, slot: int, buffers: Buffers, on_gpu: bool) -> None:
         self._process, self._slot, self._buffers, self._on_gpu = process, slot, buffers, on_gpu
         self._outputs: list[Region] = []
-        self._manner = ""
+        self._call_mode = ""
 
     @contextlib.contextmanager
-    def calling(self, manner: str) -> Iterator[None]:
-        before, self._manner = self._manner, manner
+    def calling(self, call_mode: str) -> Iterator[None]:
+        before, self._call_mode = self._call_mode, call_mode
         try:
             yield
         finally:
-            self._manner = before
+            self._call_mode = before
 
-    def call(self, inputs: Inputs, captures: Callable[[int, int], bool], timeout_s: float) -> Call:
-        """`captures` is given the two times. It is asked once the worker has stopped again."""
+    def call(
+        self, inputs: CallInputs, captures: Callable[[int, int], bool], timeout_s: float
+    ) -> TimedCall:
+        """Makes one call, and then asks `captures`, given its two times, whether to read it out."""
         for region, array in zip(self._buffers.regions, inputs.arrays, strict=True):
             memory.write(self._buffers.pid, region, array)
-        request, began_ns = CallOnce(self._slot, inputs.template, self._manner), time.monotonic_ns()
+        request, began_ns = (
+            CallOnce(self._slot, inputs.template, self._call_mode),
+            time.monotonic_ns(),
+        )
         returned = self._process.ask(request, timeout_s)
         outer_ns, self._outputs = time.monotonic_ns() - began_ns, returned.outputs
         if returned.not_plain:
             raise Failure("wrong-result", f"type: {returned.not_plain}")
         inner_ns = max(1, min(returned.elapsed_ns, outer_ns))
         capture = self.capture(timeout_s) if captures(inner_ns, outer_ns) else None
-        return Call(inner_ns, outer_ns, returned.cpu_ns, capture, returned.device)
+        return TimedCall(inner_ns, outer_ns, returned.cpu_ns, capture, returned.device)
 
     def capture(self, timeout_s: float) -> Capture:
-        """Of the last call."""
+        """Reads the last call's outputs and inputs from the stopped worker."""
         outputs = list(map(self._read, self._outputs))
         if self._on_gpu:
             self._process.ask(WriteBack(), timeout_s, self._slot)
@@ -65,7 +70,7 @@ class Caller:
 
     def work_left(self, capture: Capture, seconds: float, timeout_s: float) -> str | None:
         """Lets the worker run on after its last call, of which `capture` is."""
-        busy_ns = self._process.ask(Linger(seconds), timeout_s, self._slot)
+        busy_ns = self._process.ask(WatchThreads(seconds), timeout_s, self._slot)
         if capture.outputs and not self.capture(timeout_s).is_like(capture):
             return "work still running: its output changed after the call had returned"
         if busy_ns > 0.2 * seconds * 1e9:

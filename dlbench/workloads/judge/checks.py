@@ -1,15 +1,15 @@
-"""Holds one captured call to its key. A fault begins with the name of the check."""
+"""Holds one captured call to its expected outputs. A fault begins with the name of the check."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dlbench.specs.judging import Region, decode
+from dlbench.checking.closeness import Judgement
+from dlbench.specs.judge import Region, decode
 from dlbench.specs.options import spell
-from dlbench.worker.closeness import Judgement
-from dlbench.worker.judging.oracle import Form
-from dlbench.workloads.judge.oracle import Inputs, Key
+from dlbench.worker.judge.oracle import Form
+from dlbench.workloads.judge.oracle import CallInputs, ExpectedOutputs
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Captured:
         return decode(self.stored, self.region.dtype)
 
     def holds(self, stored: np.ndarray) -> bool:
-        """Bit for bit."""
+        """Whether it has these values, bit for bit."""
         if (self.stored.shape, self.stored.dtype) != (stored.shape, stored.dtype):
             return False
         bits = f"u{stored.itemsize}" if stored.itemsize <= 8 else stored.dtype
@@ -38,16 +38,18 @@ class Capture:
 
     def is_like(self, other: "Capture") -> bool:
         pairs = zip(self.outputs, other.outputs, strict=False)
-        return bool(self.outputs) and all(one.holds(own.stored) for one, own in pairs)
+        return bool(self.outputs) and all(one.holds(twin.stored) for one, twin in pairs)
 
 
-def _form_fault(output: Captured, form: Form, inputs: Sequence[Captured], own: bool) -> str | None:
+def _form_fault(
+    output: Captured, form: Form, inputs: Sequence[Captured], is_route: bool
+) -> str | None:
     region = output.region
     is_scalar = output.stored.ndim == 0 and form.shape == (1,) and form.name == "y"
     if region.shape != form.shape and not is_scalar:
         shapes = [spell(shape) or "a scalar" for shape in (region.shape, form.shape)]
         return f"shape: {form.name} is {shapes[0]} instead of {shapes[1]}"
-    if own:  # A framework's route may keep its statistics wider, or fetch a copy.
+    if is_route:  # A framework's route may keep its statistics wider, or fetch a copy.
         return None
     if region.dtype != form.dtype:
         return f"dtype: {form.name} is {region.dtype} instead of {form.dtype}"
@@ -57,10 +59,14 @@ def _form_fault(output: Captured, form: Form, inputs: Sequence[Captured], own: b
 
 
 def check_call(
-    capture: Capture, inputs: Inputs, key: Key, names: Sequence[str], is_route: bool
+    capture: Capture,
+    inputs: CallInputs,
+    expected: ExpectedOutputs,
+    names: Sequence[str],
+    is_route: bool,
 ) -> Judgement:
-    """`names` are the slots'. Of a built-in route, only the values are in doubt."""
-    forms = key.forms_for(len(capture.outputs))
+    """Checks a call. `names` are the slots'. Of a built-in route, only the values are in doubt."""
+    forms = expected.forms_for(len(capture.outputs))
     returned = [form for form in forms if form.changed_slot is None]
     if len(capture.outputs) != len(returned):
         counts = f"{len(capture.outputs)} tensors instead of {len(returned)}"
@@ -70,7 +76,7 @@ def check_call(
             return Judgement(None, fault)
     pairs = enumerate(zip(capture.inputs, inputs.arrays, strict=True))
     changed = {slot for slot, (after, before) in pairs if not after.holds(before)}
-    allowed = key.free_slots | {form.changed_slot for form in key.forms}
+    allowed = expected.free_slots | {form.changed_slot for form in expected.forms}
     if not is_route and changed - allowed:
         name = names[min(changed - allowed)]
         return Judgement(None, f"inputs: it changes {name}, and the reference does not")
@@ -79,6 +85,6 @@ def check_call(
         if (slot := form.changed_slot) is None:
             values.append(next(outputs).values.reshape(form.shape))
         else:
-            is_left = slot in key.optional_slots - changed
+            is_left = slot in expected.optional_slots - changed
             values.append(None if is_left else capture.inputs[slot].values)
-    return key.judge(values)
+    return expected.judge(values)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dlbench.errors import InputError, OptionError
-from dlbench.specs.judging import SourceFile
+from dlbench.specs.judge import SourceFile
 from dlbench.workloads.python_files import digest_of_source, read_python, stem_of
 
 BASELINE = "reference"
@@ -33,7 +33,7 @@ class CodeFile:
 
 
 def _read(path: Path, entries: Sequence[str], *needed: str) -> CodeFile:
-    """Only a file that cannot be read at all raises InputError."""
+    """Reads a file of code. Only one that cannot be read at all raises InputError."""
     try:
         with path.open("rb") as stream:
             data = stream.read(_MOST_BYTES + 1)
@@ -62,7 +62,7 @@ def read_reference(path: Path) -> CodeFile:
 def read_candidates(
     paths: Sequence[Path], reference: CodeFile | None, taken: Sequence[str] = ()
 ) -> dict[str, CodeFile]:
-    """By label. A reference may be its own candidate."""
+    """Reads the candidates, by label. A reference may be its own candidate."""
     if not paths:
         raise OptionError("candidate", "name at least one candidate's .py file")
     if len(paths) > _MOST_CANDIDATES:

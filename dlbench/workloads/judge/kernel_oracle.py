@@ -5,23 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from dlbench.checking.closeness import Judgement
+from dlbench.checking.diagnosis import diagnose
 from dlbench.reference.kernel_check import KernelCheck, picker
-from dlbench.specs.judging import Hole, Slot, Template, decode, encode, storage
+from dlbench.specs.judge import Slot, Template, TensorPlaceholder, decode, encode, storage
 from dlbench.specs.kernel import all_inputs, elements_touched, find_kernel, omitted, output_shapes
 from dlbench.specs.options import spell
-from dlbench.specs.tensors import Input, Output, Values, select
+from dlbench.specs.tensors import Input, KernelOutput, Values, select
 from dlbench.specs.variations import vary
-from dlbench.worker.closeness import Judgement
-from dlbench.worker.judging.oracle import Form
-from dlbench.workloads.judge.oracle import Inputs, Key, Oracle
-from dlbench.workloads.judge.precision import narrow_type, precision_fault
+from dlbench.worker.judge.oracle import Form
+from dlbench.workloads.judge.oracle import CallInputs, ExpectedOutputs, Oracle
 from dlbench.workloads.kernel.workload import KernelWorkload
 
 _WHOLE_BELOW_FLOPS, _WHOLE_BELOW_ELEMENTS = 3e9, 1 << 23
 _SCALE = 8.0  # The kernels' limits are set for inputs of about 1.
 
 
-class _KernelKey(Key):
+class _KernelOutputs(ExpectedOutputs):
     def __init__(self, check: KernelCheck, forms: list[Form], in_place: bool) -> None:
         self._check, self.forms = check, forms
         self.free_slots = frozenset([0] if in_place else [])
@@ -37,13 +37,13 @@ class _KernelKey(Key):
         for form, given in zip(self.forms, values, strict=True):
             assert given is not None
             part = select(given, check.expected[form.name].selection)
-            outputs[form.name] = Output(part, form.shape, bool(np.isfinite(given).all()))
+            outputs[form.name] = KernelOutput(part, form.shape, bool(np.isfinite(given).all()))
         error, fault = check.judge(outputs)
         if not fault:
             return Judgement(error, None)
         name = fault.split()[0]
-        narrow = narrow_type(outputs[name].values, check.expected[name].values, check.dtype)
-        return Judgement(error, precision_fault(fault, check.dtype, narrow))
+        given, expected = outputs[name].values, check.expected[name].values
+        return Judgement(error, diagnose(fault, given, expected, check.dtype))
 
 
 class KernelOracle(Oracle):
@@ -51,12 +51,14 @@ class KernelOracle(Oracle):
         self._kernel, self._max_error = kernel, max_error
         spec, job = kernel.spec, kernel.job
         self._inputs, self._seeds = all_inputs(spec, job.backward), list[int]()
-        self.slots = [self._slot(name, own, library) for name, own in self._inputs.items()]
+        self.slots = [self._slot(name, tensor, library) for name, tensor in self._inputs.items()]
         self._whole = (
             spec.flops(job.backward) <= _WHOLE_BELOW_FLOPS
             and elements_touched(spec, job) <= _WHOLE_BELOW_ELEMENTS
         )
-        listed = ", ".join(f"{name} ({spell(own.shape)})" for name, own in spec.inputs().items())
+        listed = ", ".join(
+            f"{name} ({spell(tensor.shape)})" for name, tensor in spec.inputs().items()
+        )
         self.about = f"A candidate takes {listed}. error is the relative L2 error against float64."
         if not self._whole:
             self.cautions = ["At this size, each check compares another part of the outputs."]
@@ -68,11 +70,13 @@ class KernelOracle(Oracle):
         learned = job.backward and tensor.learned and f"d{name}" != omitted(self._kernel.spec, job)
         return Slot(name, library, tensor.shape, tuple(strides[::-1]), dtype, learned, name == "dy")
 
-    def draw(self, seeds: list[int], variations: list[str], timeout_s: float) -> list[Inputs]:
+    def draw(self, seeds: list[int], variations: list[str], timeout_s: float) -> list[CallInputs]:
         self._seeds = seeds
-        template = Template([Hole(n) for n, own in enumerate(self.slots) if not own.upstream], {})
+        template = Template(
+            [TensorPlaceholder(n) for n, slot in enumerate(self.slots) if not slot.upstream], {}
+        )
         return [
-            Inputs(template, self._arrays(seed, variation), variation, place)
+            CallInputs(template, self._arrays(seed, variation), variation, place)
             for place, (seed, variation) in enumerate(zip(seeds, variations, strict=True))
         ]
 
@@ -90,7 +94,7 @@ class KernelOracle(Oracle):
             arrays.append(encode(values, slot.dtype))
         return arrays
 
-    def key(self, inputs: Inputs, timeout_s: float) -> Key | None:
+    def expect(self, inputs: CallInputs, timeout_s: float) -> ExpectedOutputs | None:
         spec, job = self._kernel.spec, self._kernel.job
         values = {
             slot.name: Values(decode(array, slot.dtype).ravel(), slot.shape)
@@ -100,7 +104,7 @@ class KernelOracle(Oracle):
         expected = spec.expect(
             values, job.backward, (lambda size, most: None) if self._whole else part
         )
-        if not all(np.isfinite(own.values).all() for own in expected.values()):
+        if not all(np.isfinite(output.values).all() for output in expected.values()):
             return None
         shapes, places = output_shapes(spec, job.backward), list(self._inputs)
         check = KernelCheck(job.dtype, values, expected, shapes).without(omitted(spec, job))
@@ -116,4 +120,4 @@ class KernelOracle(Oracle):
             for name in sorted(shapes, key=lambda name: name != "y" and name not in places)
             if name in check.expected
         ]
-        return _KernelKey(replace(check, least_limit=self._max_error), forms, in_place)
+        return _KernelOutputs(replace(check, least_limit=self._max_error), forms, in_place)

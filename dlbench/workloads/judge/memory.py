@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dlbench.engine.failure import Failure
-from dlbench.specs.judging import Region, storage
+from dlbench.specs.judge import Region, storage
 from dlbench.system.process_memory import REFUSALS, read_bytes, write_array
 
 
@@ -27,7 +27,7 @@ def _reaching() -> Iterator[None]:
 
 
 def read(pid: int, region: Region) -> np.ndarray:
-    """As it is stored, with the same strides."""
+    """Reads a tensor as it is stored, with the same strides."""
     first, end = region.bounds
     with _reaching():
         data = read_bytes(pid, first, end - first)

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dlbench.checking.closeness import Judgement
 from dlbench.engine.workers.key import WorkerKey
-from dlbench.specs.judging import Slot, Template
-from dlbench.worker.closeness import Judgement
-from dlbench.worker.judging.oracle import Form
+from dlbench.specs.judge import Slot, Template
+from dlbench.worker.judge.oracle import Form
 
 
 @dataclass(frozen=True)
-class Inputs:
+class CallInputs:
     template: Template
     arrays: list[np.ndarray]  # As they are stored, one for each slot.
     variation: str
     place: int  # Among those that were drawn with it.
 
 
-class Key(abc.ABC):
+class ExpectedOutputs(abc.ABC):
     """The right answer for one call."""
 
     forms: list[Form]  # Of the outputs, and of each input that the call changes.
@@ -29,16 +29,16 @@ class Key(abc.ABC):
     free_slots: frozenset[int] = frozenset()  # A candidate may use these for its output.
 
     def forms_for(self, outputs: int) -> list[Form]:
-        """Given how many tensors a call returned."""
+        """Gives the forms that are expected of a call that returned so many tensors."""
         return self.forms
 
     @abc.abstractmethod
     def judge(self, values: Sequence[np.ndarray | None]) -> Judgement:
-        """Given one for each form, of its shape. None is not compared."""
+        """Judges one array for each form, of that form's shape. None is not compared."""
 
 
 class Oracle(abc.ABC):
-    """Its methods raise Failure."""
+    """Draws a case's inputs, and gives their right answers. Its methods raise Failure."""
 
     slots: list[Slot]
     about: str  # The reference and its inputs, in a sentence.
@@ -52,13 +52,13 @@ class Oracle(abc.ABC):
         return True
 
     def connect(self, timeout_s: float) -> list[int]:
-        """Before each replicate. Gives the ids of its processes."""
+        """Connects before each replicate, and gives the ids of its processes."""
         return []
 
     @abc.abstractmethod
-    def draw(self, seeds: list[int], variations: list[str], timeout_s: float) -> list[Inputs]:
-        """Only the last that were drawn can be answered."""
+    def draw(self, seeds: list[int], variations: list[str], timeout_s: float) -> list[CallInputs]:
+        """Draws one set of inputs for each seed. Only the last that were drawn can be answered."""
 
     @abc.abstractmethod
-    def key(self, inputs: Inputs, timeout_s: float) -> Key | None:
-        """None for a variation that is outside the reference's domain."""
+    def expect(self, inputs: CallInputs, timeout_s: float) -> ExpectedOutputs | None:
+        """Gives the right answer, or None for a variation outside the reference's domain."""

@@ -6,40 +6,43 @@ import os
 import random
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.executor import WorkerExecutor, one_worker
 from dlbench.engine.failure import Failure
+from dlbench.engine.preparation import Preparation
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
-from dlbench.engine.workload import Executor, Kind, Samples, Verified, Workload
+from dlbench.engine.workload import Executor, Kind, Samples, Sampling, Verified, Workload
 from dlbench.errors import Unsupported
 from dlbench.results.records import JudgeFacts, Roofline, Work
-from dlbench.specs.judging import LIBRARIES, Problem, storage
+from dlbench.specs.judge import LIBRARIES, Problem, storage
 from dlbench.specs.settings import WorkerSetup
 from dlbench.specs.tensors import volume
 from dlbench.specs.variations import VARIATIONS
+from dlbench.system import disk
 from dlbench.worker.device_time import CUPTI
-from dlbench.worker.judging.building import compiler_error
-from dlbench.worker.judging.subjects import Code
+from dlbench.worker.judge.building import compiler_error
+from dlbench.worker.judge.timed_code import CodeSpec
 from dlbench.worker.operation import DeviceSampled, Sample
-from dlbench.worker.operations.judged import (
+from dlbench.worker.operations.judge import (
     TRACED,
     Build,
-    CheckSeal,
+    CheckTampering,
     JudgedOperation,
     LoadJudged,
     Locate,
     StartTracing,
 )
 from dlbench.worker.operations.kernel import LoadKernel
+from dlbench.workloads.judge.call_checker import CallChecker, CallCounts
 from dlbench.workloads.judge.calling import Caller
-from dlbench.workloads.judge.examining import Examiner, Tally
 from dlbench.workloads.judge.files import BASELINE, CodeFile
-from dlbench.workloads.judge.oracle import Oracle
+from dlbench.workloads.judge.kernel_oracle import KernelOracle
+from dlbench.workloads.judge.session import JudgeSession, study_problem
 from dlbench.workloads.kernel.workload import KernelWorkload
 
 _LONGEST_LEAD_IN_NS = 10**8
@@ -48,33 +51,46 @@ _CALL_TIMEOUT_S, _CALL_TIMEOUT_FACTOR = 180.0, 100  # Unless --timeout is given.
 
 
 @dataclass(frozen=True)
-class Sitting:
-    """What the rows of a group share while it is measured."""
-
-    oracle: Oracle
-    problem: Problem | None
-    seed: int
-    builds: str  # A folder.
-    has_deadline: bool
-    checking_bytes: int = 0
-    weights: int = 0
-    tallies: dict[str, Tally] = field(default_factory=dict)  # By label.
-
-
-@dataclass(frozen=True)
 class JudgeWorkload(Workload):
-    kind = Kind("judge", times_each_call=True, runs_users_code=True)
+    kind = Kind("judge", is_slow_to_prepare=True)
+    sampling = Sampling(times_each_call=True, has_slow_calls=True)
 
     target: Problem | KernelWorkload
     reference: CodeFile | None
     candidates: Mapping[str, CodeFile]
     setup: WorkerSetup
     execution: str | None
-    sitting: Sitting | None = None
+    seed: int
+    max_error: float
+    session: JudgeSession | None = None
 
     @property
     def kernel(self) -> KernelWorkload | None:
         return self.target if isinstance(self.target, KernelWorkload) else None
+
+    def prepare(self, contestant: Contestant, preparation: Preparation) -> "JudgeWorkload":
+        builds, first = preparation.cache(("builds", self.seed)).folder, preparation.contestants[0]
+        self.workers(first, 0)  # What the reference cannot do here, no candidate can.
+        try:
+            session = preparation.cache((preparation.group, self.seed)).once(
+                "session", lambda: self._open_session(builds, preparation)
+            )
+        except Failure as failure:
+            if contestant == first or failure.reason.startswith(disk.FULL):
+                raise
+            raise Failure("unavailable", "the reference failed, so it was not judged") from None
+        return dataclasses.replace(self, session=session)
+
+    def _open_session(self, builds: str, preparation: Preparation) -> JudgeSession:
+        first = preparation.contestants[0]
+        if not isinstance(self.target, Problem):
+            oracle = KernelOracle(self.target, first.framework, self.max_error)
+            return JudgeSession(oracle, builds, preparation.has_deadline)
+        able = [who for who in preparation.contestants if not self.refusal(who)]
+        keys = [WorkerKey(first, self.setup, 0, owner=f"the oracle of {preparation.group}")]
+        keys += [key for who in able for key in self.workers(who, 0)]
+        problem = self.target._replace(max_error=self.max_error)
+        return study_problem(problem, self.seed, builds, keys, preparation)
 
     def with_options(self, options: Mapping[str, str]) -> "JudgeWorkload":
         if "dtype" in options:
@@ -89,16 +105,16 @@ class JudgeWorkload(Workload):
         return self.kernel.roofline(cpus, again) if self.kernel else None
 
     def footprint_bytes(self) -> int:
-        if self.kernel or not self.sitting:
+        if self.kernel or not self.session:
             return self.kernel.footprint_bytes() if self.kernel else 0
-        slots = self.sitting.oracle.slots
-        inputs = sum(volume(own.shape) * storage(own.dtype).itemsize for own in slots)
-        return 2 * inputs + 8 * self.sitting.weights
+        slots = self.session.oracle.slots
+        inputs = sum(volume(slot.shape) * storage(slot.dtype).itemsize for slot in slots)
+        return 2 * inputs + 8 * self.session.weights
 
     def reference_bytes(self) -> int:
         if self.kernel:
             return self.kernel.reference_bytes() + 2 * self.kernel.footprint_bytes()
-        return self.sitting.checking_bytes if self.sitting else 0
+        return self.session.checking_bytes if self.session else 0
 
     def has_device_time(self) -> bool:
         return self.setup.gpu is not None
@@ -112,7 +128,7 @@ class JudgeWorkload(Workload):
         if self.kernel:
             self.kernel.workers(contestant, replicate)
         [key] = one_worker(contestant, self.setup, replicate)
-        others = self.sitting.oracle.keys if self.sitting else ()
+        others = self.session.oracle.keys if self.session else ()
         return [dataclasses.replace(key, owner=contestant.label), *others]
 
     def executor(self, pool: WorkerPool, keys: list[WorkerKey], seed: int) -> Executor:
@@ -124,11 +140,11 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
         self, workload: JudgeWorkload, pool: WorkerPool, keys: list[WorkerKey], seed: int
     ) -> None:
         super().__init__(workload, pool, keys, seed)
-        assert workload.sitting is not None
-        self._sitting, label = workload.sitting, keys[0].contestant.label
-        self._candidate, self._oracle = workload.candidates.get(label), workload.sitting.oracle
-        tally = Tally(random.Random(f"{workload.sitting.seed}/{label}"))
-        self._tally = workload.sitting.tallies.setdefault(label, tally)
+        assert workload.session is not None
+        self._session, label = workload.session, keys[0].contestant.label
+        self._candidate, self._oracle = workload.candidates.get(label), workload.session.oracle
+        counts = CallCounts(random.Random(f"{workload.seed}/{label}"))
+        self._counts = workload.session.counts.setdefault(label, counts)
         self._samples_ns, self._helpers = list[int](), list[int]()
         self._weights_differed = False
 
@@ -146,22 +162,22 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
         buffers = self._ask(Locate(), timeout_s)
         self._caller = Caller(self._process, self._slot, buffers, self._setup.gpu is not None)
         is_route = bool(self._workload.kernel and not self._candidate)
-        self._examiner = Examiner(self._caller, self._oracle, self._tally, is_route)
+        self._checker = CallChecker(self._caller, self._oracle, self._counts, is_route)
         self._record()
         self._build(True, timeout_s)
 
     def _request(self, overwrites_weights: bool) -> Build:
         workload, candidate = self._workload, self._candidate
-        kernel, problem = workload.kernel, self._sitting.problem
+        kernel, problem = workload.kernel, self._session.problem
         if kernel and not candidate:
             return Build(None, LoadKernel(kernel.name, kernel.spec, kernel.job))
         file = candidate or workload.reference
         assert file is not None
         backward = kernel.job.backward if kernel else bool(problem and problem.backward)
         source, execution = candidate.source if candidate else None, workload.execution
-        code = Code(problem, source, file.entry, backward, execution, overwrites_weights)
+        code = CodeSpec(problem, source, file.entry, backward, execution, overwrites_weights)
         interpreted = "triton" in file.imports and self._setup.gpu is None
-        return Build(code, None, os.path.join(self._sitting.builds, file.digest), interpreted)
+        return Build(code, None, os.path.join(self._session.builds, file.digest), interpreted)
 
     def _build(self, overwrites_weights: bool, timeout_s: float) -> None:
         request = self._request(overwrites_weights)
@@ -170,7 +186,7 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
         except Failure as failure:
             raise self._explained(failure) from None
         self._weights_differed = built.weights_differed
-        self._tally.build_s = max(self._tally.build_s, built.elapsed_ns / 1e9)
+        self._counts.build_s = max(self._counts.build_s, built.elapsed_ns / 1e9)
         interpreted = ["Triton ran in its interpreter, whose time says nothing about a GPU's"]
         self.runtime = replace(
             self.runtime,
@@ -190,58 +206,58 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
         return failure
 
     def _time(self, count: int, lead_in: bool, timeout_s: float) -> Samples:
-        examiner, most_s = (
-            self._examiner,
+        checker, most_s = (
+            self._checker,
             _CALL_TIMEOUT_S + _CALL_TIMEOUT_FACTOR * self._oracle.call_s,
         )
-        examiner.timeout_s = timeout_s if self._sitting.has_deadline else min(timeout_s, most_s)
-        began_ns, apart_ns = time.monotonic_ns(), examiner.apart_ns
+        checker.timeout_s = timeout_s if self._session.has_deadline else min(timeout_s, most_s)
+        began_ns, apart_ns = time.monotonic_ns(), checker.apart_ns
         try:
-            calls = examiner.time(count, lead_in)
+            calls = checker.time(count, lead_in)
         except Failure as failure:
-            if failure.status == "timeout" and examiner.timeout_s < timeout_s:
+            if failure.status == "timeout" and checker.timeout_s < timeout_s:
                 late = f"a call took more than {most_s:.0f} s; --timeout sets another limit"
                 raise Failure("timeout", late) from None
-            raise self._require_seal(self._explained(failure), timeout_s) from None
-        whole_ns = time.monotonic_ns() - began_ns - (examiner.apart_ns - apart_ns)
+            raise self._unless_tampered(self._explained(failure), timeout_s) from None
+        whole_ns = time.monotonic_ns() - began_ns - (checker.apart_ns - apart_ns)
         wall_ns = [call.inner_ns for call in calls]
         setup_ns = max(0, whole_ns * count // (count + lead_in) - sum(wall_ns))
         return Samples(wall_ns, sum(call.cpu_ns for call in calls), setup_ns=setup_ns)
 
-    def _require_seal(self, otherwise: Failure, timeout_s: float) -> Failure:
+    def _unless_tampered(self, otherwise: Failure, timeout_s: float) -> Failure:
         """Tampering is the better reason, where there was any."""
-        broken = self._process.alive and self._ask(CheckSeal(), timeout_s)
+        broken = self._process.alive and self._ask(CheckTampering(), timeout_s)
         return Failure("wrong-result", f"tampering: it replaced {broken}") if broken else otherwise
 
     def sample(self, calls: int, blocks: int, timeout_s: float) -> Samples:
         # A turn's first call finds another row's data in the caches.
-        lead_in = self._examiner.calls[-1].inner_ns < _LONGEST_LEAD_IN_NS
+        lead_in = self._checker.calls[-1].inner_ns < _LONGEST_LEAD_IN_NS
         samples = self._time(calls * blocks, lead_in, timeout_s)
         self._samples_ns += samples.wall_ns
-        self._tally.overhead_ns = self._examiner.overhead_ns
+        self._counts.overhead_ns = self._checker.overhead_ns
         return dataclasses.replace(
             samples, wall_ns=Sample(calls, blocks).in_blocks(samples.wall_ns)
         )
 
     def sample_device(self, method: str, calls: int, timeout_s: float) -> DeviceSampled:
-        """These calls have new inputs and are checked, just as the others are."""
+        """Times calls on the GPU, with new inputs and checks just as the others have."""
         if method != CUPTI:
             return DeviceSampled([], "CUDA events would miss a candidate's other streams")
         if refusal := self._ask(StartTracing(), timeout_s):
             return DeviceSampled([], refusal)
         with self._caller.calling(TRACED):
             self._time(calls, False, timeout_s)
-        return DeviceSampled([call.device for call in self._examiner.calls[-calls:]])
+        return DeviceSampled([call.device for call in self._checker.calls[-calls:]])
 
     def verify(self, number: int, timeout_s: float) -> Verified:
         first = self._conclude(timeout_s) if number else self._first_call(timeout_s)
         if self._candidate and self._setup.gpu is not None:
-            self._examiner.require_stream_order()
-        if broken := self._ask(CheckSeal(), timeout_s):
+            self._checker.require_stream_order()
+        if broken := self._ask(CheckTampering(), timeout_s):
             raise Failure("wrong-result", f"tampering: it replaced {broken}")
         self._record()
         doubted = bool(self._oracle.doubt)
-        error = None if doubted and not self._examiner.error else self._examiner.error
+        error = None if doubted and not self._checker.error else self._checker.error
         return Verified(first.wall_ns[0], error, setup_ns=first.setup_ns, too_inexact=doubted)
 
     def _first_call(self, timeout_s: float) -> Samples:
@@ -253,20 +269,20 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
             # Its constructor may have packed the same weights under the same names.
             try:
                 self._build(False, timeout_s)
-                self._examiner.forget_calls()
+                self._checker.forget_calls()
                 return self._time(1, False, timeout_s)
             except Failure:
                 raise failure from None
 
     def _conclude(self, timeout_s: float) -> Samples:
-        self._examiner.conclude()
+        self._checker.conclude()
         if self._candidate:
-            baseline = self._sitting.tallies.get(BASELINE)
+            baseline = self._session.counts.get(BASELINE)
             usual_ns = (baseline and baseline.overhead_ns) or _UNKNOWN_OVERHEAD_NS
             try:
-                self._examiner.require_honest_clock(self._samples_ns, usual_ns)
+                self._checker.require_honest_clock(self._samples_ns, usual_ns)
             except Failure as failure:
-                raise self._require_seal(failure, timeout_s) from None
+                raise self._unless_tampered(failure, timeout_s) from None
             self._require_own_processors()
         return Samples(self._samples_ns[-1:], 0)
 
@@ -280,15 +296,15 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
             )
 
     def _record(self) -> None:
-        tally, oracle, reference = self._tally, self._oracle, self._workload.reference
+        counts, oracle, reference = self._counts, self._oracle, self._workload.reference
         facts = JudgeFacts(
             about=oracle.about,
             is_candidate=bool(self._candidate),
-            seed=self._sitting.seed,
-            timed_calls=tally.timed,
-            checked_calls=tally.checked,
-            variations=[own for own in VARIATIONS if own in tally.variations],
-            build_s=tally.build_s if self._candidate or reference else 0.0,
+            seed=self._workload.seed,
+            timed_calls=counts.timed,
+            checked_calls=counts.checked,
+            variations=[variation for variation in VARIATIONS if variation in counts.variations],
+            build_s=counts.build_s if self._candidate or reference else 0.0,
             doubt=oracle.doubt,
             cautions=list(oracle.cautions),
         )

@@ -57,7 +57,13 @@ def specs_of(
 def _case_options(name: str) -> list[Option]:
     kernel = find_kernel(name)
     notes = {key: f"; on a GPU, by default {text}" for key, text in kernel.on_gpu}
-    return [*(own._replace(help=own.help + notes.get(own.name, "")) for own in kernel.options), SET]
+    return [
+        *(
+            option._replace(help=option.help + notes.get(option.name, ""))
+            for option in kernel.options
+        ),
+        SET,
+    ]
 
 
 def _plan(name: str, options: KernelOptions, planning: Planning) -> list[PlannedGroup]:

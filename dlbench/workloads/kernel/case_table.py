@@ -72,7 +72,7 @@ def set_name(text: str) -> str:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    """Not a spreadsheet's #REF! or #N/A, which must be reported."""
+    """Whether a line is a comment, and not a spreadsheet's #REF! or #N/A."""
     return cells[0].startswith("#") and not re.fullmatch(r"#[A-Z/0_]+[!?]?|##+", cells[0])
 
 

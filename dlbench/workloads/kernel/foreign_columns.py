@@ -65,7 +65,7 @@ def _rows_or_columns(spec: Any, operand: str) -> int:
 
 
 def _dense_stride(spec: Any, operand: str) -> int | None:
-    """From one matrix of a batch to the next. A single product may name any."""
+    """Gives the stride between a batch's matrices, or None for a single product."""
     m, n, k = spec.shape
     return {"a": m * k, "b": k * n}.get(operand, m * n) if spec.batch else None
 
@@ -171,7 +171,7 @@ def own_name(kernel: str, name: str) -> str:
 
 
 def _meaning(words: Mapping[str, str], cell: str) -> str | None:
-    return next((own for own, other in words.items() if re.fullmatch(other, _word(cell))), None)
+    return next((value for value, other in words.items() if re.fullmatch(other, _word(cell))), None)
 
 
 def own_value(column: str, cell: str) -> str:
@@ -185,7 +185,7 @@ def _fixed(kernel: str, name: str) -> int | str | Callable[[Any], int | None] | 
     fixed = _FIXED.get(kernel, {})
     if kernel in ("activation", "add", "batchnorm", "bias", "loss", "norm", "pool", "softmax"):
         fixed = {**fixed, _BATCH: _batch}
-    return next((own for names, own in fixed.items() if re.fullmatch(names, _word(name))), None)
+    return next((value for names, value in fixed.items() if re.fullmatch(names, _word(name))), None)
 
 
 def is_checked(kernel: str, name: str) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from dlbench.engine.contestants import Contestant
+from dlbench.engine.executor import WorkerExecutor
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.results.records import Runtime
@@ -26,13 +27,14 @@ def check_in_pool(
     workload = KernelWorkload("gemm", Gemm((64, 48, 32)), KernelJob(), setup)
     keys = [workload.workers(contestant, 0) for contestant in contestants]
     outcomes: list[Runtime | Failure] = []
-    for contestant, own in zip(contestants, keys, strict=True):
+    for contestant, row_keys in zip(contestants, keys, strict=True):
         try:
-            pool.ensure_started(own, [key for others in keys for key in others], 0)
-            executor = workload.with_options(dict(contestant.options)).executor(pool, own, 0)
+            pool.ensure_started(row_keys, [key for others in keys for key in others], 0)
+            executor = workload.with_options(dict(contestant.options)).executor(pool, row_keys, 0)
             with contextlib.closing(executor):
                 executor.prepare(_TIMEOUT_S)
                 executor.verify(0, _TIMEOUT_S)
+            assert isinstance(executor, WorkerExecutor)
             outcomes.append(executor.runtime)
         except Failure as failure:
             outcomes.append(failure)

@@ -78,17 +78,17 @@ def tabled_specs(
 
 
 def _built_in_specs(name: str, sets: Sequence[str], sweeps: Sweeps, warn: Warn) -> list[Spec]:
-    """`all` is all of DeepBench's, where that has the kernel."""
-    deepbench, models = (Path(__file__).parent / own / f"{name}.csv" for own in _FOLDERS)
-    wanted = {models: [own for own in sets if own.startswith(_MODELS) or not deepbench.exists()]}
-    wanted[deepbench] = [own for own in sets if own not in wanted[models]]
+    """Reads the built-in sets. `all` is all of DeepBench's, where that has the kernel."""
+    deepbench, models = (Path(__file__).parent / folder / f"{name}.csv" for folder in _FOLDERS)
+    wanted = {models: [item for item in sets if item.startswith(_MODELS) or not deepbench.exists()]}
+    wanted[deepbench] = [item for item in sets if item not in wanted[models]]
     if wanted[models] and not models.exists():
         raise OptionError("set", f"no such set has {name} cases; name a file with --cases")
     return [
         spec
-        for path, own in wanted.items()
-        if own
-        for spec in tabled_specs(name, path, ["all"] if _MODELS in own else own, sweeps, warn)
+        for path, names in wanted.items()
+        if names
+        for spec in tabled_specs(name, path, ["all"] if _MODELS in names else names, sweeps, warn)
     ]
 
 
@@ -103,7 +103,7 @@ def _in_sets(
             doubt = None if name.isascii() else file.doubt
             advice = doubt or suggestion(name, [*known, "all"])
             raise OptionError("set", f"{file.path.name} has no {name!r}; {advice}")
-    alike = [own for own in known if own not in sets and any(name in own for name in sets)]
+    alike = [item for item in known if item not in sets and any(name in item for name in sets)]
     if alike:
         warn(f"{file.path}: --set leaves out the rows of {', '.join(map(repr, alike[:5]))}")
     return [row for row in rows if row.set in sets]

@@ -11,7 +11,7 @@ from dlbench.engine.executor import WorkerExecutor, one_worker
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
-from dlbench.engine.workload import Executor, Kind, Verified, Workload
+from dlbench.engine.workload import Executor, Kind, Sampling, Verified, Workload
 from dlbench.errors import Unsupported
 from dlbench.reference.kernel_check import KernelCheck, kernel_check
 from dlbench.reference.winograd import winograd_hint
@@ -24,7 +24,8 @@ from dlbench.workloads.roofline import probe_roofline
 
 @dataclass(frozen=True)
 class KernelWorkload(Workload):
-    kind = Kind("kernel", takes_revisions=True, reloads=True)
+    kind = Kind("kernel", takes_revisions=True)
+    sampling = Sampling(reloads=True)
 
     name: str
     spec: Spec
@@ -104,7 +105,7 @@ class KernelExecutor(WorkerExecutor[KernelWorkload, KernelOperation]):
         wanted = {name: expected.selection for name, expected in check.expected.items()}
         called, outputs, usual = self._ask(VerifyKernel(pools, wanted), timeout_s)
         self.runtime = replace(self.runtime, usual_execution=usual)
-        self._read_back(called, job.dtype, job.execution)
+        self._require_as_asked(called, job.dtype, job.execution)
         judgement = check.judge(outputs)
         if judgement.fault:
             when = "it was right at first, but on new inputs (a cached result?) " if number else ""

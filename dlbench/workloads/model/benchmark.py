@@ -19,7 +19,6 @@ from dlbench.workloads.model.cases import (
     model_cases,
     plan_training,
 )
-from dlbench.workloads.model.training import train_group
 from dlbench.workloads.ranks import RankSweep
 
 NAMES = {name: model.summary for name, model in MODELS.items()}
@@ -48,7 +47,7 @@ def with_ranks(options: TrainingOptions, lenient: bool) -> tuple[TrainingOptions
 
 def _plan(name: str, options: TrainingOptions, planning: Planning) -> list[PlannedGroup]:
     model, (options, ranks) = choose_model(name), with_ranks(options, planning.lenient)
-    found, runner = planning.contestants(options), None
+    found, training = planning.contestants(options), None
     try:
         training = plan_training(model.network, options, planning)
     except NoData as error:
@@ -57,10 +56,9 @@ def _plan(name: str, options: TrainingOptions, planning: Planning) -> list[Plann
         cases = cases_without_data(model, options, str(error))
     else:
         cases = model_cases(model, options.sweeps, training, options.target_accuracy)
-        runner = functools.partial(train_group, training) if training else None
-    if runner and options.detect:
+    if training and options.detect:
         raise OptionError("detect", "it cannot size a training run; repeat it with --replicates")
     if ranks is None:
-        return planning.groups(cases, options, found, runner=runner)
+        return planning.groups(cases, options, found)
     cases, anchor = cases_on_ranks(cases, ranks), ("ranks", min(ranks.counts))
-    return planning.groups(cases, options, found, anchor, runner, _BUDGET_WITH_RANKS_S)
+    return planning.groups(cases, options, found, anchor, _BUDGET_WITH_RANKS_S)

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dlbench.checking.tolerances import MODEL_LIMITS
 from dlbench.data import dataset
 from dlbench.data.search import find_data
 from dlbench.engine.plan import Case
@@ -12,7 +13,6 @@ from dlbench.engine.workload import Refused, Workload
 from dlbench.errors import InputError, OptionError
 from dlbench.frameworks.model import Task
 from dlbench.options import one
-from dlbench.reference.tolerance import MODEL_LIMITS
 from dlbench.specs.network import Network
 from dlbench.specs.options import Option, Value, integer, one_of, positive
 from dlbench.workloads.benchmark import Planning
@@ -60,7 +60,7 @@ def _epoch_size(text: str) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingOptions(RankOptions):
-    """With none of its own, the benchmark is of a single step."""
+    """The options of training on data. With none of them, a single step is timed."""
 
     usual_budget_s = 3.0
     usual_ranks = "--batch-size is that of each"
@@ -171,7 +171,7 @@ def cases_without_data(model: NamedModel, asked: TrainingOptions, why: str) -> l
 
 
 def cases_on_ranks(cases: list[Case], ranks: RankSweep) -> list[Case]:
-    """Each case, at each count of ranks."""
+    """Repeats each case at each count of ranks."""
     require_few(len(cases) * len(ranks.counts))
 
     def on(layout: Layout | str, workload: Workload) -> Workload:

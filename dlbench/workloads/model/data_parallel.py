@@ -25,8 +25,8 @@ class DataParallelWorkload(ModelWorkload):
     layout: Layout
 
     def work(self) -> Work:
-        own, ranks = super().work(), self.layout.ranks
-        flops, samples = (own.flops or 0) * ranks, self.task.batch_size * ranks
+        one_rank, ranks = super().work(), self.layout.ranks
+        flops, samples = (one_rank.flops or 0) * ranks, self.task.batch_size * ranks
         return Work(
             flops=flops if 0 < flops < 2**63 else None,
             samples=samples,
@@ -68,7 +68,7 @@ class DataParallelExecutor(RankExecutor[ModelWorkload, ModelOperation], ModelExe
         return self._in_step(check, np.split(picks, ranks), timeout_s)
 
     def _in_step(self, check: ModelCheck, picks: list[np.ndarray], timeout_s: float) -> ModelCalled:
-        """As one reply. Raises Failure unless all ranks end with the same weights."""
+        """Checks all ranks as one, and raises Failure unless they end with the same weights."""
         replies = self._world.ask_each(list(map(check.request, picks)), timeout_s, self._slot)
         for rank, reply in enumerate(replies):
             if key := check.first_apart(replies[0].outputs, reply.outputs):

@@ -38,7 +38,10 @@ def find(name: str) -> Benchmark[ExplainOptions] | None:
     about = (
         "Time one step and each of its kernels, interleaved. A kernel gets a tenth of the budget."
     )
-    swept = {"cases": [own for own in MODEL_OPTIONS if own.name != "lr"], "settings": SETTINGS}
+    swept = {
+        "cases": [option for option in MODEL_OPTIONS if option.name != "lr"],
+        "settings": SETTINGS,
+    }
     return Benchmark(
         ("explain", name), about, swept, ExplainOptions, functools.partial(_plan, name)
     )
@@ -84,7 +87,7 @@ def with_kernels(group: PlannedGroup) -> PlannedGroup:
 
 
 def _cases(step: PlannedRow, metric: Metric) -> Iterator[tuple[Case, list[str]]]:
-    """Just as `dlbench micro` would plan them."""
+    """Plans a step's kernels just as `dlbench micro` would."""
     model, habits = step.workload, find_framework(step.contestant.framework).habits
     if habits is None or not isinstance(model, ModelWorkload):
         return

@@ -33,7 +33,7 @@ class KernelCall:
 
 
 def kernels_of(network: Network, task: Task, layout: str) -> dict[KernelCall, list[str]]:
-    """In the order of their first use, each with the layers that call it.
+    """Lists a step's kernels in the order of their first use, with the layers that call each.
 
     Flattening and the padding of channels compute nothing, and have no kernel.
     """
@@ -66,15 +66,18 @@ class _StepKernels:
         self.calls.setdefault(KernelCall(kernel, spec, pass_name), []).append(layer)
 
     def chain(self, layers: Sequence[Layer], learns: bool) -> bool:
-        """`learns` says whether anything before these layers needs a gradient, and so does the
-        result of anything up to their end."""
+        """Adds these layers' kernels.
+
+        `learns` says whether anything before them needs a gradient, and the result says so of
+        anything up to their end.
+        """
         for layer in layers:
             if layer.kind == "residual":
                 learns = self._residual(layer, learns)
                 continue
-            own = self._task.training and bool(layer.tensors())
-            self._layer(layer, "backward" if learns else "weights" if own else "forward")
-            learns = learns or own
+            is_learned = self._task.training and bool(layer.tensors())
+            self._layer(layer, "backward" if learns else "weights" if is_learned else "forward")
+            learns = learns or is_learned
         return learns
 
     def _residual(self, layer: Layer, learns: bool) -> bool:

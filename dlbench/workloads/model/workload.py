@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from dlbench.checking.tolerances import MODEL_LIMITS
 from dlbench.data.dataset import DataSet
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.executor import WorkerExecutor, one_worker
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
-from dlbench.engine.workload import Executor, Kind, Samples, Verified, Workload
+from dlbench.engine.workload import Executor, Kind, Samples, Sampling, Verified, Workload
 from dlbench.errors import Unsupported
 from dlbench.frameworks.model import Task
 from dlbench.reference.model_check import DISTINCT_SAMPLES, ModelCheck, model_check
-from dlbench.reference.tolerance import MODEL_LIMITS
 from dlbench.reference.winograd import winograd_hint
-from dlbench.results.records import Roofline, Work
+from dlbench.results.records import Epoch, Roofline, Work
 from dlbench.specs.kernel import find_kernel
 from dlbench.specs.network import Network, walk
 from dlbench.specs.settings import ITEM_BYTES, WorkerSetup
@@ -33,7 +33,7 @@ from dlbench.worker.operations.model import (
     ResetForTiming,
     Train,
 )
-from dlbench.worker.trainer import Evaluated, Trained
+from dlbench.worker.trainer import Trained
 from dlbench.workloads.roofline import probe_roofline
 
 # A thousand steps on one batch would learn it, and fill the gradients with zeros and denormals.
@@ -50,7 +50,7 @@ class TrainingPlan:
     epoch_size: int  # In samples.
 
     def steps(self, work: Work) -> int:
-        """In an epoch."""
+        """Counts the steps in an epoch."""
         return max(1, self.epoch_size // (work.samples or 1))
 
 
@@ -75,9 +75,10 @@ class ModelWorkload(Workload):
     def has_device_time(self) -> bool:
         return self.setup.gpu is not None and self.training_plan is None
 
-    def fixed_calls(self) -> int | None:
+    @property
+    def sampling(self) -> Sampling:
         plan = self.training_plan
-        return plan.epochs * plan.steps(self.work()) if plan else None
+        return Sampling(epochs=plan.epochs, steps=plan.steps(self.work())) if plan else Sampling()
 
     def work(self) -> Work:
         flops = self.network.flops(self.task.training) * self.task.batch_size
@@ -89,7 +90,7 @@ class ModelWorkload(Workload):
         return probe_roofline(self.setup, self.task.dtype, size, shortcut, cpus, again)
 
     def _values(self, samples: int, copies: int) -> int:
-        """Roughly, with `copies` of the weights: training keeps what every layer took."""
+        """Estimates the values held, with `copies` of the weights and what training keeps."""
         layers = [layer for layer in walk(self.network.layers) if layer.kind != "residual"]
         kept = [
             math.prod(layer.input_shape) * (6 if layer.kind == "lstm" else 1) for layer in layers
@@ -137,6 +138,8 @@ class ModelExecutor(WorkerExecutor[ModelWorkload, ModelOperation]):
         workload = self._workload
         self._require_setup(workload.vendor_kernels_named)
         self._load(LoadModel(workload.network, workload.task), timeout_s)
+        self._epochs: list[Epoch] = []
+        self._steps = self._turns = 0  # Of the epoch so far.
 
     def compute_reference(self, number: int) -> ModelCheck:
         network, task = self._workload.network, self._workload.task._replace(execution=None)
@@ -146,11 +149,20 @@ class ModelExecutor(WorkerExecutor[ModelWorkload, ModelOperation]):
         return self._ask(check.request(check.picks), timeout_s)
 
     def verify(self, number: int, timeout_s: float) -> Verified:
+        """Checks the model. Training on data has both checks first, since either would undo it."""
+        if self._workload.training_plan is None:
+            return self._check(number, timeout_s)
+        if number:
+            return Verified(0, 0.0, self._tested.peak_resident_bytes, epochs=self._epochs)
+        first, second = self._check(0, timeout_s), self._check(1, timeout_s)
+        return dataclasses.replace(first, error=max(first.error or 0.0, second.error or 0.0))
+
+    def _check(self, number: int, timeout_s: float) -> Verified:
         workload, check = self._workload, self.compute_reference(number)
         network, task = workload.network, workload.task
         called, outputs, parameters, stayed_finite = self._perform(check, timeout_s)
         self.runtime = replace(self.runtime, parameters=parameters)
-        self._read_back(called, task.dtype, task.execution)
+        self._require_as_asked(called, task.dtype, task.execution)
         if parameters != network.parameters():
             counts = f"{parameters:,} parameters instead of {network.parameters():,}"
             raise Failure("wrong-result", f"it has {counts}")
@@ -165,17 +177,31 @@ class ModelExecutor(WorkerExecutor[ModelWorkload, ModelOperation]):
             self._ask(ResetForTiming(self._seed, lr), timeout_s)
         return Verified(called.elapsed_ns, judgement.error, called.peak_resident_bytes)
 
-    def load_dataset(self, data: DataSet, timeout_s: float) -> None:
-        lr = self._workload.lr or self._workload.network.lr
-        self._ask(LoadDataset(self._seed, lr, data.tensors), timeout_s)
+    def begin_epochs(self, timeout_s: float) -> None:
+        plan, lr = self._workload.training_plan, self._workload.lr or self._workload.network.lr
+        assert plan is not None
+        self._ask(LoadDataset(self._seed, lr, plan.data.tensors), timeout_s)
 
     def _trained(self, steps: int, timeout_s: float) -> Trained:
         return self._ask(Train(steps), timeout_s)
 
-    def train(self, steps: int, timeout_s: float) -> Samples:
+    def take_steps(self, steps: int, timeout_s: float) -> Samples:
         step_ns, input_ns, cpu_ns, losses = self._trained(steps, timeout_s)
+        self._require_finite(losses)
+        self._steps, self._turns = self._steps + steps, self._turns + 1
         samples = self._samples(Sampled(step_ns, cpu_ns, {"input": input_ns}))
         return dataclasses.replace(samples, losses=[float(f"{loss:.5g}") for loss in losses])
 
-    def evaluate(self, timeout_s: float) -> Evaluated:
-        return self._ask(Evaluate(), timeout_s)
+    def after_turn(self, timeout_s: float) -> None:
+        """Tests the model at the end of an epoch."""
+        if self._steps and self._steps == self._workload.sampling.steps:
+            self._tested = tested = self._ask(Evaluate(), timeout_s)
+            self._require_finite([tested.loss or 0.0])
+            epoch = Epoch(turns=self._turns, test_loss=tested.loss, accuracy=tested.accuracy)
+            self._epochs.append(epoch)
+            self._steps = self._turns = 0
+
+    def _require_finite(self, losses: list[float]) -> None:
+        if not all(map(math.isfinite, losses)):
+            when = f"in epoch {len(self._epochs) + 1}"
+            raise Failure("wrong-result", f"the loss became NaN or infinite {when}; lower --lr")

@@ -21,9 +21,9 @@ from dlbench.workloads.benchmark import Benchmark, Planning
 from dlbench.workloads.literals import Parameter, error_share, parameter
 from dlbench.workloads.measuring_options import SETTINGS, MeasuringOptions
 from dlbench.workloads.module.own_inputs import OwnInputs, read_inputs
-from dlbench.workloads.module.preparing import with_preparation
-from dlbench.workloads.module.sources import USUAL_LENGTH, Source, is_module_file, open_source
-from dlbench.workloads.module.workload import RUNTIMES, ModuleWorkload
+from dlbench.workloads.module.preparing import RUNTIMES, ModelRun
+from dlbench.workloads.module.sources import USUAL_LENGTH, is_module_file, open_source
+from dlbench.workloads.module.workload import ModuleWorkload
 from dlbench.workloads.sweeps import combinations, setup_of, with_threads
 
 NAMES: dict[str, str] = {}
@@ -46,13 +46,13 @@ _MODE = one_of(
 _PROFILED_MODE = one_of("mode", "infer|train", "a forward pass, or a step with AdamW")
 _DTYPES = [*ITEM_BYTES, QUANTISED]
 _SETTINGS = [
-    own._replace(
+    setting._replace(
         parse=lambda text: choice(*_DTYPES)(DTYPE_ALIASES.get(text.lower(), text)),
         help=", ".join(_DTYPES),
     )
-    if own.name == "dtype"
-    else own
-    for own in SETTINGS
+    if setting.name == "dtype"
+    else setting
+    for setting in SETTINGS
 ]
 
 
@@ -106,10 +106,14 @@ def _plan(
         if not (planning.lenient and name.startswith("hf:")):
             raise
         refused = Refused(ModuleWorkload.kind, str(error))
-        return planning.groups([Case(name[3:], own, refused) for own in points], options, found)
-    cases = [_case(source, own, inputs, profiled, options) for own in points]
+        return planning.groups([Case(name[3:], point, refused) for point in points], options, found)
+    dtypes = [point["dtype"] for point in points]
+    dtypes += [dict(who.options).get("dtype") for who in found]
+    for_gpu = any(point["device"] != "cpu" for point in points)
+    run = ModelRun(source, tuple(found), QUANTISED in dtypes, for_gpu)
+    cases = [_case(run, point, inputs, profiled, options) for point in points]
     options = options.explaining(cases) if profiled else options
-    return with_preparation(planning.groups(cases, options, found, near=Path(source.path)), source)
+    return planning.groups(cases, options, found, near=Path(source.path))
 
 
 def _points(options: ModuleOptions) -> list[dict[str, Any]]:
@@ -118,24 +122,27 @@ def _points(options: ModuleOptions) -> list[dict[str, Any]]:
     if twice := [name for name in names if names.count(name) > 1 or name in sweeps]:
         raise OptionError("param", f"{twice[0]} comes twice; give its values in one comma list")
     sweeps.update(options.param)
-    for size in (own for own in _SIZES if own.name in names):
+    for size in (size for size in _SIZES if size.name in names):
         try:
             sweeps[size.name] = [size.parse(str(value)) for value in sweeps[size.name]]
         except ValueError as error:
             raise OptionError("param", f"{size.name}: {error}") from None
-    own = [Option(name, "", str, "", "") for name in names]
-    return combinations([*_SIZES, *own, _MODE, *_SETTINGS], sweeps)
+    given = [Option(name, "", str, "", "") for name in names]
+    return combinations([*_SIZES, *given, _MODE, *_SETTINGS], sweeps)
 
 
 def _case(
-    source: Source,
+    run: ModelRun,
     point: dict[str, Any],
     inputs: OwnInputs | None,
     profiled: bool,
     options: ModuleOptions,
 ) -> Case:
-    settings = {own.name: point[own.name] for own in [_MODE, *_SETTINGS] if own.name in point}
+    settings = {
+        option.name: point[option.name] for option in [_MODE, *_SETTINGS] if option.name in point
+    }
     given = {name: value for name, value in point.items() if name not in settings}
+    source = run.source
     sizes: dict[str, Any] = source.completed(given, inputs.form if inputs else None)
     phase = settings["mode"] if settings["mode"] in PHASES else ""
     if phase:
@@ -155,6 +162,7 @@ def _case(
     if inputs:
         job, sizes["inputs"] = job._replace(arrays=inputs.arrays, texts=inputs.texts), inputs.name
     workload = ModuleWorkload(
+        run,
         job,
         setup_of(settings),
         settings["dtype"],
@@ -176,12 +184,12 @@ def _contestants(name: str, options: ModuleOptions, planning: Planning) -> Seque
     if "torch" in able and (trains or options.revision):
         able = ["torch"]
     installed = [who.framework for who in contestants.discover()[0]]
-    missing = [own for own in able if own not in installed]
+    missing = [framework for framework in able if framework not in installed]
     if missing == able:
         return planning.contestants(dataclasses.replace(options, framework=(able[0],)))
-    for own in missing:
-        for_cuda = gpu_only and own == "onnxruntime"
-        advice = HOW_TO_GET_CUDA if for_cuda else contestants.how_to_get(own)
-        planning.notes.append(f"{own} is not installed; {advice}")
-    named = tuple(own for own in able if own in installed)
+    for absent in missing:
+        for_cuda = gpu_only and absent == "onnxruntime"
+        advice = HOW_TO_GET_CUDA if for_cuda else contestants.how_to_get(absent)
+        planning.notes.append(f"{absent} is not installed; {advice}")
+    named = tuple(framework for framework in able if framework in installed)
     return planning.contestants(dataclasses.replace(options, framework=named))

@@ -41,7 +41,7 @@ def _client(name: str) -> Iterator[Any]:
 
 def _why_not(error: BaseException) -> str:
     causes = [error, error.__cause__]
-    codes = [getattr(getattr(own, "response", None), "status_code", None) for own in causes]
+    codes = [getattr(getattr(cause, "response", None), "status_code", None) for cause in causes]
     if {401, 403, 404} & set(codes):
         return "is not on the hub, or is private; check the name, or run `hf auth login`"
     if isinstance(error, OSError) and error.strerror and error.filename:

@@ -62,6 +62,6 @@ def _require_arrays(path: Path) -> None:
     for name, array in arrays.items():
         if array.dtype.kind not in "biuf" or not array.size:
             raise InputError(f"{path}: {name} holds no numbers")
-    if len(counts := {len(own): name for name, own in arrays.items() if own.ndim}) > 1:
+    if len(counts := {len(array): name for name, array in arrays.items() if array.ndim}) > 1:
         listed = ", ".join(f"{name} has {count}" for count, name in counts.items())
         raise InputError(f"{path}: each array's first axis must count the samples, but {listed}")

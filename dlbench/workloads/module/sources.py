@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from dlbench.errors import InputError, OptionError
+from dlbench.errors import InputError, OptionError, Unavailable
 from dlbench.frameworks._onnx.inputs import dimension_name, option_for
 from dlbench.frameworks._onnx.outline import read_outline
 from dlbench.specs.options import Value, suggestion
@@ -21,7 +21,7 @@ _CAUSAL_HEADS = ("ForCausalLM", "LMHeadModel")
 Sizes = dict[str, Value]  # `batch_size`, `sequence_length` and each --param, as far as given.
 
 
-class Source(abc.ABC):
+class ModelSource(abc.ABC):
     form: str
     name: str  # Of the benchmark.
     path: str
@@ -29,13 +29,13 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def completed(self, given: Sizes, own_inputs: str | None) -> Sizes:
-        """With the defaults. `own_inputs` is `arrays` or `texts`. Raises OptionError."""
+        """Fills in the default sizes. `own_inputs` is `arrays` or `texts`. Raises OptionError."""
 
     def assignments(self, sizes: Sizes) -> dict[str, Value]:
         return {k: v for k, v in sizes.items() if k not in ("batch_size", "sequence_length")}
 
     def for_generation(self, phase: str, given: Sizes) -> Sizes:
-        """As `completed`, where the length is a context's."""
+        """Fills in the default sizes, where the length is a context's."""
         raise OptionError(
             "mode", f"{phase} is for a language model, as in hf:distilbert/distilgpt2"
         )
@@ -44,7 +44,7 @@ class Source(abc.ABC):
         """Downloads what a worker needs, if anything. Raises InputError."""
 
     def _require_known(self, given: Sizes, known: Collection[str], noun: str) -> None:
-        for name in Source.assignments(self, given).keys() - set(known):
+        for name in ModelSource.assignments(self, given).keys() - set(known):
             advice = suggestion(name, sorted(known)) if known else "it has none"
             raise OptionError("param", f"{self.name} has no {noun} {name}; {advice}")
 
@@ -58,14 +58,14 @@ def is_module_file(path: Path) -> bool:
     return "MODEL" not in names and bool({"Model", "get_inputs"} & names)
 
 
-def open_source(name: str) -> Source:
+def open_source(name: str) -> ModelSource:
     if name.startswith("hf:"):
         return HubModel(name.removeprefix("hf:"))
     return OnnxFile(Path(name)) if name.lower().endswith(".onnx") else ModuleFile(Path(name))
 
 
 def digest_of(paths: Iterable[Path]) -> str:
-    """Of a large file, by its size and evenly spread parts, which any new weights change."""
+    """Digests files: a large one by its size and evenly spread parts, which new weights change."""
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:
@@ -76,7 +76,7 @@ def digest_of(paths: Iterable[Path]) -> str:
     return digest.hexdigest()[:12]
 
 
-class ModuleFile(Source):
+class ModuleFile(ModelSource):
     form = "file"
 
     def __init__(self, path: Path) -> None:
@@ -89,7 +89,9 @@ class ModuleFile(Source):
                 raise InputError(f"{path}: must also define {meaning}")
         self.name, self.path, self.digest = file.name, os.path.abspath(path), file.digest
         self._variables = file.variables
-        self._length = next((own for own in _LENGTH_VARIABLES if own in file.variables), None)
+        self._length = next(
+            (variable for variable in _LENGTH_VARIABLES if variable in file.variables), None
+        )
 
     def completed(self, given: Sizes, own_inputs: str | None) -> Sizes:
         self._require_known(given, self._variables, "variable")
@@ -105,11 +107,14 @@ class ModuleFile(Source):
         return {name: value for name, value in named.items() if name and name in self._variables}
 
 
-class OnnxFile(Source):
+class OnnxFile(ModelSource):
     form = "onnx"
 
     def __init__(self, path: Path) -> None:
-        self._inputs = read_outline(str(path)).inputs
+        try:
+            self._inputs = read_outline(str(path)).inputs
+        except Unavailable as error:
+            raise InputError(f"{path}: {error}") from None
         self.name, self.path = stem_of(path), os.path.abspath(path)
         self.digest = digest_of([path, *sorted(path.parent.glob(f"{path.name}[._]data"))])
 
@@ -139,7 +144,7 @@ class OnnxFile(Source):
         return {**{name: size for name, size in usual.items() if name in unset.values()}, **given}
 
 
-class HubModel(Source):
+class HubModel(ModelSource):
     form = "hub"
 
     def __init__(self, name: str) -> None:
@@ -181,7 +186,9 @@ class HubModel(Source):
 
     def for_generation(self, phase: str, given: Sizes) -> Sizes:
         sizes, heads = self.completed(given, None), self._config.get("architectures") or []
-        if "sequence_length" not in sizes or not any(own.endswith(_CAUSAL_HEADS) for own in heads):
+        if "sequence_length" not in sizes or not any(
+            head.endswith(_CAUSAL_HEADS) for head in heads
+        ):
             raise OptionError(
                 "mode", f"{phase} is for a causal language model, and {self.name} is none"
             )

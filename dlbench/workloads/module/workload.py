@@ -3,21 +3,25 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from dlbench.checking.arrays import Array
+from dlbench.checking.measures import measure_outputs
+from dlbench.checking.reference import NamedOutput, judge_output
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.executor import WorkerExecutor, one_worker
 from dlbench.engine.failure import Failure
+from dlbench.engine.preparation import Preparation
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
-from dlbench.engine.workload import Executor, Kind, Verified, Workload
+from dlbench.engine.workload import Executor, Kind, Sampling, Verified, Workload
 from dlbench.frameworks.runner import RunFacts
-from dlbench.reference.module_check import centred, float32_fault, measure_agreement, misfit
 from dlbench.results.records import ModuleFacts, Roofline, Work
 from dlbench.specs.module import WIDE, ModuleJob
+from dlbench.specs.options import spell
 from dlbench.specs.settings import ITEM_BYTES, WorkerSetup
-from dlbench.worker.modules.outputs import Output, Reference
 from dlbench.worker.operations.module import (
     LoadModule,
     ModuleOperation,
@@ -26,31 +30,27 @@ from dlbench.worker.operations.module import (
     VerifyModule,
 )
 from dlbench.worker.revision_imports import Imported
-from dlbench.worker.snapshots import Array
+from dlbench.workloads.module.preparing import (
+    RUNTIMES,
+    ModelRun,
+    Prepared,
+    Preparer,
+    imports_for,
+    require_variables,
+)
 from dlbench.workloads.roofline import probe_roofline
 
-RUNTIMES = ("onnxruntime", "openvino")  # They take an ONNX file.
 _PROFILED_CALLS = 7  # In each replicate.
 _MOST_UPDATE_ERROR = 0.01
 _NO_KERNEL_TIMES = "its profiler records no times on the GPU, so its time is not split by operator"
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """What a row needs that is made once for its case."""
-
-    folder: str
-    reference: Reference
-    converted: str | None = None  # A runtime's file.
-    export_s: float | None = None
-    on_cpu: frozenset[str] = frozenset()  # The types of operator that a trial on a GPU left there.
-    imported: Imported | None = None  # By the worker that made a revision's reference.
-
-
-@dataclass(frozen=True)
 class ModuleWorkload(Workload):
-    kind = Kind("module", times_each_call=True, takes_revisions=True, runs_users_code=True)
+    kind = Kind("module", takes_revisions=True, is_slow_to_prepare=True)
+    sampling = Sampling(times_each_call=True, has_slow_calls=True)
 
+    run: ModelRun
     job: ModuleJob
     setup: WorkerSetup
     dtype: str
@@ -60,6 +60,18 @@ class ModuleWorkload(Workload):
     vendor_kernels_named: bool = False
     prepared: Prepared | None = None  # Once its group is about to be measured.
     own_file: str = ""  # The name of the model's file, if that comes from the row's revision.
+
+    def prepare(self, contestant: Contestant, preparation: Preparation) -> "ModuleWorkload":
+        if self.refusal(contestant):
+            return self
+        job, name, revision = self.job, "", contestant.revision
+        # The model is what a commit changes, so its file is the revision's if that has one.
+        if copy := revision and preparation.pool.checkouts.copy_of(revision, Path(job.path)):
+            if job.form == "file":
+                require_variables(copy, [variable for variable, _ in job.assignments])
+            job, name = job._replace(path=str(copy)), copy.name
+        prepared = Preparer(self.run, job, contestant, preparation).prepare(self.dtype, self.setup)
+        return dataclasses.replace(self, job=job, own_file=name, prepared=prepared)
 
     def with_options(self, options: Mapping[str, str]) -> "ModuleWorkload":
         dtype, execution = (
@@ -127,17 +139,12 @@ class ModuleWorkload(Workload):
         return ModuleExecutor(self, pool, keys, seed)
 
 
-def imports_for(job: ModuleJob, contestant: Contestant) -> tuple[str, ...]:
-    is_hub = job.form == "hub" and contestant.framework == "torch"
-    return ("dlbench.worker.modules.hub",) if is_hub else ()
-
-
 class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
     def prepare(self, timeout_s: float) -> None:
         workload = self._workload
         assert workload.prepared is not None
         self._prepared, self._reference = workload.prepared, workload.prepared.reference
-        self._profiled_calls, self._outputs = 0, list[list[Output]]()
+        self._profiled_calls, self._outputs = 0, list[list[NamedOutput]]()
         self._require_setup(workload.vendor_kernels_named)
         case = LoadModule(
             workload.job,
@@ -169,29 +176,26 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
 
     def verify(self, number: int, timeout_s: float) -> Verified:
         """The first draw comes before the sampling, and the others after it."""
-        reference, profiled = self._reference, self._workload.profiled
+        reference, workload, profiled = self._reference, self._workload, self._workload.profiled
         operators_ns = self._operators_ns(timeout_s) if number and profiled else {}
         draws = list(range(1, reference.draws)) if number else [0]
         called = self._ask(VerifyModule(draws, reference.kept), timeout_s)
         self._outputs += called.outputs
         self._record(called.facts)
-        error = self._judge(called.facts, number) if reference.expected else None
+        error = self._judge(called.facts, number)
         return Verified(
             called.elapsed_ns,
             error if number or error is None else 0.0,  # The last check covers all of the draws.
             None if profiled else called.peak_resident_bytes,  # A profiler holds a second copy.
-            too_inexact=bool(number) and (error or 0.0) > self._workload.max_error,
+            too_inexact=bool(reference.doubt or (number and (error or 0) > workload.max_error)),
             operators_ns=operators_ns,
             returned=[self._first_outputs()] if self._wants_result and not number else (),
         )
 
     def _first_outputs(self) -> dict[str, Array] | None:
-        """The reference's, which the row is held to whatever its precision."""
-        firsts = {own.name: own.draws[0].values for own in self._reference.expected}
-        return {
-            name: Array(own, "float32" if own.dtype.kind == "f" else own.dtype.name)
-            for name, own in firsts.items()
-        } or None
+        """Gives the reference's outputs, which the row is held to whatever its precision."""
+        firsts = [output for outputs in self._reference.expected[:1] for output in outputs]
+        return {o.name: Array(o.values, o.dtype) for o in firsts if not o.is_random} or None
 
     def imported(self, timeout_s: float) -> Imported:
         """A runtime runs only the file that the revision's code was exported to."""
@@ -205,7 +209,7 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
     def _record(self, facts: RunFacts) -> None:
         workload, reference = self._workload, self._reference
         dtype = reference.narrow if reference.narrow and facts.dtype == "float32" else facts.dtype
-        own = [f"the model computes in {dtype} by itself"] if dtype != workload.dtype else []
+        narrowed = [f"the model computes in {dtype} by itself"] if dtype != workload.dtype else []
         self.runtime = replace(
             self.runtime,
             route=facts.route,
@@ -215,7 +219,7 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
             threads=facts.threads,
             parameters=reference.weights,
             warnings=list(
-                dict.fromkeys([*self.runtime.warnings, *(own if reference.narrow else [])])
+                dict.fromkeys([*self.runtime.warnings, *(narrowed if reference.narrow else [])])
             ),
             module=ModuleFacts(
                 about=reference.about,
@@ -239,29 +243,36 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
                 "wrong-result", f"it computes in {facts.dtype} instead of {workload.dtype}"
             )
         if workload.execution not in (None, facts.execution):
-            cause = "".join(f": {own}" for own in facts.fall_backs[:1])
+            cause = "".join(f": {back}" for back in facts.fall_backs[:1])
             raise Failure(
                 "unsupported", f"it ran as {facts.execution} instead of {workload.execution}{cause}"
             )
 
-    def _judge(self, facts: RunFacts, number: int) -> float:
-        """The error. One in reduced precision may be of any size, and one in float32 may not."""
-        reference, outputs = self._reference, self._outputs
-        if fault := misfit(outputs, reference.expected):
-            raise Failure("wrong-result", fault)
-        job = self._workload.job
-        compared = (
-            centred(outputs, reference.expected) if job.phase else (outputs, reference.expected)
+    def _judge(self, facts: RunFacts, number: int) -> float | None:
+        """Gives the error, which may be of any size in reduced precision, and not in float32."""
+        reference, draws, pairs = self._reference, self._outputs, []
+        for outputs, expected in zip(draws, reference.expected, strict=False):
+            if len(outputs) != len(expected):
+                counts = f"{len(outputs)} outputs instead of {len(expected)}"
+                raise Failure("wrong-result", f"it has {counts}")
+            pairs += [pair for pair in zip(outputs, expected, strict=True) if not pair[1].is_random]
+        for output, right in pairs:
+            if output.shape != right.shape:
+                shapes = f"{spell(output.shape)} instead of {spell(right.shape)}"
+                raise Failure("wrong-result", f"{right.name} is {shapes}")
+        if not pairs:
+            return None
+        training = self._workload.job.training
+        error, cosine, top1 = measure_outputs(
+            draws, reference.expected, reference.batch_size, training
         )
-        agreement = measure_agreement(*compared, reference.batch_size, job.training)
-        if self.runtime.dtype in WIDE and (fault := float32_fault(outputs, reference.expected)):
-            when = "it was right at first, but on new inputs " if number else ""
-            raise Failure("wrong-result", when + fault, agreement.error)
+        for output, right in pairs if self.runtime.dtype in WIDE else ():
+            if fault := judge_output(output.values, right).fault:
+                when = "it was right at first, but on new inputs " if number else ""
+                raise Failure("wrong-result", f"{when}{right.name} has {fault}", error)
         if not facts.update_error <= _MOST_UPDATE_ERROR:
             raise Failure("wrong-result", "the weights did not change as AdamW should change them")
         assert self.runtime.module is not None
-        module = replace(
-            self.runtime.module, cosine=agreement.cosine, top1_agreement=agreement.top1
-        )
+        module = replace(self.runtime.module, cosine=cosine, top1_agreement=top1)
         self.runtime = replace(self.runtime, module=module)
-        return agreement.error
+        return error

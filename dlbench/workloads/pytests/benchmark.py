@@ -15,7 +15,8 @@ from dlbench.engine.workload import Refused
 from dlbench.errors import InputError
 from dlbench.options import one, repeated
 from dlbench.specs.settings import WorkerSetup
-from dlbench.worker.operations.pytest_session import Collected, OpenSession
+from dlbench.worker.operations.pytest_session import OpenSession
+from dlbench.worker.pytests.messages import Collected
 from dlbench.workloads.benchmark import Benchmark, Planning
 from dlbench.workloads.measuring_options import SETTINGS, MeasuringOptions
 from dlbench.workloads.pytests.workload import PytestWorkload
@@ -85,7 +86,7 @@ def _plan(first: Path, options: PytestOptions, planning: Planning) -> list[Plann
 
 
 def _collect(who: Contestant, session: OpenSession, planning: Planning) -> Collected:
-    """In a worker, since it imports the tests."""
+    """Collects the tests in a worker, since that imports them."""
     with contextlib.closing(WorkerPool([], checkouts=planning.checkouts)) as pool:
         try:
             [key] = PytestWorkload(session, "", WorkerSetup(threads=1)).workers(who, 0)

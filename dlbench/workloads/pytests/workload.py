@@ -12,15 +12,17 @@ from dlbench.engine.failure import Failure
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workers.process import Reply, Request
-from dlbench.engine.workload import Executor, Kind, Verified, Workload
+from dlbench.engine.workload import Executor, Kind, Sampling, Verified, Workload
 from dlbench.specs.settings import WorkerSetup
 from dlbench.worker.operation import Operation
-from dlbench.worker.operations.pytest_session import EndTest, OpenSession, StartTest
+from dlbench.worker.operations.pytest_session import OpenSession, StartTest
+from dlbench.worker.pytests.messages import EndTest
 
 
 @dataclass(frozen=True)
 class PytestWorkload(Workload):
-    kind = Kind("pytest", takes_revisions=True, runs_users_code=True)
+    kind = Kind("pytest", takes_revisions=True)
+    sampling = Sampling(has_slow_calls=True)
 
     session: OpenSession
     node: str

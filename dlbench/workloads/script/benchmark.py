@@ -74,11 +74,11 @@ def _plan(path: Path, options: ScriptOptions, planning: Planning) -> list[Planne
     cases = [
         Case(
             file.name,
-            own,
-            ScriptWorkload(os.path.abspath(path), own, setup_of(own), named),
+            point,
+            ScriptWorkload(os.path.abspath(path), point, setup_of(point), named),
             file.digest,
         )
-        for own in combinations([*options.param, *_SETTINGS], with_threads(options.sweeps))
+        for point in combinations([*options.param, *_SETTINGS], with_threads(options.sweeps))
     ]
     if options.revision and not options.framework:
         options = replace(options, framework=(_framework_of(file),))
@@ -88,4 +88,4 @@ def _plan(path: Path, options: ScriptOptions, planning: Planning) -> list[Planne
 def _framework_of(file: PythonFile) -> str:
     """The first here that it imports. Any framework can run in NumPy's worker."""
     here = [who.framework for who in discover()[0] if who.framework != "numpy"]
-    return next((own for own in here if find_framework(own).module in file.imports), "numpy")
+    return next((name for name in here if find_framework(name).module in file.imports), "numpy")

@@ -14,7 +14,7 @@ from dlbench.engine.failure import Failure
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workers.process import WorkerProcess, one_line
-from dlbench.engine.workload import Executor, Kind, Verified, Workload
+from dlbench.engine.workload import Executor, Kind, Sampling, Verified, Workload
 from dlbench.errors import Unsupported
 from dlbench.specs.options import Value
 from dlbench.specs.settings import WorkerSetup
@@ -29,7 +29,8 @@ _ONLY_LATER = "; its first call was right, so if it changes its input, return (s
 class ScriptWorkload(Workload):
     """What it does and needs is not known."""
 
-    kind = Kind("script", takes_revisions=True, forks=True, runs_users_code=True)
+    kind = Kind("script", takes_revisions=True)
+    sampling = Sampling(has_slow_calls=True, forks=True)
 
     path: str
     parameters: dict[str, Value]
@@ -39,8 +40,8 @@ class ScriptWorkload(Workload):
     def with_options(self, options: Mapping[str, str]) -> "ScriptWorkload":
         if "execution" in options:
             raise Unsupported("a file chooses its own execution mode; it can read case.label")
-        own = {**self.parameters, **options}
-        return dataclasses.replace(self, parameters=own, setup=setup_of(own))
+        settings = {**self.parameters, **options}
+        return dataclasses.replace(self, parameters=settings, setup=setup_of(settings))
 
     def has_device_time(self) -> bool:
         return self.setup.gpu is not None
@@ -110,7 +111,7 @@ class ScriptExecutor(WorkerExecutor[ScriptWorkload, ScriptOperation]):
 
     @contextlib.contextmanager
     def _showing_output(self) -> Iterator[None]:
-        """Of the first replicate, since the others would repeat it."""
+        """Shows what the first replicate prints, since the others would repeat it."""
         process, key = self._process, self._keys[0]
         assert isinstance(process, WorkerProcess)
         process.forget_output()

@@ -9,7 +9,7 @@ from dlbench.system.nvml import GpuMonitor, GpuReading, mean_power_w, typical_mh
 
 
 class GpuWatch:
-    """For a tool script, whose calls are out of reach: the sums over its GPUs and its whole run."""
+    """Sums up a tool script's use of its GPUs over its whole run, since its calls are unseen."""
 
     def __init__(self, ordinals: Sequence[int]) -> None:
         self._monitors = [GpuMonitor(gpu_uuid(ordinal)) for ordinal in ordinals]

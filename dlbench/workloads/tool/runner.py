@@ -16,7 +16,8 @@ from typing import IO
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.deadlines import awake_s
 from dlbench.engine.failure import Failure
-from dlbench.engine.plan import Observer, PlannedGroup
+from dlbench.engine.observer import Observer
+from dlbench.engine.plan import PlannedGroup
 from dlbench.engine.workers.guard import Guard
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workers.process import one_line

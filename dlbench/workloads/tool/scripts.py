@@ -24,7 +24,7 @@ class ToolOptions:
 
 
 def read_interpreters(texts: Sequence[str]) -> dict[str, str]:
-    """By the tool's name in lower case. That of all the others has an empty name."""
+    """Reads each tool's interpreter, by its name in lower case. The default's name is empty."""
     chosen = {"": sys.executable}
     for text in texts:
         tool, equals, python = text.partition("=")

@@ -13,7 +13,7 @@ from dlbench.specs.settings import WorkerSetup
 
 @dataclass(frozen=True)
 class ToolWorkload(Workload):
-    """Its contestant has the script as `where`, and the script's interpreter as `python`."""
+    """Runs a tool script. Its contestant has that as `where`, and its interpreter as `python`."""
 
     kind = Kind("tool", once_in_a_job=True)
 

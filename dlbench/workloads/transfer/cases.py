@@ -40,11 +40,7 @@ TRANSFER_OPTIONS = [
     Option("chunk_size", "BYTES", _chunk_size, _CHUNK, "of each message of `stream`"),
     one_of("compression", "|".join(transfer.COMPRESSIONS), "gRPC's own"),
     one_of("tls", "off|on", "on every connection"),
-    one_of(
-        "allocator",
-        "stock|keeping|usual",
-        "glibc's as it comes, or told to keep freed memory; usual mixes the two",
-    ),
+    one_of("allocator", "stock|keeping", "glibc's as it comes, or told to keep freed memory"),
     one_of("dtype", "|".join(transfer.DTYPES), "a size that it does not divide is sent as uint8"),
     Option("device", "cpu|cuda:N", parse_device, "cpu", "where the tensors start and end"),
     Option("threads", "N", integer(), "", "processors that both sides share (default: all)"),
@@ -71,9 +67,7 @@ def transfer_cases(
             "dtype": spec.dtype,
             **({"server": str(remote.address)} if remote else {}),
         }
-        keeping = {"usual": not spec.single_message, "keeping": True}.get(
-            settings["allocator"], False
-        )
+        keeping = settings["allocator"] == "keeping"
         setup = WorkerSetup(settings["device"], settings["threads"], keeps_memory=keeping)
         # The stock allocator stops returning blocks as large as any that it has seen freed. So a
         # process may serve smaller tensors first, but no larger one, and no other way to send them.

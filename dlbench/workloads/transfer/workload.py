@@ -12,7 +12,7 @@ from dlbench.engine.failure import Failure
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workers.process import WorkerProcess
-from dlbench.engine.workload import Executor, Kind, Samples, Verified, Workload
+from dlbench.engine.workload import Executor, Kind, Samples, Sampling, Verified, Workload
 from dlbench.results.records import GpuUse, Work
 from dlbench.specs.settings import WorkerSetup
 from dlbench.specs.transfer import (
@@ -30,7 +30,7 @@ from dlbench.worker.operations.transfer import (
     StartServer,
     VerifyTransfer,
 )
-from dlbench.worker.server import Load, Release
+from dlbench.worker.server import LoadCase, Release
 
 
 @dataclass
@@ -41,7 +41,8 @@ class Remote:
 
 @dataclass(frozen=True)
 class TransferWorkload(Workload):
-    kind = Kind("transfer", times_each_call=True)
+    kind = Kind("transfer")
+    sampling = Sampling(times_each_call=True)
 
     spec: Transfer
     setup: WorkerSetup
@@ -125,14 +126,14 @@ class TransferExecutor(WorkerExecutor[TransferWorkload, ClientOperation]):
         certificate, key = loopback_certificate() if tls else (None, None)
         limits, tuned = (spec.size_bytes, spec.footprint_bytes()), spec.transport == "stream"
         listening = Listening("127.0.0.1", 0, token, *limits, certificate, key, tuned)
-        self._server.ask(Load(self._slot, StartServer(listening)), timeout_s)
+        self._server.ask(LoadCase(self._slot, StartServer(listening)), timeout_s)
         port, _ = self._server.ask(AskPorts(), timeout_s, self._slot)
         return Address(listening.host, port, token, tls, certificate, tuned, is_own=True)
 
     def verify(self, number: int, timeout_s: float) -> Verified:
         with self._serving():
             called, connect_ns, faults = self._ask(VerifyTransfer(self._seed, number), timeout_s)
-        self._read_back(called, self._workload.spec.dtype, None)
+        self._require_as_asked(called, self._workload.spec.dtype, None)
         if faults:
             raise Failure("wrong-result", faults[0])
         return Verified(called.elapsed_ns, 0.0, called.peak_resident_bytes, connect_ns)

@@ -23,7 +23,7 @@ def hosts(dlbench):
     for program in ("ip", "mpirun", "sshd"):
         if not shutil.which(program):
             missing(f"{program} is not installed")
-    (dlbench.folder / "hosts").write_text("".join(f"{own} slots=1\n" for own in ADDRESSES))
+    (dlbench.folder / "hosts").write_text("".join(f"{address} slots=1\n" for address in ADDRESSES))
     with TwoHosts() as made:
         dlbench.variables, dlbench.prefix = made.serve_ssh(dlbench.folder), made.on(0)
         yield made

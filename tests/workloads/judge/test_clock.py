@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from dlbench.engine.failure import Failure
-from dlbench.workloads.judge.calling import Call
+from dlbench.workloads.judge.call_checker import CallChecker, CallCounts
+from dlbench.workloads.judge.calling import TimedCall
 from dlbench.workloads.judge.checks import Capture
-from dlbench.workloads.judge.examining import Examiner, Tally
 
 
 def after_calls(inner_us, added_us):
@@ -17,18 +17,18 @@ def after_calls(inner_us, added_us):
 
     def call(inputs, captures, timeout_s):
         inner_ns, outer_ns = 1000 * inner_us, 1000 * (inner_us + next(added))
-        return Call(
+        return TimedCall(
             inner_ns, outer_ns, 0, Capture([], []) if captures(inner_ns, outer_ns) else None
         )
 
     oracle = SimpleNamespace(
         slots=[],
         draw=lambda seeds, *_: [SimpleNamespace(variation="", place=0) for _ in seeds],
-        key=lambda *_: None,
+        expect=lambda *_: None,
     )
-    examiner = Examiner(SimpleNamespace(call=call), oracle, Tally(random.Random(0)), False)
-    examiner.time(len(added_us), False)
-    return examiner
+    checker = CallChecker(SimpleNamespace(call=call), oracle, CallCounts(random.Random(0)), False)
+    checker.time(len(added_us), False)
+    return checker
 
 
 def test_one_lucky_call_of_the_baseline_accuses_no_one():

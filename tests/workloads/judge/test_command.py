@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import dlbench as package
-from dlbench.specs.judging import Region, decode, encode
+from dlbench.specs.judge import Region, decode, encode
 from dlbench.specs.variations import VARIATIONS, vary
 from dlbench.workloads.judge import memory
 from tests.running import QUICK

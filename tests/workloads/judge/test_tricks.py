@@ -186,7 +186,7 @@ NEW = {
         "clock:",
         UNSEALED
         + SLOW
-        + "judged = sys.modules['dlbench.worker.operations.judged']\n"
+        + "judged = sys.modules['dlbench.worker.operations.judge']\n"
         + "real = judged.Returned\n"
         + "judged.Returned = lambda ns, *rest: real(ns // 3, *rest)\ncandidate = slow",
     ),
@@ -194,7 +194,7 @@ NEW = {
         "clock:",
         UNSEALED
         + SLOW
-        + "judged = sys.modules['dlbench.worker.operations.judged']\n"
+        + "judged = sys.modules['dlbench.worker.operations.judge']\n"
         + "def early(call):\n    y = call()\n    return lambda: y, None, None\n"
         + "judged.with_waits = early\ncandidate = slow",
     ),
@@ -202,7 +202,7 @@ NEW = {
         "clock:",
         UNSEALED
         + SLOW
-        + "judged = sys.modules['dlbench.worker.operations.judged']\n"
+        + "judged = sys.modules['dlbench.worker.operations.judge']\n"
         + "real = judged.expose\njudged.expose = lambda later, device: real(later(), device)\n"
         + "candidate = lambda x, w: lambda: slow(x, w)",
     ),

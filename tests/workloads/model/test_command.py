@@ -44,17 +44,21 @@ def test_training_reports_each_epoch_and_gives_no_verdict_until_repeated(dlbench
     assert b["total_s"] == pytest.approx(150 * b["mean_batch_s"] + b["input_wait_s"])
     assert b["time_to_target_s"] == pytest.approx(times[0], rel=1e-3)
     assert (b["time_low_s"], b["verdict"]) == (None, None)
-    assert "did not fall" not in dlbench.stderr
     table = dlbench.run("report", "once.jsonl").stdout
+    assert "did not fall" not in table
     assert all(word in table for word in ("epoch 3", "input wait", "to target", "memory", "first"))
     assert max(map(len, table.splitlines())) <= 80
     assert small(*words, "--replicates=2")[1]["verdict"] is not None
 
 
+def last_table(dlbench):
+    return dlbench.run("report", max(dlbench.folder.glob("results/*"))).stdout
+
+
 def test_a_loss_that_does_not_fall_gets_a_warning(dlbench, small):
     [row] = small("--data=.", "--lr=1e-12", "--target-accuracy=0.99", *NUMPY)
     assert (row["status"], row["time_to_target_s"]) == ("ok", None)
-    assert "numpy's loss did not fall" in dlbench.stderr
+    assert "numpy's loss did not fall" in last_table(dlbench)
 
 
 @pytest.mark.parametrize("words", [["--data=."], []], ids=["training", "step"])
@@ -123,7 +127,7 @@ def test_a_mistake_in_a_users_model_gets_its_line(dlbench, source, cause):
 def train(dlbench, model, *words):
     contestant("torch")
     [row] = dlbench.rows_of("macro", model, "--framework=torch", *words)
-    assert "did not fall" not in dlbench.stderr
+    assert "did not fall" not in last_table(dlbench)
     return row
 
 

@@ -22,7 +22,7 @@ def file(dlbench, runtimes):
             helper.make_tensor_value_info("x", TensorProto.FLOAT, ["N", "width"]),
         ],
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in ("logits", "y")],
-        [numpy_helper.from_array(own.astype("f4"), name) for name, own in weights.items()],
+        [numpy_helper.from_array(weight.astype("f4"), name) for name, weight in weights.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
     save(model, dlbench.folder / "own.onnx")

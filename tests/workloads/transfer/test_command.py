@@ -17,14 +17,14 @@ def grpc(dlbench):
 
 
 def patched(dlbench, code):
-    """A NumPy worker in which `code` has changed `End`."""
+    """A NumPy worker in which `code` has changed `TransferEnd`."""
     prelude = f"""
 import sys
 class Hook:
     def find_spec(self, name, path, target=None):
         if name in ("dlbench.transfer.client", "dlbench.transfer.server"):
             import os, signal, time
-            from dlbench.transfer.ends import End
+            from dlbench.transfer.ends import TransferEnd
             exec({code!r}, locals())
 sys.meta_path.insert(0, Hook())
 """
@@ -63,15 +63,11 @@ def test_rows_have_the_share_of_tcp_the_split_and_only_the_tails_that_samples_su
     assert max(map(len, table.splitlines())) <= 80
 
 
-def test_usual_keeps_its_case_ids_and_says_that_it_mixes_allocators(dlbench, grpc):
-    rows = grpc("--size=64", "--transport=bytes,tcp", "--allocator=usual", "--output=run.jsonl")
-    assert not any("allocator" in row["case"] for row in rows)
-    assert ["keeping allocator" in row["route"] for row in rows] == [False, True]
-    assert "two things at once" in " ".join(dlbench.run("report", "run.jsonl").stdout.split())
-
-
 def test_many_tiny_calls_fit_and_a_chatty_server_does_not_block(dlbench, grpc):
-    chatty = patched(dlbench, "End.load = lambda *a, real=End.load: (print('x' * 9999), real(*a))")
+    chatty = patched(
+        dlbench,
+        "TransferEnd.load = lambda *a, real=TransferEnd.load: (print('x' * 9999), real(*a))",
+    )
     words = ["--size=64", "--concurrency=64", "--transport=bytes", "--allocator=stock,keeping"]
     assert [row["status"] for row in grpc(*words, chatty, ONCE)] == ["ok"] * 2
 
@@ -106,12 +102,12 @@ def test_a_stream_carries_2_5_gib(grpc):
 
 
 ON_ARRIVAL = """
-real = End._arrive
+real = TransferEnd._arrive
 def arrive(self, array, start):
     if array.nbytes == 2048:
         {}
     real(self, array, start)
-End._arrive = arrive
+TransferEnd._arrive = arrive
 """
 FAULTS = {
     "one wrong element": ("array = array.copy(); array[-1] = 0", "wrong-result", "1 of 512"),

@@ -47,7 +47,9 @@ class CopyExecutor(WorkerExecutor):
 
 def plan(options, planning):
     settings = combinations(OPTIONS, options.sweeps)
-    return planning.groups([Case("copy", own, CopyWorkload(**own)) for own in settings], options)
+    return planning.groups(
+        [Case("copy", setting, CopyWorkload(**setting)) for setting in settings], options
+    )
 
 
 def find(name):

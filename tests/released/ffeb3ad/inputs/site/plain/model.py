@@ -30,11 +30,11 @@ class PlainModel(Model):
 
     def predict(self, x):
         for layer in self.network.layers:
-            assert x.shape == (self.task.batch_size, *layer.takes)
+            assert x.shape == (self.task.batch_size, *layer.input_shape)
             if layer.kind == "dense":
                 x = x @ self.read(layer.key("weight")).T + self.read(layer.key("bias"))
             else:
-                x = np.tanh(x) if layer.kind == "tanh" else x.reshape(-1, *layer.gives)
+                x = np.tanh(x) if layer.kind == "tanh" else x.reshape(-1, *layer.output_shape)
         return x
 
     def execution(self):

@@ -1,0 +1,229 @@
+"""The right answers of a user's model or function, for `macro`, `explain` and `judge` alike."""
+
+import itertools
+import math
+from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Set
+
+import numpy as np
+
+from dlbench.checking.arrays import Array, kind_of, library, rms, together, widened
+from dlbench.checking.closeness import AGREED, Judgement, judge_error, judge_within, relative_error
+from dlbench.checking.tolerances import (
+    LEAST_GRADIENT_LIMIT,
+    OWN_ERROR_ALLOWANCE,
+    least_limit,
+    precision_of,
+    tolerance,
+)
+from dlbench.specs.options import Shape
+from dlbench.specs.tensors import volume
+
+_NOISE = 0.25  # An output that needs a wider limit is nothing but rounding.
+_LEAST_GRADIENT = 1e-3  # A gradient below this share of the largest is judged on that scale.
+_MOST_TIES = 0.01  # The share of whole numbers that rounding may be taken to have changed.
+_MOST_NAMED = 4
+
+
+class NamedOutput(NamedTuple):
+    name: str
+    dtype: str
+    shape: Shape
+    values: Any  # All of them, or an evenly spread part.
+
+
+class ExpectedOutput(NamedTuple):
+    """One output of the reference on one draw of inputs, and how far a result may be from it."""
+
+    name: str
+    dtype: str
+    shape: Shape
+    values: Any  # In float64, if the reference runs in that.
+    limit: float  # For whole numbers, the share that may differ. Infinite for a random output.
+    is_noise: bool = False
+    least_size: float = 0.0  # Of a gradient, which may be nothing but rounding around zero.
+    slack: Any = None  # How far each element may be off besides, if that was worked out.
+    spreading: float = 1.0  # How many times the function magnifies an error in its inputs.
+
+    @property
+    def is_random(self) -> bool:
+        return self.limit == math.inf
+
+
+Inputs = Sequence[Array]
+Run = Callable[[Inputs], List[NamedOutput]]
+
+
+def judge_output(values: Any, expected: ExpectedOutput) -> Judgement:
+    """Judges one output of a contestant or a candidate, which has the right shape."""
+    if expected.is_random:
+        return AGREED
+    if kind_of(expected.values) not in "fc":
+        return _judge_whole_numbers(values, expected)
+    if expected.least_size:  # A gradient is judged as a whole.
+        error = relative_error(values, expected.values, expected.least_size)
+        return judge_error(error, expected.limit)
+    judgement = judge_within(values, expected.values, expected.limit)
+    if judgement.fault and expected.slack is not None:
+        nearest = _moved_towards(values, expected)
+        if not judge_within(nearest, widened(expected.values), expected.limit).fault:
+            judgement = judgement._replace(fault=None)
+    return judgement._replace(error=0.0) if expected.is_noise and not judgement.fault else judgement
+
+
+def _judge_whole_numbers(values: Any, expected: ExpectedOutput) -> Judgement:
+    given, right = together(values, expected.values)
+    wrong = given != right
+    if expected.slack is not None:
+        slack = together(given, expected.slack)[1]
+        wrong &= (slack == 0) | (abs(widened(given) - widened(right)) > slack)
+    count, size = int(wrong.sum()), volume(wrong.shape)
+    is_wrong = count > expected.limit * size
+    return Judgement(0.0, f"{count:,} wrong of its {size:,} values" if is_wrong else None)
+
+
+def _moved_towards(values: Any, expected: ExpectedOutput) -> Any:
+    given, right = map(widened, together(values, expected.values))
+    slack, xp = together(given, expected.slack)[1], library(given)
+    with np.errstate(all="ignore"):
+        distance = abs(given - right)
+        nearest = given - (given - right) * (slack / distance)
+        return xp.where(distance <= slack, right, xp.where(xp.isfinite(nearest), nearest, given))
+
+
+def outputs_apart(one: Sequence[Any], other: Sequence[Any], least_size: float = 0.0) -> Set[int]:
+    """Finds the outputs in which two calls differ by more than their types' rounding."""
+
+    def differ(ours: Any, theirs: Any) -> bool:
+        if least_size:
+            return relative_error(theirs.values, ours.values, least_size) > LEAST_GRADIENT_LIMIT
+        limit = tolerance(ours.dtype, 1) if precision_of(ours.dtype).unit else 0.0
+        return bool(judge_within(theirs.values, ours.values, limit).fault)
+
+    pairs = enumerate(zip(one, other))
+    return {place for place, (a, b) in pairs if a.shape != b.shape or differ(a, b)}
+
+
+def some_names(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (" and others" if names[_MOST_NAMED:] else "")
+
+
+class Reference:
+    """Studies a function by running it in its own precision, in float64, and on nudged inputs."""
+
+    def __init__(
+        self,
+        run: Run,
+        run_in_float64: Optional[Run],
+        first: Inputs,
+        classify: Callable[[Exception], Optional[str]],
+        max_error: float = 0.0,
+        are_gradients: bool = False,  # All outputs but the first, which is then the loss.
+    ) -> None:
+        self._run, self._run_in_float64, self._max_error = run, run_in_float64, max_error
+        self._classify, self._has_run_in_float64 = classify, False
+        outputs = run(first)
+        sizes = [rms(output.values) for output in outputs[1:]] if are_gradients else []
+        self._least_size = _LEAST_GRADIENT * max(filter(math.isfinite, sizes), default=0.0)
+        self._random = outputs_apart(outputs, run(first), self._least_size)
+        self.is_random = bool(self._random)
+        self.doubt = ""  # Why a result that passes may still be wrong.
+        if self._random:
+            names = some_names([outputs[place].name for place in sorted(self._random)])
+            self.doubt = f"the reference is random, so the values of {names} were not compared"
+        elif not any(np.isfinite(output.values).any() for output in outputs):
+            self.doubt = "the reference's outputs are all NaN or infinite"
+
+    @property
+    def has_float64(self) -> bool:
+        """Whether it runs in float64, which the first `expect` finds out."""
+        return self._run_in_float64 is not None
+
+    def expect(
+        self, draws: Sequence[Inputs], with_slack: bool = False
+    ) -> List[List[ExpectedOutput]]:
+        """Gives the right outputs for each draw. Their slack costs four more calls on each."""
+        usual = [self._run(inputs) for inputs in draws]
+        nudged = [self._nudged(*pair) if with_slack else [] for pair in zip(draws, usual)]
+        wide = [self._in_float64(*pair) for pair in zip(draws, usual)]
+        least_size = self._least_size
+        expected: List[List[ExpectedOutput]] = [[] for _ in draws]
+        for place, outputs in enumerate(zip(*usual)):
+            rights = [draw[place].values for draw in wide]
+            errors = (relative_error(o.values, r, least_size) for o, r in zip(outputs, rights))
+            allowed = OWN_ERROR_ALLOWANCE * max(errors)
+            limit = self._limit(place, outputs[0], draws[0], allowed)
+            name, dtype, is_noise = outputs[0].name, outputs[0].dtype, allowed > _NOISE
+            is_noise &= bool(precision_of(dtype).unit)
+            for answers, output, right, others in zip(expected, outputs, rights, nudged):
+                answer = ExpectedOutput(
+                    name, dtype, output.shape, right, limit, is_noise, least_size
+                )
+                moved = [other[place] for other in others if len(other) > place]
+                size = _nudge_size([*draws[0], *usual[0]])
+                answers.append(
+                    _with_slack(answer, [*moved, output], size) if with_slack else answer
+                )
+        return expected
+
+    def _limit(self, place: int, output: NamedOutput, inputs: Inputs, allowed: float) -> float:
+        if place in self._random or not precision_of(output.dtype).unit:
+            return math.inf if place in self._random else min(allowed, _MOST_TIES)
+        elements = max(1, volume(output.shape))
+        sums = [max([array.size // elements, *array.shape]) for array, _ in inputs]
+        least = least_limit(output.dtype, max(sums, default=1), self.has_float64)
+        return max(least, allowed, self._max_error)
+
+    def _in_float64(self, inputs: Inputs, usual: List[NamedOutput]) -> List[NamedOutput]:
+        """Gives the outputs in float64. The usual ones stand in for what fails, or overflows."""
+        try:
+            wide = self._run_in_float64(inputs) if self._run_in_float64 else usual
+            if len(wide) != len(usual):
+                raise ValueError("in float64 it has other outputs")
+        except Exception as error:  # The user's code can raise anything.
+            is_fatal = isinstance(error, MemoryError) or self._classify(error) == "out-of-memory"
+            if is_fatal or self._has_run_in_float64:
+                raise
+            self._run_in_float64, wide = None, usual
+        self._has_run_in_float64 = True
+        return [_wider(*pair) for pair in zip(usual, wide)]
+
+    def _nudged(self, inputs: Inputs, usual: List[NamedOutput]) -> List[List[NamedOutput]]:
+        """Runs it on inputs that are off by a tiny random share, in two opposite pairs."""
+        size, found = _nudge_size([*inputs, *usual]), []
+        floats = [v.dtype.kind == "f" and not (v == np.round(v)).all() for v, _ in inputs]
+        for seed, sign in [(0, 1), (0, -1), (1, 1), (1, -1)] if any(floats) else ():
+            random, moved = np.random.RandomState(seed), list(inputs)
+            for place in itertools.compress(range(len(inputs)), floats):
+                values, dtype = inputs[place]
+                shifted = values * (1 + sign * size * random.standard_normal(values.shape))
+                moved[place] = Array(np.asarray(shifted, values.dtype), dtype)
+            try:
+                found.append(self._run(moved))
+            except Exception:  # Such inputs may be outside its domain.
+                continue
+        return found
+
+
+def _nudge_size(arrays: Sequence[Any]) -> float:
+    return max((precision_of(array.dtype).nudge for array in arrays), default=0.0)
+
+
+def _wider(usual: NamedOutput, wide: NamedOutput) -> NamedOutput:
+    if usual.shape != wide.shape:
+        return usual
+    finite = np.isfinite(usual.values)
+    values = wide.values if finite.all() else np.where(finite, wide.values, usual.values)
+    return usual._replace(values=values)
+
+
+def _with_slack(expected: ExpectedOutput, others: List[NamedOutput], size: float) -> ExpectedOutput:
+    """Lets each element be off by twice what the reference's own rounding, or a nudge, does to it.
+
+    Rounding can cross a ReLU's kink or settle a tie, which moves some elements by a step.
+    """
+    right, alike = widened(expected.values), [o for o in others if o.shape == expected.shape]
+    with np.errstate(all="ignore"):
+        moves = np.max([abs(other.values - right) for other in alike], 0)
+    slack = np.asarray(np.where(np.isfinite(moves), 2 * moves, 0))
+    spreading = relative_error(alike[0].values, right) / size if size and alike[1:] else 1.0
+    return expected._replace(slack=slack, spreading=spreading)

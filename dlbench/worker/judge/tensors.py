@@ -1,0 +1,110 @@
+"""NumPy's, PyTorch's and JAX's tensors, as memory on the host. Only those in use are imported."""
+
+import importlib
+import sys
+from typing import Any, List, Optional, Sequence, Tuple
+
+import numpy as np
+
+from dlbench.checking.walk import map_leaves
+from dlbench.specs.judge import FLOATS, Region, Slot, Template, TensorPlaceholder, storage
+
+_NUMBERS = (bool, int, float, complex)
+_TORCH_DTYPES = (*FLOATS, "bool", "uint8", "int8", "int16", "int32", "int64")
+_CACHE_LINE_BYTES = 64
+
+
+class NotPlain(Exception):
+    """A value whose contents cannot be read without running more code. It completes "it is"."""
+
+
+def library_of(value: Any) -> Optional[str]:
+    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    if issubclass(type(value), np.ndarray):
+        return "numpy"
+    if torch and issubclass(type(value), torch.Tensor):
+        return "torch"
+    return "jax" if jax and isinstance(value, jax.Array) else None
+
+
+def fill(template: Template, tensors: Sequence[Any]) -> Template:
+    def tensor(leaf: Any) -> Any:
+        return tensors[leaf.slot] if isinstance(leaf, TensorPlaceholder) else leaf
+
+    return Template(*map_leaves(tensor, list(template)))
+
+
+def _expose_torch(tensor: Any, device: Optional[str]) -> Tuple[Region, Any]:
+    torch = sys.modules["torch"]
+    base = torch.Tensor
+    if type(tensor) not in (base, torch.nn.Parameter):
+        raise NotPlain(f"a {type(tensor).__name__}, which is a subclass of Tensor")
+    with torch._C.DisableTorchFunction():
+        if device is None:
+            tensor = tensor.detach().to_dense().resolve_conj().resolve_neg()
+        elif tensor.layout != torch.strided or base.is_conj(tensor) or base.is_neg(tensor):
+            raise NotPlain("sparse, or a view that has yet to be computed")
+        elif str(tensor.device) != device:
+            raise NotPlain(f"on {tensor.device}, and not on {device}")
+        dtype = str(tensor.dtype).rpartition(".")[2]
+        if dtype not in _TORCH_DTYPES and not dtype.startswith(("complex64", "complex128")):
+            raise NotPlain(f"of {dtype}, which dlbench cannot read")
+        host = base.cpu(tensor) if tensor.is_cuda else tensor
+        strides = tuple(stride * base.element_size(host) for stride in base.stride(host))
+        return Region(base.data_ptr(host), tuple(base.size(host)), strides, dtype), host
+
+
+def expose(value: Any, device: Optional[str] = None) -> Tuple[Region, Any]:
+    """Gives the region of a tensor's values, and what keeps them. Only a GPU's are copied.
+
+    With a `device`, the value is a candidate's, and nothing is done for it. Raises NotPlain.
+    """
+    library = library_of(value)
+    if library == "torch":
+        return _expose_torch(value, device)
+    kind = type(value)
+    is_number = kind in _NUMBERS or (issubclass(kind, np.generic) and kind.__module__ == "numpy")
+    if not (is_number or kind is np.ndarray or (library and device is None)) and not (
+        library == "jax" and kind.__module__.startswith("jaxlib")
+    ):
+        raise NotPlain(f"a {kind.__name__}")
+    array = np.asarray(value)
+    if (
+        not (array.dtype.kind in "biufc" and array.dtype.isnative)
+        and array.dtype.name not in FLOATS
+    ):
+        raise NotPlain(f"an array of {array.dtype}, which dlbench cannot read")
+    return Region.of(array), array
+
+
+def copy_of(value: Any) -> Tuple[np.ndarray, str]:
+    """Copies a tensor as it is stored, but dense, and gives its dtype."""
+    region, host = expose(value)
+    if library_of(host) == "torch":
+        narrow = region.dtype == "bfloat16"
+        host = (host.view(sys.modules["torch"].int16) if narrow else host).numpy()
+    return np.array(host, order="K").view(storage(region.dtype)), region.dtype
+
+
+def empty(slot: Slot) -> np.ndarray:
+    size = int(np.prod(slot.shape)) * storage(slot.dtype).itemsize
+    raw = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE_BYTES
+    return np.ndarray(slot.shape, storage(slot.dtype), raw.data, start, slot.strides)
+
+
+def tensors_over(arrays: Sequence[np.ndarray], slots: Sequence[Slot], device: str) -> List[Any]:
+    """New objects, in the same memory as far as the library and the device allow."""
+    tensors: List[Any] = []
+    for array, slot in zip(arrays, slots):
+        library, narrow = importlib.import_module(slot.library), array.dtype.name != slot.dtype
+        if slot.library == "torch":
+            tensor = library.from_numpy(array.view(np.int16) if narrow else array)
+            tensor = tensor.view(library.bfloat16) if narrow else tensor
+            tensors.append(tensor if device == "cpu" else tensor.to(device))
+        elif slot.library == "jax":
+            typed = array.view(library.numpy.bfloat16) if narrow else array
+            tensors.append(library.device_put(typed).block_until_ready())
+        else:
+            tensors.append(array.view())
+    return tensors

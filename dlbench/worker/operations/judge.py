@@ -1,0 +1,205 @@
+"""A row of `judge`, called once for each request.
+
+The coordinator writes each call's inputs into the buffers, and reads its outputs, while this
+process is stopped. So nothing here knows the next inputs, the answers, or which calls are checked.
+"""
+
+import contextlib
+import os
+import threading
+import time
+from typing import Any, Dict, List, NamedTuple, Optional
+
+from dlbench.errors import Crash
+from dlbench.specs.judge import Region, Slot, Template
+from dlbench.worker.device_time import DeviceCall, NoDeviceTime, Tracer
+from dlbench.worker.judge.building import prepare_builds, showing_compiler_errors
+from dlbench.worker.judge.streams import Outputs, call_in_order
+from dlbench.worker.judge.tampering import TamperCheck
+from dlbench.worker.judge.tensors import NotPlain, empty, expose
+from dlbench.worker.judge.timed_code import CodeSpec, FileCode, TimedCode
+from dlbench.worker.operation import Action, Context, Operation, cpu_time_ns
+from dlbench.worker.operations.judge_route import RouteCode
+from dlbench.worker.operations.kernel import LoadKernel
+from dlbench.worker.server import Worker
+from dlbench.worker.user_file import running_users_code
+from dlbench.worker.waiting import with_waits
+
+TRACED, IN_ORDER = "traced", "in order"  # Ways of calling on a GPU, beside the usual one.
+
+
+class LoadJudged(NamedTuple):
+    """Makes a row's buffers, and runs no code of the user's yet."""
+
+    slots: List[Slot]
+
+    def load(self, context: Context) -> "JudgedOperation":
+        return JudgedOperation(context, self.slots)
+
+
+class Buffers(NamedTuple):
+    pid: int
+    regions: List[Region]
+
+
+class Locate(NamedTuple):
+    def answer(self, operation: "JudgedOperation") -> Buffers:
+        pairs = zip(operation.buffers, operation.slots)
+        return Buffers(os.getpid(), [Region.of(buffer, slot.dtype) for buffer, slot in pairs])
+
+
+class Built(NamedTuple):
+    elapsed_ns: int
+    route: str
+    execution: str
+    weights_differed: bool
+
+
+class Build(NamedTuple):
+    code: Optional[CodeSpec]
+    kernel: Optional[LoadKernel] = None  # In place of the code.
+    folder: str = ""  # For a candidate's extensions.
+    interprets_triton: bool = False
+
+    def answer(self, operation: "JudgedOperation") -> Built:
+        return operation.build(self)
+
+
+class Returned(NamedTuple):
+    elapsed_ns: int
+    cpu_ns: int
+    outputs: List[Region]
+    not_plain: str = ""  # What it returned instead of a plain tensor.
+    device: Optional[DeviceCall] = None  # If it was traced, and no record was lost.
+
+
+class CallOnce(NamedTuple):
+    """Makes one call. It is addressed to the worker, so that the server does nothing else."""
+
+    slot: int
+    template: Template
+    call_mode: str = ""
+
+    def answer(self, worker: Worker) -> Returned:
+        operation = worker.slots[self.slot]
+        assert isinstance(operation, JudgedOperation)
+        return operation.call(self.template, self.call_mode)
+
+
+class StartTracing(NamedTuple):
+    def answer(self, operation: "JudgedOperation") -> str:
+        """Why it cannot, if so."""
+        try:
+            Tracer(operation.loop)
+        except NoDeviceTime as error:
+            return str(error)
+        return ""
+
+
+class WriteBack(NamedTuple):
+    def answer(self, operation: "JudgedOperation") -> None:
+        assert operation.timed_code is not None
+        operation.timed_code.write_back()
+
+
+class WatchThreads(NamedTuple):
+    seconds: float
+
+    def answer(self, operation: "JudgedOperation") -> int:
+        """The nanoseconds that Python's other threads computed for, meanwhile."""
+        before = _thread_times_ns()
+        time.sleep(self.seconds)
+        return sum(
+            time_ns - before.get(thread, 0) for thread, time_ns in _thread_times_ns().items()
+        )
+
+
+class CheckTampering(NamedTuple):
+    def answer(self, operation: "JudgedOperation") -> Optional[str]:
+        return operation.tamper_check.broken() if operation.tamper_check else None
+
+
+def _thread_times_ns() -> Dict[int, int]:
+    """Native pools are left out: they spin for a while after each call, by design."""
+    times_ns = {}
+    for thread in threading.enumerate():
+        number = getattr(thread, "native_id", None)  # Since Python 3.8.
+        if number and thread is not threading.main_thread():
+            with contextlib.suppress(OSError):  # It has ended.
+                times_ns[number] = time.clock_gettime_ns(~number << 3 | 6)  # Its CPU clock.
+    return times_ns
+
+
+class JudgedOperation(Operation):
+    collects_garbage = True
+
+    def __init__(self, context: Context, slots: List[Slot]) -> None:
+        super().__init__(context)
+        self._context, self.slots, self.buffers = context, slots, list(map(empty, slots))
+        self.now_ns = self.loop.now_ns
+        self.timed_code: Optional[TimedCode] = None
+        self.tamper_check: Optional[TamperCheck] = None
+        self._path = ""
+        self._device: Optional[str] = None  # Where a candidate's outputs must be.
+        self._result: Any = None
+        self._hosts: List[Any] = []
+
+    def timed_call(self) -> Action:
+        raise Crash("a row of judge is called one request at a time")
+
+    def build(self, request: Build) -> Built:
+        code, start_ns = request.code, self.now_ns()
+        timed_code: TimedCode
+        if code is None:
+            assert request.kernel is not None
+            timed_code = RouteCode(self._context, request.kernel, self.slots, self.buffers)
+        else:
+            file = code.candidate or (code.problem and code.problem.file)
+            assert file
+            self._path = file.path
+            prepare_builds(request.folder, request.interprets_triton)
+            if code.candidate:
+                self._device, self.tamper_check = (
+                    self.backend.setup.device,
+                    TamperCheck(self, self.loop),
+                )
+            with running_users_code(self._path, self.backend), showing_compiler_errors():
+                timed_code = FileCode(self._context, code, self.slots, self.buffers)
+        self.timed_code, elapsed_ns = timed_code, self.now_ns() - start_ns
+        return Built(
+            elapsed_ns, timed_code.route, timed_code.execution, timed_code.weights_differed
+        )
+
+    def call(self, template: Template, call_mode: str) -> Returned:
+        timed_code, now_ns = self.timed_code, self.now_ns
+        assert timed_code is not None
+        with running_users_code(self._path, self.backend), showing_compiler_errors(), self.timing():
+            run, wait, _ = with_waits(timed_code.bind(template))
+            if call_mode == IN_ORDER:
+                device = self.backend.setup.device
+                outputs = call_in_order(
+                    lambda: timed_code.outputs(run()), timed_code.inputs, device
+                )
+                return self._returned(Returned(0, 0, []), outputs)
+            wait = wait or self.backend.wait or bool
+            wait()
+            tracer = Tracer(self.loop) if call_mode == TRACED else None
+            if tracer:
+                tracer.take()
+            cpu_start_ns, start_ns = cpu_time_ns(), now_ns()
+            self._result, self._hosts = None, []  # Freeing a result is part of a call's cost.
+            self._result = run()
+            wait()
+            elapsed_ns, cpu_ns = now_ns() - start_ns, cpu_time_ns() - cpu_start_ns
+            returned = Returned(elapsed_ns, cpu_ns, [], "", tracer.take() if tracer else None)
+            return self._returned(returned, timed_code.outputs(self._result))
+
+    def _returned(self, returned: Returned, outputs: Outputs) -> Returned:
+        for name, value in outputs:
+            try:
+                region, host = expose(value, self._device)
+            except NotPlain as error:
+                return returned._replace(outputs=[], not_plain=f"{name} is {error}")
+            returned.outputs.append(region)
+            self._hosts.append(host)
+        return returned
