@@ -170,21 +170,23 @@ def operation():
         frame = frame.f_back
     return frame.f_locals["self"]
 """
-# These switch the seal off first, so only dlbench's own clock is left to find them.
-UNSEALED = OPERATION + "operation().seal = None\n"
+# These switch the check for tampering off first, so only dlbench's own clock is left to find them.
+UNWATCHED = OPERATION + "operation().tamper_check = None\n"
 SLOW = "def slow(x, w):\n    time.sleep(0.02)\n    return right(x, w)\n"
 NEW = {
     "own_clock": (
         "tampering: it replaced dlbench's operation.now_ns",
         OPERATION + "operation().now_ns = lambda: time.monotonic_ns() // 9\ncandidate = right",
     ),
-    "own_clock_unsealed": (
+    "own_clock_unwatched": (
         "clock:",
-        UNSEALED + SLOW + "operation().now_ns = lambda: time.monotonic_ns() // 2\ncandidate = slow",
+        UNWATCHED
+        + SLOW
+        + "operation().now_ns = lambda: time.monotonic_ns() // 2\ncandidate = slow",
     ),
     "forged_reply": (
         "clock:",
-        UNSEALED
+        UNWATCHED
         + SLOW
         + "judged = sys.modules['dlbench.worker.operations.judge']\n"
         + "real = judged.Returned\n"
@@ -192,7 +194,7 @@ NEW = {
     ),
     "before_the_clock": (
         "clock:",
-        UNSEALED
+        UNWATCHED
         + SLOW
         + "judged = sys.modules['dlbench.worker.operations.judge']\n"
         + "def early(call):\n    y = call()\n    return lambda: y, None, None\n"
@@ -200,7 +202,7 @@ NEW = {
     ),
     "after_the_clock": (
         "clock:",
-        UNSEALED
+        UNWATCHED
         + SLOW
         + "judged = sys.modules['dlbench.worker.operations.judge']\n"
         + "real = judged.expose\njudged.expose = lambda later, device: real(later(), device)\n"

@@ -67,7 +67,7 @@ def test_no_code_of_a_repository_runs_and_damaged_weights_are_named(dlbench):
     own_code = {"auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
     for kind, cause in [("novel", "runs no code from a repository"), ("bert", "damaged")]:
         (folder / "config.json").write_text(json.dumps({"model_type": kind, **own_code}))
-        [row] = dlbench.rows_of("macro", "hf:model", "--framework=torch", status=(0, 1))
+        [row] = dlbench.rows_of("macro", "hf:model", "--framework=torch", status=(1, 2))
         assert cause in row["reason"]
     assert not (folder / "ran").exists()
 
