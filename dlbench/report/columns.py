@@ -7,7 +7,8 @@ from dlbench.report import numbers
 from dlbench.report.gpu import busy_share
 from dlbench.report.table import Column
 from dlbench.results.records import Work
-from dlbench.results.rows import Row, Timing
+from dlbench.results.rows import Row
+from dlbench.results.timing import Timing
 
 
 def timed(heading: str, cell: Callable[[Row, Timing], str], **layout: Any) -> Column:

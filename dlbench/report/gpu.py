@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from dlbench.results.grouping import grouped
 from dlbench.results.older_files import EVENTS_WITH_LAUNCH
-from dlbench.results.rows import Row, Timing
+from dlbench.results.rows import Row
+from dlbench.results.timing import Timing
 
 _MOSTLY = 0.5
 _SHORT_CALL_S = 1e-4  # Launching and waiting take some tens of microseconds.

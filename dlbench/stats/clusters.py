@@ -42,6 +42,7 @@ class Pooling:
     clusters: Sequence[int] = ()  # Each replicate's process, if they share some.
     trims: bool = False
     has_host_drift: bool = False
+    contended: float = 0.0  # The largest share of a row's time that other programs made it wait.
 
     def independent(
         self, logs: Sequence[float], uneven: bool = False, other_kernels: bool = False
@@ -56,4 +57,5 @@ class Pooling:
             values = [centre(members) for members in by_cluster(logs, self.clusters)]
         else:
             values = trimmed(logs) if trims else list(logs)
-        return with_host_drift(values) if other_kernels and self.has_host_drift else values
+        drifts = other_kernels and self.has_host_drift
+        return with_host_drift(values, self.contended) if drifts else values

@@ -130,6 +130,9 @@ def test_host_drift_widens_an_interval_and_keeps_its_ratio(logs):
     plain, widened = from_logs(logs), from_logs(with_host_drift(logs))
     assert widened.value == pytest.approx(plain.value)
     assert widened.high >= max(plain.high, widened.value * math.exp(1.96 * LEAST_DRIFT))
+    assert from_logs(with_host_drift(logs, contended=0.5)).high > max(
+        widened.high, 1.05 * plain.value
+    )
 
 
 def test_an_interval_between_frameworks_holds_under_a_lasting_state():

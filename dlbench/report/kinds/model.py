@@ -9,7 +9,8 @@ from dlbench.report.kinds.kind import FlatRow, KindReport, bounds, host_notes, r
 from dlbench.report.kinds.model_charts import MODEL_TOPICS, scaling_efficiency
 from dlbench.report.table import Column
 from dlbench.results.grouping import grouped
-from dlbench.results.rows import Row, Timing
+from dlbench.results.rows import Row
+from dlbench.results.timing import Timing
 from dlbench.results.training import Training
 
 _TRAINING_NOTE = (
