@@ -1,6 +1,6 @@
 """Recognises an error as the rounding of a narrower type than the one that was returned."""
 
-from typing import Optional
+from typing import Optional, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ _SUSPECTS = {"bfloat16": "bfloat16", "float16": "float16 or TF32", "float32": "f
 _TYPICAL_ROUNDING = 0.43  # Its root mean square, as a share of the most.
 _MOST_FACTOR = 6
 _LEAST_VALUES = 32  # To tell noise from a mistake by.
+_MOST_ROWS, _MOST_PATTERNS, _EXPLAINED = 256, 6, 0.8
 
 
 def _narrow_type(
@@ -43,14 +44,37 @@ def _narrow_type(
     return nearest if distances[nearest] < np.log(_MOST_FACTOR) else None
 
 
+def _has_a_pattern(difference: np.ndarray, operands: Sequence[np.ndarray]) -> bool:
+    """Whether each row of an error is a multiple of an operand's, as a lost term of a sum is."""
+    patterns = [array for array in operands if array.size == difference.size]
+    patterns = [array.reshape(difference.shape) for array in patterns] + [np.ones_like(difference)]
+    axes = [axis for axis, size in enumerate(difference.shape) if size >= _LEAST_VALUES]
+    for axis in axes:
+        rows, *bases = (
+            np.moveaxis(np.nan_to_num(array.real, posinf=0, neginf=0), axis, -1)
+            .reshape(-1, difference.shape[axis])[:_MOST_ROWS]
+            .astype(np.float64)
+            for array in (difference, *patterns[-_MOST_PATTERNS:])
+        )
+        basis = np.linalg.qr(np.stack(bases, -1))[0]
+        if np.square(rows[:, None] @ basis).sum() > _EXPLAINED * np.square(rows).sum():
+            return True
+    return False
+
+
 def diagnose(
-    fault: str, values: np.ndarray, expected: np.ndarray, dtype: str, spreading: float = 1.0
+    fault: str,
+    values: np.ndarray,
+    expected: np.ndarray,
+    dtype: str,
+    spreading: float = 1.0,
+    inputs: Sequence[np.ndarray] = (),
 ) -> str:
     """Puts the name of the failed check before a fault: `values`, or `precision`.
 
     `spreading` is how many times the function magnifies an error in its inputs.
     """
     narrow = _narrow_type(values, expected, dtype, spreading)
-    if narrow is None:
+    if narrow is None or _has_a_pattern(values - expected, [*inputs, expected]):
         return f"values: {fault}"
     return f"precision: its {dtype} behaves like {narrow}: {fault}; --max-error allows more"

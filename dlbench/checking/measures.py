@@ -1,5 +1,6 @@
 """Measures how near a model's outputs are to the reference's, where no limit decides."""
 
+import re
 from typing import List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from dlbench.checking.closeness import relative_error
 from dlbench.checking.reference import ExpectedOutput, NamedOutput
 
 _WORST_ERROR = 1e9  # In place of infinity, which JSON lacks.
+_SCORES = re.compile("logit|prob|softmax")  # In the name of an output whose largest value is used.
 
 
 class Measures(NamedTuple):
@@ -33,12 +35,7 @@ def measure_outputs(
                 continue
             by_sample = not training and len(right.shape) > 1 and right.shape[0] == batch_size
             cosines.append(_worst_cosine(values, right.values, by_sample))
-            is_only_matrix = len(expected[0]) == 1 and len(right.shape) == 2
-            if (
-                not training
-                and _has_whole_rows(right)
-                and ("logit" in right.name or is_only_matrix)
-            ):
+            if not training and _has_whole_rows(right) and _SCORES.search(right.name.lower()):
                 agreeing.append(values.argmax(-1) == right.values.argmax(-1))
     top1 = float(_joined(agreeing).mean()) if agreeing else None
     return Measures(min(_WORST_ERROR, max(errors)), min(cosines, default=None), top1)

@@ -56,7 +56,8 @@ Run = Callable[[Inputs], List[NamedOutput]]
 def judge_output(values: Any, expected: ExpectedOutput) -> Judgement:
     """Judges one output of a contestant or a candidate, which has the right shape."""
     if expected.is_random:
-        return AGREED
+        is_lost = _is_finite(expected.values) and not _is_finite(values)
+        return Judgement(None, "NaN or infinity, and the reference none") if is_lost else AGREED
     if kind_of(expected.values) not in "fc":
         return _judge_whole_numbers(values, expected)
     if expected.least_size:  # A gradient is judged as a whole.
@@ -68,6 +69,10 @@ def judge_output(values: Any, expected: ExpectedOutput) -> Judgement:
         if not judge_within(nearest, widened(expected.values), expected.limit).fault:
             judgement = judgement._replace(fault=None)
     return judgement._replace(error=0.0) if expected.is_noise and not judgement.fault else judgement
+
+
+def _is_finite(values: Any) -> bool:
+    return bool(library(values).isfinite(values).all())
 
 
 def _judge_whole_numbers(values: Any, expected: ExpectedOutput) -> Judgement:
@@ -129,7 +134,7 @@ class Reference:
         self.doubt = ""  # Why a result that passes may still be wrong.
         if self._random:
             names = some_names([outputs[place].name for place in sorted(self._random)])
-            self.doubt = f"the reference is random, so the values of {names} were not compared"
+            self.doubt = f"the reference is random, so the values of {names} cannot be shown right"
         elif not any(np.isfinite(output.values).any() for output in outputs):
             self.doubt = "the reference's outputs are all NaN or infinite"
 

@@ -28,6 +28,7 @@ class RunFacts(NamedTuple):
     update_error: float = 0.0  # In training: how far the weights' change was from AdamW's.
     device: str = "cpu"
     on_cpu: Sequence[str] = ()  # On a GPU: the types of operator that were left to the CPU.
+    is_calibrated: bool = False  # Its activations' ranges were fixed from sample inputs.
 
 
 class Runner(abc.ABC):

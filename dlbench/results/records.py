@@ -135,6 +135,8 @@ class JudgeFacts(Record, frozen=True, kw_only=True):
     build_s: float = 0.0  # Running its file and its constructor, the slowest time.
     doubt: str = ""  # Why it is unverified.
     cautions: list[str] = []
+    framework_share: float | None = None  # Of a candidate's time, in the framework's operators.
+    only_framework: bool = False  # No kernel of its own ran.
 
 
 class Runtime(Record, frozen=True, kw_only=True):

@@ -29,7 +29,7 @@ class Problem(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """An input tensor: dense, with its axes in any order."""
+    """An input tensor, and how it lies in memory."""
 
     name: str
     library: str
@@ -38,6 +38,13 @@ class Slot(NamedTuple):
     dtype: str
     learned: bool = False  # It gets a gradient.
     upstream: bool = False  # It is an output's gradient, and no argument.
+    is_state: bool = False  # It is a variable that the reference updates, and no argument.
+    block: Optional[int] = None  # The first of the slots that share its memory.
+    offset: int = 0  # In that memory, in bytes.
+
+    @property
+    def region(self) -> "Region":
+        return Region(self.offset, self.shape, self.strides, self.dtype)
 
 
 class TensorPlaceholder(NamedTuple):

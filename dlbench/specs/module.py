@@ -1,9 +1,26 @@
 """A user's model, and the inputs that it gets in one case."""
 
-from typing import NamedTuple, Optional, Tuple
+from typing import Any, Mapping, NamedTuple, Optional, Tuple
 
 WIDE = ("float32", "float64")  # Any other dtype is of reduced precision.
 PHASES = ("prefill", "decode")
+# These number their positions from the padding token's id on, so they take fewer tokens.
+_POSITIONS_AFTER_PADDING = ("roberta", "camembert", "mpnet", "longformer", "data2vec-text", "luke")
+
+
+def text_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Gives the part of a Hugging Face config that describes a multimodal model's text."""
+    part = config.get("text_config")
+    return part if isinstance(part, dict) else config
+
+
+def most_tokens(config: Mapping[str, Any]) -> Optional[int]:
+    text = text_config(config)
+    most = text.get("max_position_embeddings") or text.get("n_positions")
+    if not isinstance(most, int):
+        return None
+    is_offset = any(name in str(text.get("model_type")) for name in _POSITIONS_AFTER_PADDING)
+    return most - (text.get("pad_token_id", 1) or 0) - 1 if is_offset else most
 
 
 class ModuleJob(NamedTuple):
@@ -11,7 +28,7 @@ class ModuleJob(NamedTuple):
     path: str  # Of the file, or of a Hugging Face model's folder.
     batch_size: Optional[int] = None  # None leaves it to the file.
     sequence_length: Optional[int] = None  # None leaves it to the file, or to the longest text.
-    # Python literals, by name: a file's variables, or an ONNX file's free dimensions.
+    # Python literals, by name: a file's variables, or an ONNX file's free dimensions and inputs.
     assignments: Tuple[Tuple[str, str], ...] = ()
     training: bool = False
     seed: int = 0

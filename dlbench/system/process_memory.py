@@ -11,15 +11,15 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 _Span = ctypes.c_size_t * 2  # A struct iovec.
 
 
-def _copy(name: str, pid: int, address: int, local: np.ndarray) -> None:
+def _copy(name: str, pid: int, address: int, local_address: int, size: int) -> None:
     function, done = getattr(_LIBC, name), 0
     function.restype, one, flags = ctypes.c_ssize_t, ctypes.c_ulong(1), ctypes.c_ulong(0)
-    while left := local.nbytes - done:
-        here, there = _Span(local.ctypes.data + done, left), _Span(address + done, left)
+    while left := size - done:
+        here, there = _Span(local_address + done, left), _Span(address + done, left)
         if (count := function(pid, here, one, there, one, flags)) <= 0:
             if (code := ctypes.get_errno()) not in REFUSALS:
                 raise OSError(code, os.strerror(code))
-            count = _copy_by_file(name, pid, address + done, local.ctypes.data + done, left)
+            count = _copy_by_file(name, pid, address + done, local_address + done, left)
         done += count
 
 
@@ -35,10 +35,11 @@ def _copy_by_file(name: str, pid: int, address: int, local_address: int, size: i
 
 def read_bytes(pid: int, address: int, size: int) -> np.ndarray:
     """Reads another process's memory. Raises OSError."""
-    _copy("process_vm_readv", pid, address, data := np.empty(size, np.uint8))
+    data = np.empty(size, np.uint8)
+    _copy("process_vm_readv", pid, address, data.ctypes.data, size)
     return data
 
 
-def write_array(pid: int, address: int, array: np.ndarray) -> None:
-    """A dense one, as it lies in memory. Raises OSError."""
-    _copy("process_vm_writev", pid, address, array)
+def write_bytes(pid: int, address: int, local_address: int, size: int) -> None:
+    """Writes to another process's memory. Raises OSError."""
+    _copy("process_vm_writev", pid, address, local_address, size)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Any, Dict, List, Mapping, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Tuple
 
 from dlbench.errors import Crash
 from dlbench.worker.seeds import seed_all
@@ -20,6 +20,11 @@ class ReferenceFile:
         seed_all(seed)
         self.module, self.seed = run_file(path, dict(assignments), text), seed
         self.name, self.has_model = os.path.basename(path), hasattr(self.module, "Model")
+
+    def function(self, name: str) -> Optional[Callable[..., Any]]:
+        """Gives one of the functions that the file may define."""
+        found = getattr(self.module, name, None)
+        return found if callable(found) else None
 
     def build(self, make: Any = None) -> Any:
         """Builds its `Model`, or a candidate's in its place, from the same seed and arguments."""

@@ -41,13 +41,18 @@ def _with_assignments(tree: ast.Module, assignments: Mapping[str, str]) -> ast.M
 
 
 def run_file(
-    path: str, assignments: Optional[Mapping[str, str]] = None, text: Optional[str] = None
+    path: str,
+    assignments: Optional[Mapping[str, str]] = None,
+    text: Optional[str] = None,
+    after: Optional[types.ModuleType] = None,
 ) -> types.ModuleType:
     """Runs a file. `assignments` give some of its variables other values, as Python literals.
 
-    `text` stands for the file's bytes, as Latin-1.
+    `text` stands for the file's bytes, as Latin-1. It starts with the names of the file `after`.
     """
     module = sys.modules["__main__"] = sys.modules[_NAME] = types.ModuleType(_NAME)
+    inherited = vars(after).items() if after else ()
+    vars(module).update((name, value) for name, value in inherited if not name.startswith("__"))
     module.__file__ = path
     sys.argv = [path]
     keep_from_working_tree(path)

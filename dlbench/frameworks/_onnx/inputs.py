@@ -1,5 +1,6 @@
 """Fits a case's inputs to those that a file declares."""
 
+import os
 import re
 from typing import Dict, Optional
 
@@ -29,13 +30,25 @@ def dimension_name(port: Port, axis: int) -> str:
     return re.sub(r"\W+", "_", str(port.shape[axis]) or f"{port.name}_{axis}").strip("_")
 
 
+def param_name(port: Port) -> str:
+    """Names an input as `--param` takes it."""
+    return re.sub(r"\W+", "_", port.name).strip("_")
+
+
+def find_tokenizer(path: str) -> Optional[str]:
+    """Exports keep theirs beside the file, or one folder up."""
+    folder = os.path.dirname(path)
+    paths = [os.path.join(place, "tokenizer.json") for place in (folder, os.path.dirname(folder))]
+    return next(filter(os.path.isfile, paths), None)
+
+
 def shape_for(port: Port, job: ModuleJob) -> Shape:
     """Fills in a port's shape. Raises KeyError with a free dimension that the job leaves unset."""
-    given = {name: int(text) for name, text in job.assignments}
+    given = dict(job.assignments)
 
     def size(axis: int) -> int:
         name, option = dimension_name(port, axis), option_for(port, axis)
-        return given[name] if name in given or not option else int(getattr(job, option))
+        return int(given[name] if name in given or not option else getattr(job, option))
 
     return tuple(
         declared if isinstance(declared, int) else size(n) for n, declared in enumerate(port.shape)
@@ -48,7 +61,7 @@ def fit_inputs(outline: GraphOutline, inputs: Arrays) -> Arrays:
         if port.dtype in ("", "bfloat16"):
             raise Unsupported(f"the model's {port.name} is no tensor of a type that NumPy has")
     fitted = {}
-    for name, dtype, shape in outline.inputs:
+    for name, dtype, shape, _ in outline.inputs:
         if name not in inputs:
             raise InputError(f"the model's input {name} is not among {', '.join(inputs)}")
         given = inputs[name].shape

@@ -7,6 +7,8 @@ from typing import Any, Dict, List, NamedTuple, Sequence, Tuple, Union
 from dlbench.errors import InputError, Unavailable
 from dlbench.specs.options import Shape
 
+_RANDOM = ("Random", "Multinomial", "Bernoulli")
+
 
 class Port(NamedTuple):
     """An input or an output."""
@@ -14,6 +16,7 @@ class Port(NamedTuple):
     name: str
     dtype: str  # Empty unless it is a tensor of real numbers or booleans.
     shape: Tuple[Union[int, str], ...]  # A free dimension has its name, which may be empty.
+    has_rank: bool = True
 
 
 class Node(NamedTuple):
@@ -21,6 +24,7 @@ class Node(NamedTuple):
     name: str
     inputs: Sequence[str]
     outputs: Sequence[str]
+    numbers: Dict[str, int]  # Its attributes that are whole numbers.
 
 
 class Constant(NamedTuple):
@@ -33,10 +37,15 @@ class GraphOutline(NamedTuple):
     outputs: List[Port]
     nodes: List[Node]  # With those in the bodies of loops and branches.
     constants: Dict[str, Constant]
+    files: List[str]  # That hold its weights, from its own folder.
     values: Sequence[Port] = ()  # Those between nodes, as far as the file describes them.
 
     def has(self, *operators: str) -> bool:
         return any(node.operator in operators for node in self.nodes)
+
+    @property
+    def is_random(self) -> bool:
+        return any(node.operator.startswith(_RANDOM) for node in self.nodes)
 
 
 def import_onnx() -> Any:
@@ -53,7 +62,7 @@ def read_outline(path: str) -> GraphOutline:
 
     try:
         graph = onnx.load(path, "protobuf", load_external_data=False).graph
-        outline = GraphOutline([], list(map(_port, graph.output)), [], {})
+        outline = GraphOutline([], list(map(_port, graph.output)), [], {}, [])
         if not outline.outputs:
             raise ValueError("it has no outputs")
         _gather(graph, outline, os.path.dirname(path))
@@ -81,24 +90,27 @@ def _port(value: Any) -> Port:
         size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param
         for size in tensor.shape.dim
     )
-    return Port(value.name, _dtype(tensor.elem_type), shape)
+    return Port(value.name, _dtype(tensor.elem_type), shape, tensor.HasField("shape"))
 
 
 def _gather(graph: Any, outline: GraphOutline, folder: str) -> None:
     for tensor in graph.initializer:
-        outline.constants[tensor.name] = _constant(tensor, folder)
+        outline.constants[tensor.name] = _constant(tensor, outline, folder)
     for node in graph.node:
-        outline.nodes.append(Node(node.op_type, node.name, list(node.input), list(node.output)))
+        numbers = {entry.name: entry.i for entry in node.attribute if entry.HasField("i")}
+        outline.nodes.append(Node(node.op_type, node.name, [*node.input], [*node.output], numbers))
         for attribute in node.attribute:
             _gather(attribute.g, outline, folder)
             if node.op_type == "Constant":
-                outline.constants[node.output[0]] = _constant(attribute.t, folder)
+                outline.constants[node.output[0]] = _constant(attribute.t, outline, folder)
 
 
-def _constant(tensor: Any, folder: str) -> Constant:
+def _constant(tensor: Any, outline: GraphOutline, folder: str) -> Constant:
     external = {entry.key: entry.value for entry in tensor.external_data}
     if "location" in external:
         end = int(external.get("offset", 0)) + int(external.get("length", 0))
         if os.path.getsize(os.path.join(folder, external["location"])) < end:
             raise ValueError(f"{external['location']} is cut short")
+        if external["location"] not in outline.files:
+            outline.files.append(external["location"])
     return Constant(_dtype(tensor.data_type), tuple(tensor.dims))

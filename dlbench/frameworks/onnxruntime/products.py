@@ -15,6 +15,7 @@ _WEIGHTS = {
     **dict.fromkeys(("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"), (1, 2)),
     **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), (0, 3)),
 }
+_INT8_LEVEL = 4  # Below it, MatMulNBits unpacks its weights to floats.
 
 
 def products_of(outline: GraphOutline) -> List[Product]:
@@ -24,6 +25,9 @@ def products_of(outline: GraphOutline) -> List[Product]:
     for node in outline.nodes:
         if node.operator == "DequantizeLinear" and node.inputs[0] in constants:
             constants[node.outputs[0]] = constants[node.inputs[0]]._replace(dtype="float32")
+        if node.operator == "MatMulNBits":
+            dtype = "int8" if node.numbers.get("accuracy_level") == _INT8_LEVEL else "float32"
+            products.append(Product(node.operator, dtype, node.numbers["K"] * node.numbers["N"]))
         names = [node.inputs[position] for position in _WEIGHTS.get(node.operator, ())]
         weights = [constants[name] for name in names if name in constants]
         if weights:

@@ -3,14 +3,15 @@
 import os
 from typing import Any, Optional, Sequence
 
-from dlbench.errors import Unavailable
-from dlbench.frameworks._onnx.outline import read_outline
+from dlbench.errors import Unavailable, Unsupported
+from dlbench.frameworks._onnx.outline import import_onnx, read_outline
 from dlbench.frameworks._onnx.processor import int8_saturates
 from dlbench.frameworks.backend import Arrays
 from dlbench.frameworks.onnxruntime.library import ort
 from dlbench.frameworks.onnxruntime.products import products_of
 
 _DYNAMIC = {"MatMul", "Attention", "LSTM"}
+_LEAST_OPSET, _LEAST_IR_VERSION = 13, 7
 
 
 class _Batches:
@@ -32,6 +33,30 @@ def _tools() -> Any:
             f"run `pip install {error.name}`"
         ) from None
     return quantization
+
+
+def modernised(path: str, folder: str) -> str:
+    """Rewrites a file whose weights are also inputs, or whose opset has no scales by channel."""
+    onnx = import_onnx()
+    model = onnx.load(path, load_external_data=False)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    if len(inputs) == len(model.graph.input) and opset >= _LEAST_OPSET:
+        return path
+    onnx.load_external_data_for_model(model, os.path.dirname(path))
+    model.ir_version = max(model.ir_version, _LEAST_IR_VERSION)
+    model.graph.ClearField("input")
+    model.graph.input.extend(inputs)
+    if opset < _LEAST_OPSET:
+        try:
+            model = onnx.version_converter.convert_version(model, _LEAST_OPSET)
+        except Exception as error:  # The converter raises several kinds.
+            cause = f"int8 needs opset {_LEAST_OPSET}, and the file's {opset} does not convert"
+            raise Unsupported(f"{cause} ({str(error).splitlines()[0]}); export it again") from None
+    target = os.path.join(folder, "modern.onnx")
+    onnx.save(model, target, save_as_external_data=True, location="modern.onnx.data")
+    return target
 
 
 def quantise(path: str, folder: str, calibration: Sequence[Arrays]) -> str:

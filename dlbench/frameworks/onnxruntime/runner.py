@@ -19,7 +19,7 @@ from dlbench.frameworks.onnxruntime.halving import halve
 from dlbench.frameworks.onnxruntime.library import ort
 from dlbench.frameworks.onnxruntime.products import products_of
 from dlbench.frameworks.onnxruntime.profiling import operator_times
-from dlbench.frameworks.onnxruntime.quantising import quantise
+from dlbench.frameworks.onnxruntime.quantising import modernised, quantise
 from dlbench.frameworks.onnxruntime.sessions import (
     open_counting_threads,
     open_session,
@@ -59,12 +59,15 @@ class OnnxRuntimeRunner(OnnxRunner):
             load_cuda()
         batches = [fit_inputs(outline, batch) for batch in calibration]
         dimensions = free_dimensions(outline, batches[0])
-        narrow = outline.has("DequantizeLinear") or _precision(outline).converted is not None
+        narrow = (
+            outline.has("DequantizeLinear", "MatMulNBits")
+            or _precision(outline).converted is not None
+        )
         if dtype == "float16" and not narrow:
             return halve(path, folder, dimensions)
         if dtype == "int8" and not narrow:
             folded = os.path.join(folder, "folded.onnx")
-            save_optimised(path, folded, levels.ORT_ENABLE_BASIC, dimensions)
+            save_optimised(modernised(path, folder), folded, levels.ORT_ENABLE_BASIC, dimensions)
             path = quantise(folded, folder, batches)
         elif on_gpu or not narrow:  # The fused graph has operators that only the CPU has.
             return path
@@ -88,9 +91,9 @@ class OnnxRuntimeRunner(OnnxRunner):
         if dtype not in ("float32", "tf32", self._precision.dtype):
             raise Unsupported(f"ONNX Runtime runs none of this model's products in {dtype}")
         self._route = "InferenceSession, all optimisations, I/O binding"
+        self._is_static = outline.has("QLinearConv", "QLinearMatMul", "QGemm")
         if self._precision.dtype == "int8":
-            static = outline.has("QLinearConv", "QLinearMatMul", "QGemm")
-            self._route += f", {'static' if static else 'dynamic'} quantisation"
+            self._route += f", {'static' if self._is_static else 'dynamic'} quantisation"
         fitted = fit_inputs(outline, inputs)
         self._options = functools.partial(
             session_options, setup.threads, free_dimensions(outline, inputs)
@@ -106,6 +109,8 @@ class OnnxRuntimeRunner(OnnxRunner):
         self._inputs = {name: _copy_to(self._memory, array) for name, array in fitted.items()}
         self._binding = self._bind(self._session, self._session.io_binding())
         self.run = functools.partial(self._session.run_with_iobinding, self._binding)
+        if outline.is_random:  # Each call may give outputs of another size.
+            self.setup = self._bind_again
         self._profiled: Any = None
         self._trace: Optional[IO[bytes]] = None
 
@@ -129,6 +134,10 @@ class OnnxRuntimeRunner(OnnxRunner):
             binding.bind_output(output.name, *self._memory)
         return binding
 
+    def _bind_again(self) -> Tuple[()]:
+        self._bind(self._session, self._binding)
+        return ()
+
     def refill(self, inputs: Arrays) -> None:
         for name, value in self._inputs.items():
             value.update_inplace(np.asarray(inputs[name], self._dtypes[name], "C"))
@@ -150,6 +159,7 @@ class OnnxRuntimeRunner(OnnxRunner):
             fall_backs=fall_backs + [f"{n} {name} on the CPU" for name, n in placement.on_cpu],
             device=placement.device,
             on_cpu=[name for name, _ in placement.on_cpu],
+            is_calibrated=self._is_static,
         )
 
     def profile(self) -> None:

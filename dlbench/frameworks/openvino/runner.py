@@ -81,6 +81,7 @@ class OpenVinoRunner(OnnxRunner):
             self._compiled.get_property("INFERENCE_NUM_THREADS"),
             converted,
             fall_backs=[*fall_backs, *on_reference_kernels(graph)],
+            is_calibrated=dtype == "int8",
         )
 
     def refill(self, inputs: Arrays) -> None:

@@ -35,7 +35,7 @@ def convert_module(module: Any, device: str, dtype: Any) -> None:
         for name, tensor in [*vars(part).items(), *part.named_buffers(recurse=False)]:
             if is_tensor(tensor):
                 # In 16 bits, rotary frequencies would misplace the later positions.
-                kept = name == "inv_freq" and dtype != torch.float64
+                kept = "inv_freq" in name and dtype != torch.float64
                 wanted = dtype if tensor.is_floating_point() and not kept else tensor.dtype
                 setattr(part, name, tensor.to(device, wanted))
     for weight in module.parameters():
@@ -56,6 +56,7 @@ class Program:
         ]
         self._examples = list(filter(is_tensor, self._leaves))
         self.names = _input_names(module, example)
+        self.has_own_dtypes = False  # Its loader has chosen each tensor's, for a 16-bit run.
 
     def restore(self) -> None:
         """Gives it the reference's weights, whatever this version of PyTorch drew for it."""
@@ -64,7 +65,10 @@ class Program:
 
     def convert(self, device: str, dtype: Any) -> None:
         torch.set_default_dtype(dtype)  # For the tensors that `forward` makes.
-        convert_module(self.module, device, dtype)
+        if self.has_own_dtypes:
+            self.module.to(device)
+        else:
+            convert_module(self.module, device, dtype)
 
     def place(self, inputs: Arrays, device: str, dtype: Any) -> List[Tensor]:
         """Puts the inputs on the device, with the example's strides where they have its shape."""

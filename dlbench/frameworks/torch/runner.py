@@ -175,9 +175,10 @@ class TorchRunner(Runner):
     def _dtype(self) -> str:
         """Reads the dtype of its weights, and failing those of its inputs."""
         tensors = [*self._program.module.parameters(), *self._tensors]
-        held = next(
-            (tensor.dtype for tensor in tensors if tensor.is_floating_point()), self._storage()
-        )
+        floats = [tensor for tensor in tensors if tensor.is_floating_point()]
+        if self._program.has_own_dtypes:  # It may keep a few small layers in float32.
+            floats.sort(key=torch.numel, reverse=True)
+        held = floats[0].dtype if floats else self._storage()
         return self._settings.dtype if held == self._storage() else str(held).rpartition(".")[2]
 
     def profile(self) -> None:

@@ -37,6 +37,11 @@ def _build(row: Row) -> str:
     return numbers.duration(built_s) if built_s >= _LEAST_BUILD_S else ""
 
 
+def _framework_share(row: Row) -> str:
+    share = facts.framework_share if (facts := _facts(row)) else None
+    return "" if share is None else f"{share:.0%}"
+
+
 _COLUMNS = [
     *TIMES,
     *RATES,
@@ -48,12 +53,18 @@ _COLUMNS = [
         overflow="moves",
         note=lambda row: "build is running the file, with any compiling that it does.",
     ),
+    Column(
+        "framework",
+        _framework_share,
+        overflow="moves",
+        note=lambda row: "framework is the share of a call that is spent in PyTorch's operators.",
+    ),
     FIRST,
 ]
 
 
 def _flat(row: Row) -> FlatRow:
-    names = ["seed", "build_s", "timed_calls", "checked_calls"]
+    names = ["seed", "build_s", "timed_calls", "checked_calls", "framework_share"]
     return {name: getattr(_facts(row), name, None) for name in names if name not in row.entry.asked}
 
 
@@ -68,20 +79,25 @@ def _summary(rows: list[Row]) -> Iterator[str]:
     yield from (f"--seed {facts.seed} draws the same weights and inputs." for facts in known)
 
 
+def _listed(labels: list[str]) -> str:
+    more = f" and {len(labels) - _MOST_NAMED} more" if labels[_MOST_NAMED:] else ""
+    return ", ".join(labels[:_MOST_NAMED]) + more
+
+
 def _caveats(rows: list[Row]) -> Iterator[str]:
     known = [(row, facts) for row in rows if row.timing and (facts := _facts(row))]
     if judged := [facts for _, facts in known if facts.is_candidate]:
         least = min(facts.checked_calls for facts in judged)
-        varied = [
-            variation
-            for variation in judged[0].variations
-            if all(variation in f.variations for f in judged)
-        ]
-        others = f", and calls on inputs {', '.join(varied)}" if varied else ""
+        varied = len(set(judged[0].variations).intersection(*(f.variations for f in judged)))
+        others = f", and calls on {varied} other kinds of input" if varied else ""
         yield (
             f"Checked in each row: at least {least} of those calls{others}. This detects known "
             "tricks, and is no sandbox."
         )
+    plain = dict.fromkeys(row.entry.label for row, facts in known if facts.only_framework)
+    if plain:
+        runs = "run" if len(plain) > 1 else "runs"
+        yield f"{_listed(list(plain))} {runs} only the framework's operators, and no other kernel."
     for _, facts in known:
         yield from [f"Unverified: {facts.doubt}."] if facts.doubt else []
         yield from facts.cautions
@@ -114,8 +130,7 @@ def _conclusions(rows: list[Row]) -> Iterator[str]:
         same = next(iter(by_finding)) + (" in every case" if len(members) > 1 else "")
         findings.setdefault(same if len(parts) == 1 else "; ".join(parts), []).append(label)
     for finding, labels in findings.items():
-        more = f" and {len(labels) - _MOST_NAMED} more" if labels[_MOST_NAMED:] else ""
-        yield f"{', '.join(labels[:_MOST_NAMED])}{more} {'are' if labels[1:] else 'is'} {finding}."
+        yield f"{_listed(labels)} {'are' if labels[1:] else 'is'} {finding}."
 
 
 REPORT = KindReport(

@@ -95,11 +95,11 @@ def _caveats(rows: list[Row]) -> Iterator[str]:
     yield from generation.caveats(rows)
     for _, facts in known:
         if facts.doubt:
-            yield f"No output was checked: {facts.doubt}."
+            yield f"Unverified: {facts.doubt}."
         else:
             yield f"error is the relative L2 error against {facts.reference}."
     for row, facts in known:
-        if row.error is not None and not row.verified:
+        if row.error is not None and row.error > facts.max_error:
             yield f"* is past --max-error {facts.max_error:g}, so the row is unverified."
         if facts.without_dropout:
             yield "The timed steps have dropout. The checked ones have none, and the first weights."

@@ -1,39 +1,29 @@
-"""Runs a reference file in a worker that no candidate shares: draws inputs, and answers them."""
+"""Studies a reference file in a worker that no candidate shares, draws inputs and answers them."""
 
-import copy
 import functools
-import sys
 import time
-from typing import Any, List, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Any, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
-from dlbench.checking.arrays import Array
-from dlbench.checking.reference import ExpectedOutput, Inputs, NamedOutput, Reference, outputs_apart
+from dlbench.checking.reference import ExpectedOutput, Reference, some_names
 from dlbench.checking.walk import leaves_of
-from dlbench.errors import Crash, Unsupported
+from dlbench.errors import Crash
 from dlbench.frameworks.backend import Backend
-from dlbench.specs.judge import FLOATS, Problem, Region, Slot, Template, decode, encode
-from dlbench.worker.judge import models
-from dlbench.worker.judge.calls import allow_float64_in_jax, binder
+from dlbench.specs.judge import FLOATS, Problem, Region, Slot, Template, encode
+from dlbench.worker.judge import state
 from dlbench.worker.judge.drawing import InputDraw, InputSource
-from dlbench.worker.judge.tensors import NotPlain, copy_of, expose, tensors_over
+from dlbench.worker.judge.own_check import run_check
+from dlbench.worker.judge.reference_runner import Form, ReferenceRunner, run_reference
+from dlbench.worker.judge.telling_weights import Outcome, WeightSearch
+from dlbench.worker.seeds import seed_all
 
-_WIDER = {**dict.fromkeys(FLOATS, "float64"), "complex64": "complex128"}
+_STATES = 4
 _CONSTANT = (
     "the reference's output does not change from call to call, so no candidate can be told from a "
     "constant"
 )
-
-
-class Form(NamedTuple):
-    """The shape and type of one of the reference's outputs, or of an input that it changes."""
-
-    name: str
-    shape: Tuple[int, ...]
-    dtype: str
-    may_be_view: bool = False  # Of an input, or a broadcast.
-    changed_slot: Optional[int] = None
+_WEAK = "{} changed the reference's output by too little to tell whether a candidate uses it"
 
 
 class ProblemStudy(NamedTuple):
@@ -44,113 +34,138 @@ class ProblemStudy(NamedTuple):
     doubt: str
     output_elements: int
     weights: int
-    untested_weights: Sequence[str]
+    redrawn: Sequence[str]  # The weights and constant inputs that have new values.
+    variations: Sequence[str]
+    checked_by_file: int  # How many of the outputs its own `check` decides on.
+    is_random: bool
 
 
 Answers = List[Tuple[Form, ExpectedOutput]]  # With a Region in the place of each array.
 
 
-class ReferenceRunner:
+class ProblemOracle:
     def __init__(self, backend: Backend, problem: Problem) -> None:
-        self._problem, self._device = problem, backend.setup.device
-        file = models.run_reference(problem)
-        self._name, self._source = file.name, InputSource(file)
-        self._model = file.build().to(self._device) if file.has_model else None
-        self._functions = {False: self._model if file.has_model else file.module.reference}
+        self._problem, self._backend, device = problem, backend, backend.setup.device
+        file, model = run_reference(problem), None
+        self._source = InputSource(file, device)
+        if file.has_model:
+            from dlbench.worker.judge import weights
+
+            construction = weights.Construction()
+            with construction.following():
+                model = file.build()
+            constructed = weights.as_constructed(model)
+            model = model.to(device)
+        self._runner = ReferenceRunner(file, self._source, model, device)
         self._draws: List[InputDraw] = []
         self._held: List[ExpectedOutput] = []  # What the last reply points to.
-        self._forms: List[Form] = []  # Of the last call in the reference's own precision.
-        self._backward = False  # Until the outputs' shapes are known.
-        self._changed: Set[int] = set()  # The slots that the reference writes to.
-        self.study = self._study(backend)
+        self.study = self._study()
+        if file.has_model:
+            names = [slot.name for slot in self._source.slots if slot.is_state]
+            saved = weights.describe_weights(model, constructed, names, construction)
+            saved.save(problem.weights_path)
 
-    def _study(self, backend: Backend) -> ProblemStudy:
-        source, model = self._source, self._model
-        if not self._run(False, self._use(source.draw(0))):  # It also sizes lazy layers.
-            raise Crash(f"{self._name}: the reference returns no tensor, and changes none")
-        if model is not None:
-            models.save_weights(model, self._problem.weights_path)
+    def _call(self, seed: int) -> List[Any]:
+        return self._runner.run(False, self._runner.use(self._source.draw(seed)))
+
+    def _new_reference(self) -> Reference:
+        run, run_in_float64 = (functools.partial(self._runner.run, wide) for wide in (False, True))
+        first, classify = self._runner.use(self._source.draw(1)), self._backend.classify
+        return Reference(run, run_in_float64, first, classify, self._problem.max_error)
+
+    def _study(self) -> ProblemStudy:
+        runner, source, name = self._runner, self._source, self._runner.file.name
+        if not source.accepts(source.draw(0)):
+            raise Crash(f"{name}: accepts() refuses the inputs of get_inputs()")
+        self._call(0)  # It also sizes lazy layers.
+        runner.forget_copies()
+        self._follow_state()
+        if not runner.forms:
+            raise Crash(f"{name}: the reference returns no tensor, and changes none")
+        began, reference = time.monotonic(), self._new_reference()
+        call_s = (time.monotonic() - began) / 2
+        outcome = WeightSearch(runner, reference, call_s).run()
         if self._problem.backward:
-            returned = [form for form in self._forms if form.changed_slot is None]
+            returned = [form for form in runner.forms if form.changed_slot is None]
             source.add_gradients([(f.shape, f.dtype) for f in returned if f.dtype in FLOATS])
-            self._backward = True
-        run, run_in_float64 = (functools.partial(self._run, wide) for wide in (False, True))
-        first, began = self._use(source.draw(1)), time.monotonic()
-        reference = Reference(run, run_in_float64, first, backend.classify, self._problem.max_error)
-        self._reference, call_s = reference, (time.monotonic() - began) / 2
-        [one], [other] = (reference.expect([self._use(source.draw(seed))]) for seed in (1, 2))
-        is_constant = all(one[place].is_noise for place in outputs_apart(one, other))
-        advice = "; if that is dropout, call self.eval() in its __init__"
-        doubt = reference.doubt + advice if reference.is_random else reference.doubt
+            runner.backward = True
+            began, reference = time.monotonic(), self._new_reference()
+            call_s = (time.monotonic() - began) / 2
+        self._reference = reference
+        [expected] = reference.expect([runner.use(source.draw(1))])
+        checked = len(list(leaves_of(runner.last_result, False)))
+        is_random = any(right.is_random for right in expected[checked:])
         return ProblemStudy(
             source.slots,
             call_s,
             reference.has_float64,
             source.rescales,
-            doubt or (_CONSTANT if is_constant or source.is_fixed else ""),
-            sum(output.values.size for output in one),
-            0 if model is None else sum(weight.numel() for weight in model.parameters()),
-            () if model is None else models.untested_weights(model),
+            self._doubt(outcome, checked, is_random),
+            sum(output.values.size for output in expected),
+            0 if runner.model is None else sum(w.numel() for w in runner.model.parameters()),
+            outcome.changed,
+            source.variations,
+            checked,
+            is_random,
         )
 
-    def _use(self, draw: InputDraw) -> Inputs:
-        """Gives a draw's tensors, and keeps its other arguments for the calls on them."""
-        self._template, pairs = draw.template, zip(draw.arrays, self._source.slots)
-        return [Array(decode(array, slot.dtype), slot.dtype) for array, slot in pairs]
+    def _doubt(self, outcome: Outcome, checked: int, is_random: bool) -> str:
+        if is_random:
+            return f"{self._reference.doubt}; if that is dropout, call self.eval() in its __init__"
+        if self._reference.doubt and not self._reference.is_random:
+            return self._reference.doubt
+        if checked and not self._check_can_fail(checked):
+            return "the reference's check() also passes a result of other inputs"
+        if outcome.is_constant or self._source.is_fixed:
+            return _CONSTANT
+        return _WEAK.format(some_names(outcome.weak)) if outcome.weak else ""
 
-    def _function(self, wide: bool) -> Any:
-        if wide not in self._functions and self._model is not None:
-            from dlbench.frameworks.torch.program import convert_module
+    def _check_can_fail(self, outputs: int) -> bool:
+        draw = self._source.draw(1)
+        right, *others = ([o.values for o in self._call(seed)[:outputs]] for seed in (1, 2, 3, 4))
+        fault = run_check(self._runner, draw, right)
+        if fault:
+            raise Crash(f"{self._runner.file.name}: on the reference's own result, check() {fault}")
+        return any(run_check(self._runner, draw, wrong) for wrong in others)
 
-            self._functions[wide] = copy.deepcopy(self._model)
-            convert_module(self._functions[wide], self._device, sys.modules["torch"].float64)
-        return self._functions.get(wide, self._functions[False])
+    def _follow_state(self) -> None:
+        """Makes the reference's state part of its inputs, with values that its own calls reach."""
+        runner, source = self._runner, self._source
+        inputs = runner.use(source.draw(1))  # Drawing may change the file's variables too.
+        before = state.snapshot(runner.variables())
+        runner.run(False, inputs)
+        slots = state.state_slots(runner.variables(), before, runner.file.name)
+        if not slots:
+            return
+        random, start = np.random.default_rng(self._problem.seed), source.arguments
+        stored = [runner.variables()[slot.name].read() for slot in slots]
+        states = [[state.first_state(s, a, random) for s, a in zip(slots, stored) if a is not None]]
+        source.slots = [*source.slots, *slots]
+        for seed in range(2, _STATES + 1):
+            source.states = states[-1:]
+            after = self._call(seed)[-len(slots) :]
+            states.append([encode(output.values, output.dtype) for output in after])
 
-    def _run(self, wide: bool, inputs: Inputs) -> List[NamedOutput]:
-        """Calls the reference on copies of the inputs. Those that it changes count as outputs."""
-        slots, function = self._source.slots, self._function(wide)
-        slots = [s._replace(dtype=_WIDER.get(s.dtype, s.dtype)) if wide else s for s in slots]
-        given = [encode(array.values, slot.dtype) for array, slot in zip(inputs, slots)]
-        weights = models.learned_weights(function) if self._model is not None else {}
-        torch, holds_wide = sys.modules.get("torch"), any(s.dtype == "float64" for s in slots)
-        usual = torch and torch.get_default_dtype()
-        allow_float64_in_jax(wide or holds_wide)
-        try:
-            if torch and wide:
-                torch.set_default_dtype(torch.float64)  # For the tensors that it makes.
-            tensors = tensors_over([array.copy("K") for array in given], slots, self._device)
-            bind = binder(function, slots, list(weights.values()), self._backward)
-            outputs = self._outputs(bind(self._template, tensors)(), tensors, list(weights))
-        finally:
-            allow_float64_in_jax(False)
-            if torch:
-                torch.set_default_dtype(usual)
-        for place, (slot, tensor, before) in enumerate(zip(slots, tensors, given)):
-            after = before if slot.library == "jax" else copy_of(tensor)[0]
-            if not wide and after.tobytes() != before.tobytes():
-                self._changed.add(place)
-            if place in self._changed:
-                outputs.append((Form(slot.name, after.shape, slot.dtype, True, place), after))
-        if not wide:
-            self._forms = [form for form, _ in outputs]
-        return [NamedOutput(f.name, f.dtype, f.shape, decode(a, f.dtype)) for f, a in outputs]
+        def outputs_from(arrays: List[np.ndarray], ignored: Sequence[int]) -> List[bytes]:
+            source.states = [arrays]
+            given = runner.use(source.draw(1))
+            seed_all(0)
+            outputs = runner.run(False, given)
+            pairs = enumerate(outputs, len(slots) - len(outputs))
+            return [output.values.tobytes() for place, output in pairs if place not in ignored]
 
-    def _outputs(
-        self, result: Any, tensors: List[Any], weights: List[str]
-    ) -> List[Tuple[Form, np.ndarray]]:
-        result, gradients = result if self._backward else (result, ())
-        learned = [slot.name for slot in self._source.slots if slot.learned] + weights
-        named = [(f"the gradient of {name}", tensor) for name, tensor in zip(learned, gradients)]
-        inputs, outputs = [expose(tensor) for tensor in tensors], []
-        leaves = list(leaves_of(result, False))
-        for place, (name, leaf) in enumerate([*leaves, *named]):
-            try:
-                (region, _held), (array, dtype) = expose(leaf), copy_of(leaf)
-            except NotPlain as error:
-                raise Unsupported(f"{self._name}: {name} is {error}") from None
-            is_view = region.repeats or any(region.overlaps(given) for given, _ in inputs)
-            outputs.append((Form(name, array.shape, dtype, is_view or place >= len(leaves)), array))
-        return outputs
+        def matter(places: Sequence[int]) -> bool:
+            mixed = [states[-1 if n in places else 0][n] for n in range(len(slots))]
+            return outputs_from(mixed, places) != outputs_from(states[0], places)
+
+        # A checkpoint shows running statistics. A counter or a scratch buffer must matter to count.
+        saved = runner.model.state_dict() if runner.model is not None else {}
+        unseen = [n for n, s in enumerate(slots) if not (s.name in saved and s.dtype in FLOATS)]
+        idle = state.idle_among(unseen, matter)
+        kept = [place for place in range(len(slots)) if place not in idle]
+        source.slots = [*source.slots[:start], *(slots[place] for place in kept)]
+        source.states = [[arrays[place] for place in kept] for arrays in states]
+        self._call(1)
 
     def draw(self, seeds: List[int], variations: List[str]) -> List[Tuple[Template, List[Region]]]:
         """Draws one set of inputs for each seed, in place of the previous sets."""
@@ -158,13 +173,19 @@ class ReferenceRunner:
         self._draws += map(self._source.draw, seeds, variations)
         return [(draw.template, list(map(Region.of, draw.arrays))) for draw in self._draws]
 
-    def answer(self, place: int, with_slack: bool) -> Answers:
+    def answer(self, place: int, with_slack: bool) -> Optional[Answers]:
+        """Gives None for inputs that the file does not accept."""
+        if not self._draws[place].is_accepted:
+            return None
         self._held = []
-        [self._held] = self._reference.expect([self._use(self._draws[place])], with_slack)
+        [self._held] = self._reference.expect([self._runner.use(self._draws[place])], with_slack)
         return [
             (form, right._replace(values=Region.of(right.values), slack=_region_of(right.slack)))
-            for form, right in zip(self._forms, self._held)
+            for form, right in zip(self._runner.forms, self._held)
         ]
+
+    def check(self, place: int, values: Sequence[np.ndarray]) -> Optional[str]:
+        return run_check(self._runner, self._draws[place], values)
 
 
 def _region_of(array: Optional[np.ndarray]) -> Optional[Region]:

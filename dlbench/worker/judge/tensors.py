@@ -1,17 +1,15 @@
 """NumPy's, PyTorch's and JAX's tensors, as memory on the host. Only those in use are imported."""
 
-import importlib
 import sys
-from typing import Any, List, Optional, Sequence, Tuple
+from typing import Any, Optional, Sequence, Tuple
 
 import numpy as np
 
 from dlbench.checking.walk import map_leaves
-from dlbench.specs.judge import FLOATS, Region, Slot, Template, TensorPlaceholder, storage
+from dlbench.specs.judge import FLOATS, Region, Template, TensorPlaceholder, storage
 
 _NUMBERS = (bool, int, float, complex)
 _TORCH_DTYPES = (*FLOATS, "bool", "uint8", "int8", "int16", "int32", "int64")
-_CACHE_LINE_BYTES = 64
 
 
 class NotPlain(Exception):
@@ -77,34 +75,15 @@ def expose(value: Any, device: Optional[str] = None) -> Tuple[Region, Any]:
     return Region.of(array), array
 
 
-def copy_of(value: Any) -> Tuple[np.ndarray, str]:
-    """Copies a tensor as it is stored, but dense, and gives its dtype."""
+def stored_of(value: Any) -> Tuple[np.ndarray, str]:
+    """Gives a tensor's values as they are stored, in its own memory if it can, and its dtype."""
     region, host = expose(value)
     if library_of(host) == "torch":
         narrow = region.dtype == "bfloat16"
         host = (host.view(sys.modules["torch"].int16) if narrow else host).numpy()
-    return np.array(host, order="K").view(storage(region.dtype)), region.dtype
+    return host.view(storage(region.dtype)), region.dtype
 
 
-def empty(slot: Slot) -> np.ndarray:
-    size = int(np.prod(slot.shape)) * storage(slot.dtype).itemsize
-    raw = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE_BYTES
-    return np.ndarray(slot.shape, storage(slot.dtype), raw.data, start, slot.strides)
-
-
-def tensors_over(arrays: Sequence[np.ndarray], slots: Sequence[Slot], device: str) -> List[Any]:
-    """New objects, in the same memory as far as the library and the device allow."""
-    tensors: List[Any] = []
-    for array, slot in zip(arrays, slots):
-        library, narrow = importlib.import_module(slot.library), array.dtype.name != slot.dtype
-        if slot.library == "torch":
-            tensor = library.from_numpy(array.view(np.int16) if narrow else array)
-            tensor = tensor.view(library.bfloat16) if narrow else tensor
-            tensors.append(tensor if device == "cpu" else tensor.to(device))
-        elif slot.library == "jax":
-            typed = array.view(library.numpy.bfloat16) if narrow else array
-            tensors.append(library.device_put(typed).block_until_ready())
-        else:
-            tensors.append(array.view())
-    return tensors
+def copy_of(value: Any) -> Tuple[np.ndarray, str]:
+    array, dtype = stored_of(value)
+    return np.array(array, order="K"), dtype

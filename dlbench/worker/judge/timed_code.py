@@ -1,18 +1,20 @@
 """What a row of `judge` times: above all, a file's code."""
 
 import abc
+import contextlib
 import os
-from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Tuple
-
-import numpy as np
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from dlbench.checking.walk import leaves_of
 from dlbench.errors import Crash
-from dlbench.specs.judge import Problem, Slot, SourceFile, Template
-from dlbench.worker.judge import models
+from dlbench.specs.judge import Problem, Slot, SourceFile, Template, decode, encode
 from dlbench.worker.judge.calls import allow_float64_in_jax, binder, in_mode
-from dlbench.worker.judge.tensors import copy_of, tensors_over
+from dlbench.worker.judge.input_memory import InputMemory
+from dlbench.worker.judge.reference_runner import run_reference
+from dlbench.worker.judge.tensors import NotPlain, stored_of
+from dlbench.worker.judge.variables import Variable, variables_of
 from dlbench.worker.operation import Context
+from dlbench.worker.reference_file import ReferenceFile
 from dlbench.worker.seeds import seed_all
 from dlbench.worker.user_file import run_file
 
@@ -20,7 +22,8 @@ from dlbench.worker.user_file import run_file
 class TimedCode(abc.ABC):
     route = ""
     execution = "eager"
-    weights_differed = False  # Its constructor's from the reference's.
+    may_pack = False  # Its constructor gave it other weights than those that it has now.
+    unmatched: Sequence[str] = ()  # The reference's new weights and state that it seems to lack.
     inputs: List[Any]  # The tensors that a file's code was last bound to.
 
     @abc.abstractmethod
@@ -29,6 +32,9 @@ class TimedCode(abc.ABC):
 
     @abc.abstractmethod
     def outputs(self, result: Any) -> List[Tuple[str, Any]]: ...
+
+    def save_state(self) -> None:  # noqa: B027
+        """Puts into the buffers the state that the last call left."""
 
     def write_back(self) -> None:  # noqa: B027
         """Puts into the buffers what the last call left in its inputs on a GPU."""
@@ -47,39 +53,64 @@ class CodeSpec(NamedTuple):
 
 class FileCode(TimedCode):
     def __init__(
-        self, context: Context, code: CodeSpec, slots: List[Slot], buffers: List[np.ndarray]
+        self, context: Context, code: CodeSpec, slots: List[Slot], memory: InputMemory
     ) -> None:
-        self._slots, self._buffers, self._backward = slots, buffers, code.backward
+        self._slots, self._memory, self._backward = slots, memory, code.backward
         self._device, problem = context.backend.setup.device, code.problem
-        reference = models.run_reference(problem) if problem else None
+        reference = run_reference(problem) if problem else None
         file = reference.module if reference else None
         allow_float64_in_jax(any(slot.dtype == "float64" for slot in slots))
         if code.candidate:
             seed_all(problem.seed if problem else 0)
             assignments = dict(problem.assignments if problem else ())
-            file = run_file(code.candidate.path, assignments, code.candidate.text)
+            file = run_file(code.candidate.path, assignments, code.candidate.text, after=file)
         if not hasattr(file, code.entry):
             raise Crash(f"{os.path.basename(str(file and file.__file__))}: it has no {code.entry}")
-        function = getattr(file, code.entry)
-        weights: Optional[Sequence[Any]] = ()
+        function, model, learned = getattr(file, code.entry), None, []
+        self._matches: Dict[str, Variable] = {}
         if problem and reference and reference.has_model:
-            function = reference.build(function).to(self._device)
-            given = models.give_weights(function, problem.weights_path, code.overwrites_weights)
-            self.weights_differed, weights = given
-        if code.backward and weights is None:
-            raise Crash("its weights do not match the reference's, so their gradients cannot")
+            function = model = self._build(reference, function, problem, code.overwrites_weights)
+            if code.backward and not set(self._learned) <= set(self._matches):
+                raise Crash("its weights do not match the reference's, so their gradients cannot")
+            learned = [self._matches[name].value for name in self._learned if code.backward]
+        variables = {**variables_of(file, model), **self._matches}
+        names = {place: slot.name for place, slot in enumerate(slots) if slot.is_state}
+        self._state = {place: variables[name] for place, name in names.items() if name in variables}
+        lacking = [name for name in names.values() if name not in variables]
+        self.unmatched = list(dict.fromkeys([*self.unmatched, *lacking]))
         function = in_mode(function, context.framework, code.execution)
         self.execution = code.execution or "eager"
-        self._bind = binder(function, slots, weights or (), code.backward)
+        self._bind = binder(function, slots, learned, code.backward)
+
+    def _build(self, reference: ReferenceFile, make: Any, problem: Problem, overwrite: bool) -> Any:
+        from dlbench.worker.judge import weights
+
+        saved = weights.SavedWeights.load(problem.weights_path)
+        with weights.Construction(None if overwrite else saved).following():
+            model = reference.build(make)
+        model = model.to(self._device)
+        self._matches, self.may_pack, self.unmatched = weights.give_weights(model, saved, overwrite)
+        self._learned = saved.learned
+        return model
 
     def bind(self, template: Template) -> Callable[[], Any]:
-        self.inputs = tensors_over(self._buffers, self._slots, self._device)
+        self.inputs = self._memory.tensors(self._device)
+        for place, variable in self._state.items():
+            variable.assign(self.inputs[place])
         return self._bind(template, self.inputs)
 
     def outputs(self, result: Any) -> List[Tuple[str, Any]]:
         result, gradients = result if self._backward else (result, ())
         return [*leaves_of(result, False), *(("a gradient", gradient) for gradient in gradients)]
 
+    def save_state(self) -> None:
+        for place, variable in self._state.items():
+            slot, buffer = self._slots[place], self._memory.arrays[place]
+            with contextlib.suppress(NotPlain, ValueError):  # It then counts as not updated.
+                values = decode(*stored_of(variable.value)).reshape(slot.shape)
+                buffer[...] = encode(values, slot.dtype)
+
     def write_back(self) -> None:
-        for buffer, tensor in zip(self._buffers, self.inputs):
-            buffer[...] = copy_of(tensor)[0]
+        for slot, buffer, tensor in zip(self._slots, self._memory.arrays, self.inputs):
+            if not slot.is_state:
+                buffer[...] = stored_of(tensor)[0]

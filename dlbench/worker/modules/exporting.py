@@ -12,10 +12,17 @@ from dlbench.errors import Unavailable, Unsupported
 from dlbench.frameworks.backend import Arrays
 from dlbench.worker.modules.loader import ModelLoader
 
+_LEAST_VERSION = "2.8"  # Earlier exporters lack attention, or ignore the inputs' names.
+
 
 def export(source: ModelLoader, inputs: Arrays, path: str, opset: Optional[int]) -> None:
     if importlib.util.find_spec("onnxscript") is None:
         raise Unavailable("PyTorch needs onnxscript to export it: run `pip install onnxscript`")
+    if torch.__version__ < _LEAST_VERSION:
+        found = f"this is {torch.__version__}"
+        raise Unavailable(
+            f"the export to ONNX needs PyTorch {_LEAST_VERSION} or later, and {found}"
+        )
     module, example, options = source.exportable(inputs, opset)
     try:
         with torch.no_grad():

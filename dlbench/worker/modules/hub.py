@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import statistics
 from typing import Any, Dict, List, Sequence
 
 os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")  # They are read on import.
@@ -15,14 +16,25 @@ from transformers import AutoConfig, AutoModel, PreTrainedModel
 from dlbench.errors import Unavailable, Unsupported
 from dlbench.frameworks.backend import Arrays
 from dlbench.frameworks.torch.program import Program
-from dlbench.specs.module import ModuleJob
+from dlbench.specs.module import ModuleJob, most_tokens
 from dlbench.worker.modules import samples
 from dlbench.worker.modules.loader import ModelLoader
 from dlbench.worker.modules.samples import InputBatches
+from dlbench.worker.modules.texts import TextSource, cut_to
 from dlbench.worker.seeds import seed_all
 
-_USUAL_IMAGE_SIZE = 224
+_USUAL_IMAGE_SIZE, _USUAL_MOST_TOKENS, _MOST_CAUSE = 224, 512, 200
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
+
+
+def _why_not_loaded(error: Exception, folder: str) -> str:
+    cause = " ".join(str(error).split())[:_MOST_CAUSE]
+    if isinstance(error, ImportError):
+        return f"it needs another package: {cause}"
+    kinds = ("SafetensorError", "UnpicklingError", "EOFError")
+    if type(error).__name__ in kinds or "PytorchStreamReader" in cause:
+        return f"a file of weights in {folder} is damaged ({cause}); download it again"
+    return f"transformers cannot load it: {type(error).__name__}: {cause}"
 
 
 class HubLoader(ModelLoader):
@@ -40,7 +52,12 @@ class HubLoader(ModelLoader):
             )
         self._config = AutoConfig.from_pretrained(job.path, **_LOCAL)
         self._config._attn_implementation = None  # A config can name a kernel on the hub.
-        self._config.use_cache = False
+        self._text = self._config.get_text_config()
+        self._config.use_cache = self._text.use_cache = False
+        ends = getattr(self._text, "eos_token_id", None)
+        if getattr(self._text, "pad_token_id", None) is None and ends is not None:
+            self._text.pad_token_id = ends[0] if isinstance(ends, list) else ends
+        self._most_tokens = most_tokens(described)
         self._missing: List[str] = []
 
     def _class(self) -> Any:
@@ -54,25 +71,36 @@ class HubLoader(ModelLoader):
         return known[0] if known else AutoModel
 
     def build(self, names: Sequence[str] = ()) -> Program:
+        return self._program(self._load(torch.float32), names)
+
+    def build_for(self, names: Sequence[str], dtype: str) -> Program:
+        """In 16 bits, transformers keeps some layers and buffers in float32."""
+        if dtype not in ("bfloat16", "float16") or self.job.training:
+            return self.build(names)
+        program = self._program(self._load(getattr(torch, dtype)), names)
+        program.has_own_dtypes = True
+        return program
+
+    def _program(self, module: Any, names: Sequence[str]) -> Program:
+        return Program(module, ((), {name: torch.empty(0) for name in names}), self.state_path)
+
+    def _load(self, dtype: Any) -> Any:
         torch.set_default_dtype(torch.float32)
         seed_all(self.job.seed)
         try:
             module, loading = self._class().from_pretrained(
                 self.job.path,
                 config=self._config,
-                dtype=torch.float32,
+                dtype=dtype,
                 output_loading_info=True,
                 **_LOCAL,
             )
         except MemoryError:
             raise
         except Exception as error:  # Each format of weights fails in its own way.
-            advice = "if they are damaged, delete that folder and download them again"
-            raise Unavailable(
-                f"cannot load the weights in {self.job.path} ({error!s:.100}); {advice}"
-            ) from None
+            raise Unavailable(_why_not_loaded(error, self.job.path)) from None
         self._missing = list(loading["missing_keys"])
-        return Program(module, ((), {name: torch.empty(0) for name in names}), self.state_path)
+        return module
 
     def drawn_state(self, program: Program) -> Dict[str, Any]:
         state = super().drawn_state(program)
@@ -116,32 +144,48 @@ class HubLoader(ModelLoader):
 
     def _tokenizer(self) -> Any:
         job, files = self.job, os.listdir(self.job.path)
-        if any(name.startswith(("tokenizer.", "vocab.", "spiece.")) for name in files):
-            return transformers.AutoTokenizer.from_pretrained(job.path, **_LOCAL)
+        if any(
+            name.startswith(("tokenizer", "vocab.")) or name.endswith(".model") for name in files
+        ):
+            try:
+                return transformers.AutoTokenizer.from_pretrained(job.path, **_LOCAL)
+            except (ImportError, ValueError, OSError, TypeError) as error:
+                cause = " ".join(str(error).split())[:_MOST_CAUSE]
+                raise Unavailable(f"transformers cannot load its tokenizer: {cause}") from None
         if job.texts:
             raise Unavailable(f"{job.path} has no tokenizer; give token ids in an .npz file")
         return None
 
     def _random_tokens(self, shape: Sequence[int]) -> InputBatches:
-        job, count = self.job, self._config.vocab_size
+        job, count = self.job, self._text.vocab_size
         return InputBatches(
             lambda n: {"input_ids": samples.random_for(job, n).integers(count, size=shape)},
             "random tokens, for want of a tokenizer",
         )
+
+    def _texts(self, tokenizer: Any, length: int, padded: bool) -> TextSource:
+        def count(lines: List[str]) -> List[int]:
+            options = {"add_special_tokens": False, "truncation": True, "max_length": 2 * length}
+            return list(map(len, tokenizer(lines, **options)["input_ids"]))
+
+        return TextSource(self.job, length, count, padded)
 
     def _tokens(self, size: int) -> InputBatches:
         job, tokenizer = self.job, self._tokenizer()
         if tokenizer is None:
             return self._random_tokens((size, job.sequence_length or 1))
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        most = min(
-            tokenizer.model_max_length, getattr(self._config, "max_position_embeddings", 512)
-        )
-        length = job.sequence_length or min(most, max(map(len, tokenizer(job.texts)["input_ids"])))
+        most = min(tokenizer.model_max_length, self._most_tokens or _USUAL_MOST_TOKENS)
+        length = job.sequence_length or 0
+        if not length:
+            rows = tokenizer(cut_to(job.texts, most), truncation=True, max_length=most)["input_ids"]
+            lengths = list(map(len, rows))
+            length = max(lengths) if size > 1 else round(statistics.fmean(lengths))
+        source = self._texts(tokenizer, length, padded=size > 1)
 
         def draw(number: int) -> Arrays:
-            texts = samples.texts(job, number, size, length)
+            texts = source.batch(number, size)
             encoded = tokenizer(texts, padding="max_length", truncation=True, max_length=length)
             return {name: np.array(rows, np.int64) for name, rows in encoded.items()}
 
-        return InputBatches(draw, samples.text_origin(job))
+        return InputBatches(draw, source.origin)

@@ -10,7 +10,6 @@ from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays
 from dlbench.frameworks.torch.generation import stepper
 from dlbench.frameworks.torch.program import Program, tensors_in
-from dlbench.worker.modules import samples
 from dlbench.worker.modules.hub import HubLoader
 from dlbench.worker.modules.loader import Exportable
 from dlbench.worker.modules.outputs import Traffic
@@ -24,10 +23,9 @@ class LanguageLoader(HubLoader):
     def _class(self) -> Any:
         return transformers.AutoModelForCausalLM
 
-    def build(self, names: Sequence[str] = ()) -> Program:
-        model = super().build().module
+    def _program(self, module: Any, names: Sequence[str]) -> Program:
         arguments = {"input_ids": torch.empty(0), "logits_to_keep": 1}
-        return Program(model, ((), arguments), self.state_path)
+        return Program(module, ((), arguments), self.state_path)
 
     def samples(self, program: Program) -> InputBatches:
         """Texts follow one another until they fill the context, so that none is padded."""
@@ -36,13 +34,14 @@ class LanguageLoader(HubLoader):
         tokenizer = self._tokenizer()
         if tokenizer is None:
             return self._random_tokens((size, length))
+        source = self._texts(tokenizer, length, padded=False)
 
         def draw(number: int) -> Arrays:
-            texts = samples.texts(job, number, size, length, joined=True)
+            texts = source.batch(number, size)
             rows = tokenizer(texts, truncation=True, max_length=length)["input_ids"]
             return {"input_ids": np.array([np.resize(row, length) for row in rows], np.int64)}
 
-        return InputBatches(draw, samples.text_origin(job))
+        return InputBatches(draw, source.origin)
 
     def traffic(self, program: Program, inputs: Arrays) -> Optional[Traffic]:
         model, tokens = program.module.eval(), torch.from_numpy(inputs["input_ids"])

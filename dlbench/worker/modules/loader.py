@@ -32,6 +32,10 @@ class ModelLoader(abc.ABC):
     def build(self, names: Sequence[str] = ()) -> Program:
         """A new copy in float32, for inputs of those names."""
 
+    def build_for(self, names: Sequence[str], dtype: str) -> Program:
+        """A new copy that is to run in that dtype."""
+        return self.build(names)
+
     @abc.abstractmethod
     def samples(self, program: Program) -> InputBatches: ...
 
@@ -71,6 +75,11 @@ class FileLoader(ModelLoader):
     def build(self, names: Sequence[str] = ()) -> Program:
         torch.set_default_dtype(torch.float32)
         module = self._file.build()
+        for part in module.modules():
+            if type(part).__module__.startswith(("torch.fx", "torch.export")):
+                # An exported program refuses these two, though its graph has no mode to change.
+                vars(part).pop("train", None)
+                vars(part).pop("eval", None)
         program = Program(module, self._arguments(0), self.state_path)
         if any(map(torch.nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
             with torch.no_grad():
@@ -96,7 +105,10 @@ class FileLoader(ModelLoader):
         first = self._arrays(0)
         usual = next((len(array) for array in first if array.ndim), 1)
         if self.job.arrays:
-            return own_arrays(self.job, self.job.batch_size or usual, program.names)
+            sizes = [len(array) if array.ndim and len(array) != usual else None for array in first]
+            return own_arrays(
+                self.job, self.job.batch_size or usual, dict(zip(program.names, sizes))
+            )
         size = usual if self._own_batch_size() else self.job.batch_size or usual
         asked = self.job.batch_size if self._own_batch_size() else None
         if asked and not any(asked in array.shape for array in first):

@@ -2,84 +2,124 @@
 
 import importlib
 import importlib.util
-import os
-from typing import Any, List, Optional
+from typing import Any, Dict, List, Mapping, Optional
 
 import numpy as np
 
 from dlbench.checking.reference import Inputs, NamedOutput, Reference
 from dlbench.errors import Unavailable, Unsupported
-from dlbench.frameworks._onnx.inputs import fit_inputs, shape_for
-from dlbench.frameworks._onnx.outline import GraphOutline, Port, read_outline
+from dlbench.frameworks._onnx.inputs import find_tokenizer, fit_inputs, param_name, shape_for
+from dlbench.frameworks._onnx.meanings import Meaning, meaning_of, parse_value
+from dlbench.frameworks._onnx.outline import GraphOutline, read_outline
 from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.frameworks.onnxruntime.library import ort
 from dlbench.frameworks.onnxruntime.products import products_of
 from dlbench.frameworks.onnxruntime.sessions import open_session, session_options
 from dlbench.specs.module import ModuleJob
+from dlbench.specs.options import Shape
 from dlbench.specs.tensors import volume
 from dlbench.worker.modules import samples
 from dlbench.worker.modules.outputs import ModelStudy, thin, values_kept
 from dlbench.worker.modules.samples import InputBatches
+from dlbench.worker.modules.texts import TextSource, without_padding
 
-_QUANTISED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulNBits")
+_QUANTISED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_TOKENIZED = {"input_ids": "ids", "token_type_ids": "type_ids", "attention_mask": "attention_mask"}
 
 
 def _tokenizer(job: ModuleJob, outline: GraphOutline) -> Optional[Any]:
-    """Exports keep theirs beside the file, or one folder up."""
-    folder = os.path.dirname(job.path)
-    paths = [os.path.join(place, "tokenizer.json") for place in (folder, os.path.dirname(folder))]
-    found = [path for path in paths if os.path.isfile(path)]
+    found = find_tokenizer(job.path)
     if found and "input_ids" in [port.name for port in outline.inputs]:
         if importlib.util.find_spec("tokenizers") is None:
-            raise Unavailable(f"{found[0]} needs a package: run `pip install tokenizers`")
-        return importlib.import_module("tokenizers").Tokenizer.from_file(found[0])
+            raise Unavailable(f"{found} needs a package: run `pip install tokenizers`")
+        return importlib.import_module("tokenizers").Tokenizer.from_file(found)
     if job.texts:
         raise Unavailable("texts need an input_ids input, and a tokenizer.json beside the file")
     return None
 
 
-def _made_up(
-    port: Port, shape: Any, outline: GraphOutline, random: np.random.Generator
+def _values(
+    meaning: Meaning, shape: Shape, shapes: Mapping[str, Shape], random: np.random.Generator
 ) -> np.ndarray:
-    if "mask" in port.name:
-        return np.ones(shape)
-    if port.dtype.startswith("float"):
+    if meaning.kind == "data":
         is_image = len(shape) == 4 and shape[1] in (1, 3) and volume(shape)
         return samples.images(random, shape) if is_image else random.standard_normal(shape)
-    if "position" in port.name and shape:
+    if meaning.kind == "factor":
+        return random.uniform(0.5, 1, shape)
+    if meaning.kind == "indices":
+        return random.integers(0, meaning.rows, shape)
+    if meaning.kind == "positions":
         return np.broadcast_to(np.arange(shape[-1]), shape)
-    lookups = [node for node in outline.nodes if node.operator == "Gather"]
-    tables = [lookup.inputs[0] for lookup in lookups if lookup.inputs[1] == port.name]
-    rows = [outline.constants[name].shape[0] for name in tables if name in outline.constants]
-    count = min(rows, default=256 if port.dtype == "uint8" else 2)
-    return np.asarray(random.integers(0, count, shape))
+    if meaning.kind == "length":
+        return np.full(shape, shapes[meaning.counted[0]][meaning.counted[1]])
+    return np.full(shape, meaning.kind == "ones")
+
+
+def _given(job: ModuleJob, outline: GraphOutline, batch_size: int) -> Arrays:
+    """Gives the inputs that `--param` has set. A free axis counts the samples."""
+    texts, found = dict(job.assignments), {}
+    for port in (port for port in outline.inputs if param_name(port) in texts):
+        value = parse_value(port, texts[param_name(port)])
+        leading = port.shape[: len(port.shape) - value.ndim]
+        sizes = [size if isinstance(size, int) else batch_size for size in leading]
+        found[port.name] = np.broadcast_to(value, (*sizes, *value.shape))
+    return found
+
+
+def _own_arrays(job: ModuleJob, outline: GraphOutline, batch_size: int) -> InputBatches:
+    given = _given(job, outline, batch_size)
+    fixed: Dict[str, Optional[int]] = {
+        port.name: port.shape[0] if port.shape and isinstance(port.shape[0], int) else None
+        for port in outline.inputs
+        if port.name not in given
+    }
+    source = samples.own_arrays(job, batch_size, fixed)
+    return source._replace(draw=lambda number: {**source.draw(number), **given})
 
 
 def _samples(job: ModuleJob, outline: GraphOutline, batch_size: int) -> InputBatches:
     if job.arrays:
-        return samples.own_arrays(job, batch_size, [port.name for port in outline.inputs])
+        return _own_arrays(job, outline, batch_size)
+    given, tokenizer = _given(job, outline, batch_size), _tokenizer(job, outline)
     shapes = {port.name: shape_for(port, job) for port in outline.inputs}
-    tokenizer = _tokenizer(job, outline)
+    meanings = {port.name: meaning_of(outline, port) for port in outline.inputs}
+    origin = "random values"
+    if tokenizer is not None:
+        size, length = shapes["input_ids"]
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(2 * length)
+
+        def count(lines: List[str]) -> List[int]:
+            return list(map(len, tokenizer.encode_batch(lines, add_special_tokens=False)))
+
+        texts = TextSource(job, length, count, padded=size > 1)
+        origin = texts.origin
+        tokenizer.enable_truncation(length)
+        tokenizer.enable_padding(length=length)
 
     def draw(number: int) -> Arrays:
         random = samples.random_for(job, number)
         made = {
-            port.name: _made_up(port, shapes[port.name], outline, random) for port in outline.inputs
+            name: _values(meaning, shapes[name], shapes, random)
+            for name, meaning in meanings.items()
+            if meaning
         }
         if tokenizer is not None:
-            size, length = shapes["input_ids"]
-            tokenizer.enable_truncation(length)
-            tokenizer.enable_padding(length=length)
-            rows = tokenizer.encode_batch(samples.texts(job, number, size, length))
-            fields = {"input_ids": "ids", "token_type_ids": "type_ids"}
-            for name in made.keys() & {*fields, "attention_mask"}:
-                made[name] = np.array([getattr(row, fields.get(name, name)) for row in rows])
-        return made
+            rows = tokenizer.encode_batch(texts.batch(number, size))
+            for name in [name for name in _TOKENIZED if shapes.get(name) == shapes["input_ids"]]:
+                made[name] = np.array([getattr(row, _TOKENIZED[name]) for row in rows])
+        return {**made, **given}
 
-    return InputBatches(draw, "random values" if tokenizer is None else samples.text_origin(job))
+    lengths = [name for name, found in meanings.items() if found and found.kind == "length"]
+    whole = ", ".join(name for name in lengths if name not in given)
+    return InputBatches(draw, f"{origin}, with {whole} at the full length" if whole else origin)
 
 
 def _narrow_type(outline: GraphOutline) -> str:
+    """Names the narrowest type that the file holds weights in."""
+    packed = [node for node in outline.nodes if node.operator == "MatMulNBits"]
+    if packed:
+        return f"int{min(node.numbers.get('bits', 4) for node in packed)}"
     if outline.has(*_QUANTISED):
         return "int8"
     return next(
@@ -90,10 +130,10 @@ def _narrow_type(outline: GraphOutline) -> str:
 def study_model(backend: Backend, job: ModuleJob, folder: str, calibrates: bool) -> ModelStudy:
     outline = read_outline(job.path)
     leading = next((port.shape[0] for port in outline.inputs if port.shape), 1)
-    size = leading if isinstance(leading, int) else job.batch_size or 1
+    size = job.batch_size or (leading if isinstance(leading, int) else 1)
     source, count = _samples(job, outline, size), samples.checked_draws(size)
     first = fit_inputs(outline, source.draw(0))
-    draws = samples.save_draws(
+    draws, calibration, needed = samples.save_draws(
         folder, lambda number: fit_inputs(outline, source.draw(number)), count, size, calibrates
     )
     weights = sum(volume(constant.shape) for constant in outline.constants.values())
@@ -107,6 +147,8 @@ def study_model(backend: Backend, job: ModuleJob, folder: str, calibrates: bool)
         values_kept(len(outline.outputs), count),
         [],
         narrow=_narrow_type(outline),
+        calibration=calibration,
+        samples_needed=needed,
     )
     options = session_options(backend.setup.threads, {})
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -116,7 +158,8 @@ def study_model(backend: Backend, job: ModuleJob, folder: str, calibrates: bool)
         return study._replace(doubt=f"there is no reference, since {error}")
 
     def run(inputs: Inputs) -> List[NamedOutput]:
-        arrays = session.run(None, {name: array.values for name, array in zip(first, inputs)})
+        given = {name: array.values for name, array in zip(first, inputs)}
+        arrays = [without_padding(array, given) for array in session.run(None, given)]
         return [thin(array, study.kept, port.name) for port, array in zip(outline.outputs, arrays)]
 
     reference = Reference(run, None, draws[0], backend.classify)

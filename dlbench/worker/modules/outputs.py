@@ -1,6 +1,6 @@
 """A model's outputs as they travel to the coordinator, and what they are held to."""
 
-from typing import List, NamedTuple, Optional
+from typing import List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
@@ -29,10 +29,12 @@ class ModelStudy(NamedTuple):
     kept: int  # The most values of one output that are compared.
     expected: List[List[ExpectedOutput]]  # For each draw. Empty if there is no reference.
     doubt: str = ""  # Why a row that passes is still unverified.
-    narrow: str = ""  # A dtype below float32 that the model computes in by itself.
+    narrow: str = ""  # A dtype below float32 that the model computes in, or its file holds.
     traits: Traits = Traits()
     attends: bool = False  # It calls scaled_dot_product_attention.
     traffic: Optional[Traffic] = None
+    calibration: Sequence[int] = ()  # The numbers of the draws to calibrate int8 with.
+    samples_needed: int = 0  # If those had to be the checked ones, how many would be enough.
 
 
 def values_kept(outputs: int, draws: int) -> int:

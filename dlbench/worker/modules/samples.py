@@ -1,8 +1,10 @@
-"""Inputs for a model: real text, synthetic images, or the user's own arrays."""
+"""Inputs for a model: synthetic images, or the user's own arrays."""
 
+import hashlib
+import itertools
 import math
 import os
-from typing import Callable, Dict, List, NamedTuple, Optional, Sequence
+from typing import Callable, Dict, List, Mapping, NamedTuple, Optional, Set
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from dlbench.specs.module import ModuleJob
 from dlbench.specs.options import Shape, spell
 
 _CHECKED_SAMPLES = 16  # So that cosine and top-1 agreement mean something at a small batch.
-_CALIBRATING_SAMPLES, _MOST_CALIBRATING_DRAWS = 64, 32
+_CALIBRATING_SAMPLES, _LEAST_CALIBRATING_SAMPLES, _MOST_CALIBRATING_DRAWS = 64, 32, 32
 
 
 class InputBatches(NamedTuple):
@@ -25,26 +27,49 @@ def checked_draws(batch_size: int) -> int:
     return max(2, math.ceil(_CHECKED_SAMPLES / batch_size))
 
 
-def calibrating_draws(batch_size: int) -> int:
-    return min(_MOST_CALIBRATING_DRAWS, math.ceil(_CALIBRATING_SAMPLES / batch_size))
-
-
 def as_inputs(arrays: Arrays) -> List[Array]:
     return [Array(array, array.dtype.name) for array in arrays.values()]
 
 
+class SavedDraws(NamedTuple):
+    checked: List[List[Array]]
+    calibration: List[int]  # The numbers of the draws to calibrate int8 with.
+    samples_needed: int = 0  # Where too few were left for that, how many there must be in all.
+
+
+def _samples_in(inputs: Arrays, batch_size: int) -> Set[bytes]:
+    """Gives a digest of each sample of a batch."""
+    is_batched = [array.shape[:1] == (batch_size,) for array in inputs.values()]
+    arrays = list(itertools.compress(inputs.values(), is_batched))
+    rows = zip(*arrays) if arrays else [tuple(inputs.values())]
+    return {hashlib.sha256(b"".join(part.tobytes() for part in row)).digest() for row in rows}
+
+
 def save_draws(
     folder: str, draw: Callable[[int], Arrays], count: int, batch_size: int, calibrates: bool
-) -> List[List[Array]]:
-    """Saves `count` draws to check with, which it also returns, and then any to calibrate with."""
-    checked = []
-    for number in range(count + (calibrating_draws(batch_size) if calibrates else 0)):
+) -> SavedDraws:
+    """Saves `count` draws to check with, and then any to calibrate with, which share no sample."""
+    saved = SavedDraws([], [])
+    checked: Set[bytes] = set()
+    calibrating: Set[bytes] = set()
+    more = min(_MOST_CALIBRATING_DRAWS, math.ceil(_CALIBRATING_SAMPLES / batch_size))
+    for number in range(count + (more if calibrates else 0)):
         inputs = draw(number)
+        held = _samples_in(inputs, batch_size) if calibrates else set()
+        if number < count:
+            saved.checked.append(as_inputs(inputs))
+            checked |= held
+        elif held & checked or held <= calibrating:
+            continue
+        else:
+            saved.calibration.append(number)
+            calibrating |= held
         names = np.array(list(inputs))  # Stored apart, since one may be a keyword of `savez`.
         np.savez(os.path.join(folder, f"inputs-{number}"), names, *inputs.values())
-        if number < count:
-            checked.append(as_inputs(inputs))
-    return checked
+    least = min(more, math.ceil(_LEAST_CALIBRATING_SAMPLES / batch_size))
+    if not calibrates or len(saved.calibration) >= least:
+        return saved
+    return SavedDraws(saved.checked, list(range(count)), (count + least) * batch_size)
 
 
 def load_draw(folder: str, number: int) -> Arrays:
@@ -65,27 +90,6 @@ def random_for(job: ModuleJob, number: int) -> np.random.Generator:
     return np.random.default_rng([job.seed, number])
 
 
-def texts(
-    job: ModuleJob, number: int, batch_size: int, length: int, joined: bool = False
-) -> List[str]:
-    """The user's lines in turn, or sentences of our own that fill at least `length` tokens.
-
-    Where they are `joined`, each line is followed by enough of the next ones to fill that too.
-    """
-    if job.texts:
-        lines = range(length if joined else 1)
-        rows = _rows(number, batch_size)
-        return [" ".join(job.texts[(n + line) % len(job.texts)] for line in lines) for n in rows]
-    with open(os.path.join(os.path.dirname(__file__), "sample_text.txt")) as file:
-        sentences = file.read().splitlines()
-    random, count = random_for(job, number), length // 12 + 1  # None has fewer than 12 words.
-    return [" ".join(np.resize(random.permutation(sentences), count)) for _ in range(batch_size)]
-
-
-def text_origin(job: ModuleJob) -> str:
-    return "your texts" if job.texts else "English text"
-
-
 def images(random: np.random.Generator, shape: Shape) -> np.ndarray:
     """Noise whose spectrum falls off as a photograph's does, scaled as normalised pixels are."""
     height, width = shape[-2:]
@@ -97,28 +101,32 @@ def images(random: np.random.Generator, shape: Shape) -> np.ndarray:
     return pixels.astype(np.float32)
 
 
-def _rows(number: int, batch_size: int) -> range:
-    return range(number * batch_size, (number + 1) * batch_size)
-
-
 def own_arrays(
-    job: ModuleJob, batch_size: int, names: Optional[Sequence[str]] = None
+    job: ModuleJob, batch_size: int, fixed: Optional[Mapping[str, Optional[int]]] = None
 ) -> InputBatches:
-    """Batches along the first axis of each array, from the start again when they run out."""
+    """Batches along the first axis of each array, from the start again when they run out.
+
+    `fixed` names the model's inputs, each with the size of its first axis unless that is the batch.
+    """
     with np.load(job.arrays) as archive:
         arrays = {name: archive[name] for name in archive.files}
     file = os.path.basename(job.arrays)
-    if names is not None:
-        if len(arrays) == len(names) == 1:
-            arrays = dict(zip(names, arrays.values()))
-        if set(arrays) != set(names):
+    if fixed is not None:
+        if len(arrays) == len(fixed) == 1:
+            arrays = dict(zip(fixed, arrays.values()))
+        if set(arrays) != set(fixed):
             raise Unsupported(
-                f"{file} has the arrays {', '.join(arrays)}, and the model takes {', '.join(names)}"
+                f"{file} has the arrays {', '.join(arrays)}, and the model takes {', '.join(fixed)}"
             )
-        arrays = {name: arrays[name] for name in names}
+        arrays = {name: arrays[name] for name in fixed}
+    batched = {k: len(v) for k, v in arrays.items() if v.ndim and len(v) != (fixed or {}).get(k)}
+    if len(set(batched.values())) > 1:
+        listed = ", ".join(f"{name} has {count}" for name, count in batched.items())
+        raise Unsupported(f"{file}: each array's first axis must count the samples, but {listed}")
 
-    def batch(array: np.ndarray, number: int) -> np.ndarray:
-        rows = array.take(_rows(number, batch_size), 0, mode="wrap") if array.ndim else array
-        return rows.astype(np.float32) if rows.dtype.kind == "f" else rows
+    def batch(name: str, number: int) -> np.ndarray:
+        wanted, array = range(number * batch_size, (number + 1) * batch_size), arrays[name]
+        rows = array.take(wanted, 0, mode="wrap") if name in batched else array
+        return np.asarray(rows, np.float32 if rows.dtype.kind == "f" else rows.dtype)
 
-    return InputBatches(lambda n: {name: batch(array, n) for name, array in arrays.items()}, file)
+    return InputBatches(lambda number: {name: batch(name, number) for name in arrays}, file)

@@ -20,6 +20,7 @@ from dlbench.worker.modules import samples
 from dlbench.worker.modules.loader import ModelLoader
 from dlbench.worker.modules.outputs import ModelStudy, thin, values_kept
 from dlbench.worker.modules.samples import as_inputs
+from dlbench.worker.modules.texts import without_padding
 
 _WEIGHT_NUDGE, _NUDGE_ALLOWANCE = 1e-5, 3
 _PATIENCE_S = 3.0  # For one float32 call on each draw. A slow model gets fewer, but at least two.
@@ -33,7 +34,7 @@ def make_runner(
     built: Optional[Program] = None,
     kind: Optional[Type[TorchRunner]] = None,
 ) -> TorchRunner:
-    program = built or source.build(list(inputs))
+    program = built or source.build_for(list(inputs), settings.dtype)
     program.restore()
     kind = kind or (TorchTrainer if source.job.training else TorchRunner)
     return kind(backend, program, settings, inputs)
@@ -70,11 +71,12 @@ class _Model:
 
     def run(self, inputs: Inputs, dtype: str = "float32") -> List[NamedOutput]:
         self.load(RunSettings(dtype, traits=self.traits))
-        self.runner.refill({name: array.values for name, array in zip(self._first, inputs)})
+        given = {name: array.values for name, array in zip(self._first, inputs)}
+        self.runner.refill(given)
         with self.runner.checking():
             arrays = self.runner.named_outputs(self.runner.run())
         kept = values_kept(len(arrays), self._draws)
-        return [thin(array, kept, name) for name, array in arrays.items()]
+        return [thin(without_padding(array, given), kept, name) for name, array in arrays.items()]
 
     def reference(self) -> Reference:
         return Reference(
@@ -147,7 +149,9 @@ def study_model(backend: Backend, source: ModelLoader, folder: str, calibrates: 
     if reference.is_random and training:
         model.traits = model.traits._replace(has_dropout=True)
         reference = model.reference()
-    draws = samples.save_draws(folder, data.draw, count, batch_size, calibrates)
+    draws, calibration, needed = samples.save_draws(
+        folder, data.draw, count, batch_size, calibrates
+    )
     expected = reference.expect(draws, with_slack=not training)
     if training:
         limit = model.gradient_limit(draws, expected)
@@ -171,4 +175,6 @@ def study_model(backend: Backend, source: ModelLoader, folder: str, calibrates: 
         model.traits._replace(channels_last=channels_last),
         watcher.attends,
         traffic,
+        calibration,
+        needed,
     )

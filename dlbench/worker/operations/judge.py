@@ -5,18 +5,20 @@ process is stopped. So nothing here knows the next inputs, the answers, or which
 """
 
 import contextlib
+import functools
 import os
 import threading
 import time
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from dlbench.errors import Crash
 from dlbench.specs.judge import Region, Slot, Template
 from dlbench.worker.device_time import DeviceCall, NoDeviceTime, Tracer
 from dlbench.worker.judge.building import prepare_builds, showing_compiler_errors
+from dlbench.worker.judge.input_memory import InputMemory
 from dlbench.worker.judge.streams import Outputs, call_in_order
 from dlbench.worker.judge.tampering import TamperCheck
-from dlbench.worker.judge.tensors import NotPlain, empty, expose
+from dlbench.worker.judge.tensors import NotPlain, expose
 from dlbench.worker.judge.timed_code import CodeSpec, FileCode, TimedCode
 from dlbench.worker.operation import Action, Context, Operation, cpu_time_ns
 from dlbench.worker.operations.judge_route import RouteCode
@@ -44,7 +46,7 @@ class Buffers(NamedTuple):
 
 class Locate(NamedTuple):
     def answer(self, operation: "JudgedOperation") -> Buffers:
-        pairs = zip(operation.buffers, operation.slots)
+        pairs = zip(operation.memory.arrays, operation.slots)
         return Buffers(os.getpid(), [Region.of(buffer, slot.dtype) for buffer, slot in pairs])
 
 
@@ -52,7 +54,8 @@ class Built(NamedTuple):
     elapsed_ns: int
     route: str
     execution: str
-    weights_differed: bool
+    may_pack: bool
+    unmatched: List[str]
 
 
 class Build(NamedTuple):
@@ -96,6 +99,14 @@ class StartTracing(NamedTuple):
         return ""
 
 
+class MeasureOperators(NamedTuple):
+    template: Template
+
+    def answer(self, operation: "JudgedOperation") -> Tuple[Optional[float], bool]:
+        """Gives the share of a call in PyTorch's operators, and whether nothing else computes."""
+        return operation.operator_use(self.template)
+
+
 class WriteBack(NamedTuple):
     def answer(self, operation: "JudgedOperation") -> None:
         assert operation.timed_code is not None
@@ -135,7 +146,7 @@ class JudgedOperation(Operation):
 
     def __init__(self, context: Context, slots: List[Slot]) -> None:
         super().__init__(context)
-        self._context, self.slots, self.buffers = context, slots, list(map(empty, slots))
+        self._context, self.slots, self.memory = context, slots, InputMemory(slots)
         self.now_ns = self.loop.now_ns
         self.timed_code: Optional[TimedCode] = None
         self.tamper_check: Optional[TamperCheck] = None
@@ -152,7 +163,7 @@ class JudgedOperation(Operation):
         timed_code: TimedCode
         if code is None:
             assert request.kernel is not None
-            timed_code = RouteCode(self._context, request.kernel, self.slots, self.buffers)
+            timed_code = RouteCode(self._context, request.kernel, self.slots, self.memory.arrays)
         else:
             file = code.candidate or (code.problem and code.problem.file)
             assert file
@@ -164,11 +175,19 @@ class JudgedOperation(Operation):
                     TamperCheck(self, self.loop),
                 )
             with running_users_code(self._path, self.backend), showing_compiler_errors():
-                timed_code = FileCode(self._context, code, self.slots, self.buffers)
+                timed_code = FileCode(self._context, code, self.slots, self.memory)
         self.timed_code, elapsed_ns = timed_code, self.now_ns() - start_ns
-        return Built(
-            elapsed_ns, timed_code.route, timed_code.execution, timed_code.weights_differed
-        )
+        route, execution, unmatched = timed_code.route, timed_code.execution, timed_code.unmatched
+        return Built(elapsed_ns, route, execution, timed_code.may_pack, list(unmatched))
+
+    def operator_use(self, template: Template) -> Tuple[Optional[float], bool]:
+        from dlbench.worker.judge.operator_use import measure_operator_use
+
+        assert self.timed_code is not None
+        prepare = functools.partial(self.timed_code.bind, template)
+        with running_users_code(self._path, self.backend):
+            share, is_all = measure_operator_use(prepare, self.backend.setup.gpu is not None)
+        return share, is_all
 
     def call(self, template: Template, call_mode: str) -> Returned:
         timed_code, now_ns = self.timed_code, self.now_ns
@@ -180,6 +199,7 @@ class JudgedOperation(Operation):
                 outputs = call_in_order(
                     lambda: timed_code.outputs(run()), timed_code.inputs, device
                 )
+                timed_code.save_state()
                 return self._returned(Returned(0, 0, []), outputs)
             wait = wait or self.backend.wait or bool
             wait()
@@ -192,6 +212,7 @@ class JudgedOperation(Operation):
             wait()
             elapsed_ns, cpu_ns = now_ns() - start_ns, cpu_time_ns() - cpu_start_ns
             returned = Returned(elapsed_ns, cpu_ns, [], "", tracer.take() if tracer else None)
+            timed_code.save_state()
             return self._returned(returned, timed_code.outputs(self._result))
 
     def _returned(self, returned: Returned, outputs: Outputs) -> Returned:

@@ -19,6 +19,7 @@ from dlbench.specs.module import ModuleJob, Traits
 from dlbench.worker import process
 from dlbench.worker.modules.outputs import ModelStudy, thin
 from dlbench.worker.modules.samples import load_draw
+from dlbench.worker.modules.texts import without_padding
 from dlbench.worker.operation import (
     Action,
     Context,
@@ -229,13 +230,16 @@ class ModuleOperation(Operation):
         outputs, elapsed_ns, runner = [], 0, self.runner
         with running_users_code(self.path, self.backend):
             for number in request.draws:
-                runner.refill(load_draw(self._folder, number))
+                inputs = load_draw(self._folder, number)
+                runner.refill(inputs)
                 with runner.checking():
                     result, elapsed_ns = self.call_once()
                     if self._keeps_state and number < _REPEATED_DRAWS:
                         result = self._call_again()
                     arrays = runner.outputs(result)
-                outputs.append([thin(array, request.kept) for array in arrays])
+                outputs.append(
+                    [thin(without_padding(array, inputs), request.kept) for array in arrays]
+                )
                 del result, arrays
         elapsed_ns, self._loading_ns = elapsed_ns + self._loading_ns, 0
         gc.collect()

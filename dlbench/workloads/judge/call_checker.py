@@ -3,14 +3,17 @@
 import random
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
+from dlbench.checking import distribution
+from dlbench.checking.tolerances import precision_of
 from dlbench.engine.failure import Failure
 from dlbench.specs.judge import storage
 from dlbench.specs.tensors import volume
-from dlbench.specs.variations import VARIATIONS
+from dlbench.specs.variations import HARD_ROWS
 from dlbench.worker.operations.judge import IN_ORDER
 from dlbench.workloads.judge.calling import Caller, TimedCall
 from dlbench.workloads.judge.checks import Capture, check_call
@@ -21,6 +24,7 @@ _BATCH_BYTES = 1 << 26  # Of the inputs that are drawn together.
 _EARLY_CHECKS = 2  # The n-th call of a replicate is checked with a chance of at least this over n.
 _CHECKING_SHARE = 0.2  # Of the time, where checks are so cheap that this gives more of them.
 _RECORD = 0.75  # A call that takes less than this share of any checked one is checked too.
+_LATER_VARIATIONS, _MOST_CAUSE, _DISTRIBUTION_PATIENCE_S = 2, 160, 15.0
 _WATCH_S, _LONG_WATCH_S = 0.02, 0.4
 # Of the outer clock over a typical sample: a share, the baseline's overhead, and a constant.
 _CLOCK_SHARE, _CLOCK_OVERHEADS, _CLOCK_SLACK_NS = 1.1, 1.5, 50_000
@@ -37,12 +41,17 @@ class CallCounts:
     variations: set[str] = field(default_factory=set)
     build_s: float = 0.0
     overhead_ns: int | None = None  # What the outer clock usually adds to a call.
+    is_concluded: bool = False  # One of its replicates has passed all of the checks.
+    framework_share: float | None = None
+    only_framework: bool = False
 
 
 class CallChecker:
     def __init__(self, caller: Caller, oracle: Oracle, counts: CallCounts, is_route: bool) -> None:
         self._caller, self._oracle, self._counts, self._is_route = caller, oracle, counts, is_route
-        self._variations = _SECRET.sample(list(VARIATIONS), len(VARIATIONS))
+        # A row's first replicate gets every variation, and each later one a few.
+        count = _LATER_VARIATIONS if counts.is_concluded else len(oracle.variations)
+        self._variations = _SECRET.sample(list(oracle.variations), count)
         self.error, self.timeout_s = 0.0, 0.0
         self.apart_ns = 0  # Spent on checks, and on calls that are no samples.
         self._checks = 0
@@ -68,8 +77,9 @@ class CallChecker:
     def time(self, count: int, lead_in: bool) -> list[TimedCall]:
         """Times a turn's calls. Some turns also have one on varied inputs, at a random place."""
         variations = [""] * (count + lead_in)
-        if self._variations and self.calls and _SECRET.random() < 0.25:
-            variations.insert(_SECRET.randint(1, len(variations)), self._variations.pop())
+        if self.calls and _SECRET.random() < (0.25 if self._variations else 0.05):
+            varied = self._variations.pop() if self._variations else _SECRET.choice(list(HARD_ROWS))
+            variations.insert(_SECRET.randint(1, len(variations)), varied)
         start = len(self.calls)
         for at in range(0, len(variations), self._batch):
             self._run(self._draw(variations[at : at + self._batch]), self._chooses)
@@ -93,13 +103,22 @@ class CallChecker:
                 if call.capture:
                     self._best_outer_ns = min(self._best_outer_ns, call.outer_ns)
             elif varied[inputs.place]:
-                made.append((inputs, self._caller.call(inputs, lambda *_: True, self.timeout_s)))
+                made.append((inputs, self._call_varied(inputs)))
         began_ns = time.monotonic_ns()
         for inputs, call in sorted(made, key=lambda pair: bool(pair[0].variation)):
             if call.capture:
                 expected = varied.get(inputs.place) or self._oracle.expect(inputs, self.timeout_s)
                 self._check(call.capture, inputs, expected)
         self.apart_ns += time.monotonic_ns() - began_ns
+
+    def _call_varied(self, inputs: CallInputs) -> TimedCall:
+        try:
+            return self._caller.call(inputs, lambda *_: True, self.timeout_s)
+        except Failure as failure:
+            if failure.status not in ("crash", "unsupported"):
+                raise
+            cause = f"on inputs {inputs.variation}, it fails ({failure.reason[:_MOST_CAUSE]})"
+            raise Failure("crash", f"other inputs: {cause}{self._oracle.domain_advice}") from None
 
     def _check(
         self, capture: Capture, inputs: CallInputs, expected: ExpectedOutputs | None
@@ -116,6 +135,11 @@ class CallChecker:
         else:
             self._counts.checked += 1
             self.error = max(self.error, error or 0.0)
+
+    def measure_operator_use(self) -> None:
+        [inputs] = self._draw([""])
+        found = self._caller.operator_use(inputs, self.timeout_s)
+        self._counts.framework_share, self._counts.only_framework = found
 
     def _untimed(self) -> Capture:
         [inputs] = self._draw([""])
@@ -138,7 +162,7 @@ class CallChecker:
             elif variation and check == "values":
                 check = "other inputs"
         if variation:
-            cause = f"on inputs {variation}, {cause}"
+            cause = f"on inputs {variation}, {cause}{self._oracle.domain_advice}"
         elif self._checks and check == "values":
             cause = f"it was right at first, but then {cause}"
         finite = error is not None and error < 1e9
@@ -163,10 +187,37 @@ class CallChecker:
             )
 
     def conclude(self) -> None:
+        self._variations.insert(0, _SECRET.choice(list(HARD_ROWS)))
         while self._variations:
             self._run(self._draw([self._variations.pop()]), self._chooses)
         if late := self._caller.work_left(self._untimed(), _WATCH_S, self.timeout_s):
             raise Failure("wrong-result", late)
+
+    def require_distribution(self) -> None:
+        """Holds a random reference's outputs to their distribution, on one set of inputs."""
+        if self._oracle.call_s * distribution.CALLS > _DISTRIBUTION_PATIENCE_S:
+            return
+        [inputs], ours, theirs, names = self._draw([""]), defaultdict(list), defaultdict(list), {}
+        for _ in range(2 * distribution.CALLS):
+            expected = self._oracle.expect(inputs, self.timeout_s)
+            assert expected is not None
+            for place, values in expected.random_outputs().items():
+                theirs[place].append(distribution.sample_of(values))
+                names[place] = expected.forms[place]
+        if any(len({len(sample) for sample in samples}) > 1 for samples in theirs.values()):
+            return
+        for _ in range(distribution.CALLS):
+            capture = self._caller.call(inputs, lambda *_: True, self.timeout_s).capture
+            assert capture is not None
+            self._check(capture, inputs, expected)
+            for place in theirs:
+                ours[place].append(distribution.sample_of(capture.outputs[place].values))
+        for place, form in names.items():
+            rounding = 4 * precision_of(form.dtype).unit
+            if feature := distribution.judge_distribution(ours[place], theirs[place], rounding):
+                calls = f"over {distribution.CALLS} calls on the same inputs"
+                cause = f"{calls}, {form.name} differs from the reference's in its {feature}"
+                raise Failure("wrong-result", f"distribution: {cause}")
 
     @property
     def overhead_ns(self) -> int:

@@ -9,7 +9,13 @@ from dlbench.engine.failure import Failure
 from dlbench.engine.workers.pool import Process
 from dlbench.specs.judge import Region
 from dlbench.worker.device_time import DeviceCall
-from dlbench.worker.operations.judge import Buffers, CallOnce, WatchThreads, WriteBack
+from dlbench.worker.operations.judge import (
+    Buffers,
+    CallOnce,
+    MeasureOperators,
+    WatchThreads,
+    WriteBack,
+)
 from dlbench.workloads.judge import memory
 from dlbench.workloads.judge.checks import Capture, Captured
 from dlbench.workloads.judge.oracle import CallInputs
@@ -44,8 +50,7 @@ class Caller:
         self, inputs: CallInputs, captures: Callable[[int, int], bool], timeout_s: float
     ) -> TimedCall:
         """Makes one call, and then asks `captures`, given its two times, whether to read it out."""
-        for region, array in zip(self._buffers.regions, inputs.arrays, strict=True):
-            memory.write(self._buffers.pid, region, array)
+        self._write(inputs)
         request, began_ns = (
             CallOnce(self._slot, inputs.template, self._call_mode),
             time.monotonic_ns(),
@@ -57,6 +62,14 @@ class Caller:
         inner_ns = max(1, min(returned.elapsed_ns, outer_ns))
         capture = self.capture(timeout_s) if captures(inner_ns, outer_ns) else None
         return TimedCall(inner_ns, outer_ns, returned.cpu_ns, capture, returned.device)
+
+    def _write(self, inputs: CallInputs) -> None:
+        for region, array in zip(self._buffers.regions, inputs.arrays, strict=True):
+            memory.write(self._buffers.pid, region, array)
+
+    def operator_use(self, inputs: CallInputs, timeout_s: float) -> tuple[float | None, bool]:
+        self._write(inputs)
+        return self._process.ask(MeasureOperators(inputs.template), timeout_s, self._slot)
 
     def capture(self, timeout_s: float) -> Capture:
         """Reads the last call's outputs and inputs from the stopped worker."""

@@ -8,7 +8,7 @@ import numpy as np
 from dlbench.checking.closeness import Judgement
 from dlbench.specs.judge import Region, decode
 from dlbench.specs.options import spell
-from dlbench.worker.judge.oracle import Form
+from dlbench.worker.judge.reference_runner import Form
 from dlbench.workloads.judge.oracle import CallInputs, ExpectedOutputs
 
 

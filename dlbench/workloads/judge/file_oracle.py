@@ -1,7 +1,7 @@
 """The oracle of a reference file, which is a worker of its own."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from dlbench.engine.failure import Failure
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workers.process import Reply, Request
-from dlbench.specs.judge import Problem, Region
+from dlbench.specs.judge import Problem, Region, decode
 from dlbench.specs.options import spell
+from dlbench.specs.variations import least_limit_on
 from dlbench.worker.judge.oracle import Answers
-from dlbench.worker.operations.oracle import AnswerDraw, DrawInputs, StudyProblem
+from dlbench.worker.operations.oracle import AnswerDraw, CheckResult, DrawInputs, StudyProblem
 from dlbench.workloads.judge import memory
 from dlbench.workloads.judge.oracle import CallInputs, ExpectedOutputs, Oracle
 
@@ -24,29 +25,56 @@ from dlbench.workloads.judge.oracle import CallInputs, ExpectedOutputs, Oracle
 class _FileOutputs(ExpectedOutputs):
     """Works out the slack of an output only once that has failed without it."""
 
-    def __init__(self, answers: Answers, with_slack: Callable[[], Answers | None]) -> None:
-        self.forms = [form for form, _ in answers]
-        self._answers, self._with_slack = answers, functools.cache(with_slack)
+    def __init__(
+        self, oracle: "FileOracle", inputs: CallInputs, answers: Answers, timeout_s: float
+    ) -> None:
+        self._oracle, self._inputs, self._timeout_s = oracle, inputs, timeout_s
+        self._answers, self.forms = answers, [form for form, _ in answers]
+        self._with_slack = functools.cache(lambda: oracle.answers(inputs, True, timeout_s))
         changed = [form.changed_slot for form in self.forms if form.changed_slot is not None]
-        self.optional_slots = frozenset(changed if len(changed) < len(answers) else ())
+        self._state = {slot for slot in changed if oracle.slots[slot].is_state}
+        self.optional_slots = (
+            frozenset(changed if len(changed) < len(answers) else ()) - self._state
+        )
+
+    def random_outputs(self) -> dict[int, np.ndarray]:
+        return {
+            place: right.values
+            for place, (form, right) in enumerate(self._answers)
+            if right.is_random and form.changed_slot is None
+            if place >= self._oracle.study.checked_by_file
+        }
 
     def judge(self, values: Sequence[np.ndarray | None]) -> Judgement:
-        worst = 0.0
+        worst, by_file = 0.0, self._oracle.study.checked_by_file
+        results = [given for given in values[:by_file] if given is not None]
+        if results and (fault := self._oracle.check(self._inputs, results, self._timeout_s)):
+            return Judgement(None, f"values: the reference's check() {fault}")
         for place, given in enumerate(values):
-            if given is None:
+            if given is None or place < by_file:
                 continue
             if (judgement := judge_output(given, right := self._answers[place][1])).fault:
                 right = (self._with_slack() or self._answers)[place][1]
                 judgement = judge_output(given, right)
             if judgement.fault:
-                fault = f"{right.name} has {judgement.fault}"
-                fault = diagnose(fault, given, right.values, right.dtype, right.spreading)
-                return Judgement(judgement.error, fault)
+                return Judgement(judgement.error, self._named(judgement.fault, place, given, right))
             worst = max(worst, judgement.error or 0.0)
         return Judgement(worst, None)
 
+    def _named(self, fault: str, place: int, given: np.ndarray, right: ExpectedOutput) -> str:
+        fault = f"{right.name} has {fault}"
+        if self.forms[place].changed_slot in self._state:
+            return f"state: after a call, {fault}"
+        pairs = zip(self._inputs.arrays, self._oracle.slots, strict=True)
+        inputs = [decode(array, slot.dtype) for array, slot in pairs]
+        return diagnose(fault, given, right.values, right.dtype, right.spreading, inputs)
+
 
 class FileOracle(Oracle):
+    domain_advice = (
+        "; dlbench made those inputs, and accepts(*inputs) in the reference can rule them out"
+    )
+
     def __init__(self, problem: Problem, pool: WorkerPool, key: WorkerKey) -> None:
         self._problem, self._pool, self.keys = problem, pool, [key]
 
@@ -59,13 +87,20 @@ class FileOracle(Oracle):
         self._pid, study = self._process.ask(StudyProblem(self._problem), timeout_s)
         self.study, self.slots = study, study.slots
         self.call_s, self.doubt = study.call_s, study.doubt
-        slots = [slot for slot in self.slots if not slot.upstream]
+        self.variations, self.is_random = study.variations, study.is_random
+        slots = [slot for slot in self.slots if not (slot.upstream or slot.is_state)]
         inputs = [f"{slot.name} ({spell(slot.shape) or 'scalar'} {slot.dtype})" for slot in slots]
         against = "float64" if study.has_float64 else "its own precision, since float64 fails"
         weights = f" and {study.weights:,} weights" if study.weights else ""
+        state = some_names([slot.name for slot in self.slots if slot.is_state])
         self.about = (
             f"The reference has the inputs {', '.join(inputs) or 'none'}{weights}. "
-            f"error is the relative L2 error against it in {against}."
+            + (f"Its state, {state}, is set before each call and checked after. " if state else "")
+            + (
+                "Its own check() decides on each result."
+                if study.checked_by_file
+                else f"error is the relative L2 error against it in {against}."
+            )
         )
         self.cautions = cautions = []
         if study.rescales_inputs:
@@ -73,10 +108,10 @@ class FileOracle(Oracle):
                 "get_inputs() always gives the same values, so each was multiplied by a new random "
                 "factor between 0.5 and 1."
             )
-        if study.untested_weights:
+        if study.redrawn:
             cautions.append(
-                f"A candidate that ignores the weights {some_names(study.untested_weights)} would "
-                "pass, since they are all ones or zeros; draw them at random in the reference."
+                f"All rows got new values for {some_names(study.redrawn)}, since the file's own "
+                "would let a mistake go unseen."
             )
         return [self._process.pid]
 
@@ -98,18 +133,24 @@ class FileOracle(Oracle):
             for place, (template, regions) in enumerate(drawn)
         ]
 
-    def _with_values(self, right: ExpectedOutput) -> ExpectedOutput:
-        slack = right.slack and self._read(right.slack)
-        return right._replace(values=self._read(right.values), slack=slack)
+    def _with_values(self, right: ExpectedOutput, variation: str) -> ExpectedOutput:
+        slack, values = right.slack and self._read(right.slack), self._read(right.values)
+        least = least_limit_on(variation, True) if values.dtype.kind in "fc" else 0.0
+        return right._replace(values=values, slack=slack, limit=max(right.limit, least))
+
+    def answers(self, inputs: CallInputs, with_slack: bool, timeout_s: float) -> Answers | None:
+        request = AnswerDraw(self._problem, inputs.place, bool(inputs.variation), with_slack)
+        found = self._ask(request, timeout_s)
+        return found and [
+            (form, self._with_values(right, inputs.variation)) for form, right in found
+        ]
+
+    def check(self, inputs: CallInputs, values: list[np.ndarray], timeout_s: float) -> str | None:
+        return self._ask(CheckResult(self._problem, inputs.place, values), timeout_s)
 
     def expect(self, inputs: CallInputs, timeout_s: float) -> ExpectedOutputs | None:
-        def ask(with_slack: bool) -> Answers | None:
-            request = AnswerDraw(self._problem, inputs.place, bool(inputs.variation), with_slack)
-            answers = self._ask(request, timeout_s)
-            return answers and [(form, self._with_values(right)) for form, right in answers]
-
-        if (answers := ask(False)) is None:
+        if (answers := self.answers(inputs, False, timeout_s)) is None:
             return None
         if inputs.variation and not all(np.isfinite(right.values).all() for _, right in answers):
             return None
-        return _FileOutputs(answers, lambda: ask(True))
+        return _FileOutputs(self, inputs, answers, timeout_s)

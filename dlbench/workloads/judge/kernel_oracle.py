@@ -12,8 +12,8 @@ from dlbench.specs.judge import Slot, Template, TensorPlaceholder, decode, encod
 from dlbench.specs.kernel import all_inputs, elements_touched, find_kernel, omitted, output_shapes
 from dlbench.specs.options import spell
 from dlbench.specs.tensors import Input, KernelOutput, Values, select
-from dlbench.specs.variations import vary
-from dlbench.worker.judge.oracle import Form
+from dlbench.specs.variations import least_limit_on, vary
+from dlbench.worker.judge.reference_runner import Form
 from dlbench.workloads.judge.oracle import CallInputs, ExpectedOutputs, Oracle
 from dlbench.workloads.kernel.workload import KernelWorkload
 
@@ -22,8 +22,10 @@ _SCALE = 8.0  # The kernels' limits are set for inputs of about 1.
 
 
 class _KernelOutputs(ExpectedOutputs):
-    def __init__(self, check: KernelCheck, forms: list[Form], in_place: bool) -> None:
-        self._check, self.forms = check, forms
+    def __init__(
+        self, check: KernelCheck, forms: list[Form], in_place: bool, inputs: list[np.ndarray]
+    ) -> None:
+        self._check, self.forms, self._inputs = check, forms, inputs
         self.free_slots = frozenset([0] if in_place else [])
 
     def forms_for(self, outputs: int) -> list[Form]:
@@ -43,7 +45,7 @@ class _KernelOutputs(ExpectedOutputs):
             return Judgement(error, None)
         name = fault.split()[0]
         given, expected = outputs[name].values, check.expected[name].values
-        return Judgement(error, diagnose(fault, given, expected, check.dtype))
+        return Judgement(error, diagnose(fault, given, expected, check.dtype, 1.0, self._inputs))
 
 
 class KernelOracle(Oracle):
@@ -96,9 +98,10 @@ class KernelOracle(Oracle):
 
     def expect(self, inputs: CallInputs, timeout_s: float) -> ExpectedOutputs | None:
         spec, job = self._kernel.spec, self._kernel.job
+        arrays = list(map(decode, inputs.arrays, [slot.dtype for slot in self.slots]))
         values = {
-            slot.name: Values(decode(array, slot.dtype).ravel(), slot.shape)
-            for slot, array in zip(self.slots, inputs.arrays, strict=True)
+            slot.name: Values(array.ravel(), slot.shape)
+            for slot, array in zip(self.slots, arrays, strict=True)
         }
         part = picker(np.random.default_rng([self._seeds[inputs.place], 1]))
         expected = spec.expect(
@@ -120,4 +123,5 @@ class KernelOracle(Oracle):
             for name in sorted(shapes, key=lambda name: name != "y" and name not in places)
             if name in check.expected
         ]
-        return _KernelOutputs(replace(check, least_limit=self._max_error), forms, in_place)
+        least = max(self._max_error, least_limit_on(inputs.variation, False))
+        return _KernelOutputs(replace(check, least_limit=least), forms, in_place, arrays)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dlbench.engine.failure import Failure
 from dlbench.specs.judge import Region, storage
-from dlbench.system.process_memory import REFUSALS, read_bytes, write_array
+from dlbench.system.process_memory import REFUSALS, read_bytes, write_bytes
 
 
 @contextlib.contextmanager
@@ -38,6 +38,7 @@ def read(pid: int, region: Region) -> np.ndarray:
 
 
 def write(pid: int, region: Region, array: np.ndarray) -> None:
-    """The array must have the region's shape and strides."""
+    """The array must have the region's shape and strides. Any gaps in it are written too."""
+    first, end = Region.of(array).bounds
     with _reaching():
-        write_array(pid, region.address, array)
+        write_bytes(pid, region.bounds[0], first, end - first)

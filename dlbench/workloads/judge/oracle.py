@@ -9,7 +9,8 @@ import numpy as np
 from dlbench.checking.closeness import Judgement
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.specs.judge import Slot, Template
-from dlbench.worker.judge.oracle import Form
+from dlbench.specs.variations import VARIATIONS
+from dlbench.worker.judge.reference_runner import Form
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class ExpectedOutputs(abc.ABC):
     optional_slots: frozenset[int] = frozenset()
     free_slots: frozenset[int] = frozenset()  # A candidate may use these for its output.
 
+    def random_outputs(self) -> dict[int, np.ndarray]:
+        """Gives the values of the returned outputs that are random, by their places."""
+        return {}
+
     def forms_for(self, outputs: int) -> list[Form]:
         """Gives the forms that are expected of a call that returned so many tensors."""
         return self.forms
@@ -45,6 +50,9 @@ class Oracle(abc.ABC):
     doubt = ""  # Why a candidate that passes may still be wrong, so that it is unverified.
     cautions: Sequence[str] = ()
     call_s = 0.0  # Roughly, of the reference.
+    is_random = False
+    variations: Sequence[str] = tuple(VARIATIONS)
+    domain_advice = ""  # What to do about a candidate that is right not to take varied inputs.
     keys: Sequence[WorkerKey] = ()
 
     @property

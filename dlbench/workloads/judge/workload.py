@@ -1,5 +1,6 @@
 """A case of `judge` as the engine's workload. Its contestants' labels say whose code each runs."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from dlbench.checking.reference import some_names
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.executor import WorkerExecutor, one_worker
 from dlbench.engine.failure import Failure
@@ -22,7 +24,6 @@ from dlbench.results.records import JudgeFacts, Roofline, Work
 from dlbench.specs.judge import LIBRARIES, Problem, storage
 from dlbench.specs.settings import WorkerSetup
 from dlbench.specs.tensors import volume
-from dlbench.specs.variations import VARIATIONS
 from dlbench.system import disk
 from dlbench.worker.device_time import CUPTI
 from dlbench.worker.judge.building import compiler_error
@@ -87,7 +88,11 @@ class JudgeWorkload(Workload):
             oracle = KernelOracle(self.target, first.framework, self.max_error)
             return JudgeSession(oracle, builds, preparation.has_deadline)
         able = [who for who in preparation.contestants if not self.refusal(who)]
-        keys = [WorkerKey(first, self.setup, 0, owner=f"the oracle of {preparation.group}")]
+        keys = [
+            self._forked(
+                WorkerKey(first, self.setup, 0, owner=f"the oracle of {preparation.group}")
+            )
+        ]
         keys += [key for who in able for key in self.workers(who, 0)]
         problem = self.target._replace(max_error=self.max_error)
         return study_problem(problem, self.seed, builds, keys, preparation)
@@ -129,7 +134,13 @@ class JudgeWorkload(Workload):
             self.kernel.workers(contestant, replicate)
         [key] = one_worker(contestant, self.setup, replicate)
         others = self.session.oracle.keys if self.session else ()
-        return [dataclasses.replace(key, owner=contestant.label), *others]
+        return [self._forked(dataclasses.replace(key, owner=contestant.label)), *others]
+
+    def _forked(self, key: WorkerKey) -> WorkerKey:
+        """A replicate's rows are forks of a process that has only imported their framework."""
+        who = key.contestant
+        source = who.framework, who.python, who.variables
+        return dataclasses.replace(key, parent=(source, key.setup, key.replicate))
 
     def executor(self, pool: WorkerPool, keys: list[WorkerKey], seed: int) -> Executor:
         return JudgeExecutor(self, pool, keys, seed)
@@ -146,7 +157,7 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
         counts = CallCounts(random.Random(f"{workload.seed}/{label}"))
         self._counts = workload.session.counts.setdefault(label, counts)
         self._samples_ns, self._helpers = list[int](), list[int]()
-        self._weights_differed = False
+        self._may_pack, self._unmatched = False, list[str]()
 
     @property
     def alive(self) -> bool:
@@ -185,7 +196,7 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
             built = self._ask(request, timeout_s)
         except Failure as failure:
             raise self._explained(failure) from None
-        self._weights_differed = built.weights_differed
+        self._may_pack, self._unmatched = built.may_pack, built.unmatched
         self._counts.build_s = max(self._counts.build_s, built.elapsed_ns / 1e9)
         interpreted = ["Triton ran in its interpreter, whose time says nothing about a GPU's"]
         self.runtime = replace(
@@ -255,24 +266,36 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
             self._checker.require_stream_order()
         if broken := self._ask(CheckTampering(), timeout_s):
             raise Failure("wrong-result", f"tampering: it replaced {broken}")
+        if number and not self._counts.is_concluded:
+            self._study_candidate()
         self._record()
         doubted = bool(self._oracle.doubt)
         error = None if doubted and not self._checker.error else self._checker.error
         return Verified(first.wall_ns[0], error, setup_ns=first.setup_ns, too_inexact=doubted)
 
+    def _study_candidate(self) -> None:
+        """Makes the untimed calls that one replicate of a row needs."""
+        if self._candidate and self._oracle.is_random:
+            self._checker.require_distribution()
+        if self._candidate and self._oracle.slots and self._oracle.slots[0].library == "torch":
+            self._checker.measure_operator_use()
+        self._counts.is_concluded = True
+
     def _first_call(self, timeout_s: float) -> Samples:
         try:
             return self._time(1, False, timeout_s)
         except Failure as failure:
-            if not (self._weights_differed and failure.status == "wrong-result"):
+            if failure.status != "wrong-result":
                 raise
-            # Its constructor may have packed the same weights under the same names.
-            try:
-                self._build(False, timeout_s)
-                self._checker.forget_calls()
-                return self._time(1, False, timeout_s)
-            except Failure:
-                raise failure from None
+            lacking = some_names(self._unmatched)
+            if self._may_pack:  # Its constructor may have folded or packed the weights.
+                with contextlib.suppress(Failure):
+                    self._build(False, timeout_s)
+                    self._checker.forget_calls()
+                    return self._time(1, False, timeout_s)
+            if lacking and failure.reason.startswith(("values", "state", "precision")):
+                failure.reason += f"; nothing in it matches the reference's {lacking}"
+            raise failure from None
 
     def _conclude(self, timeout_s: float) -> Samples:
         self._checker.conclude()
@@ -303,10 +326,14 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
             seed=self._workload.seed,
             timed_calls=counts.timed,
             checked_calls=counts.checked,
-            variations=[variation for variation in VARIATIONS if variation in counts.variations],
+            variations=[
+                variation for variation in oracle.variations if variation in counts.variations
+            ],
             build_s=counts.build_s if self._candidate or reference else 0.0,
             doubt=oracle.doubt,
             cautions=list(oracle.cautions),
+            framework_share=counts.framework_share,
+            only_framework=counts.only_framework,
         )
         floats = [slot.dtype for slot in oracle.slots if "float" in slot.dtype]
         dtype = "tf32" if self._setup.tf32 else next(iter(floats), None)

@@ -64,7 +64,7 @@ class ModuleOptions(MeasuringOptions):
     param: tuple[Parameter, ...] = repeated(
         lambda text: parameter(text, "mode", "inputs"),
         "NAME=VALUE,...",
-        "a file's variable, or an ONNX file's free dimension",
+        "a file's variable, or an ONNX file's free dimension or input",
         "cases",
     )
     inputs: Path | None = one(

@@ -1,6 +1,7 @@
 """Finds a model on the Hugging Face hub, and downloads its weights. No code is fetched."""
 
 import contextlib
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Any
 
 from dlbench.errors import InputError
 
-_BESIDE_WEIGHTS = ["*.json", "vocab.txt", "merges.txt", "*.model"]
+_BESIDE_WEIGHTS = ["*.json", "vocab.txt", "merges.txt", "*.model", "*.spm", "bpe.codes"]
 _WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]  # The first that there is.
 
 
@@ -58,8 +59,25 @@ def locate(name: str) -> Path:
         return Path(hub.hf_hub_download(name, "config.json")).parent
 
 
+def missing_shard(folder: Path, pattern: str) -> str | None:
+    """Names a file of weights that an index lists, and the folder lacks."""
+    for index in folder.glob(f"{pattern}.index.json"):
+        with contextlib.suppress(ValueError, KeyError, AttributeError):  # transformers reports it.
+            shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+            return next((shard for shard in shards if not (folder / shard).exists()), None)
+    return None
+
+
 def has_weights(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in _WEIGHTS)
+    return any(any(folder.glob(form)) and not missing_shard(folder, form) for form in _WEIGHTS)
+
+
+def require_weights(folder: Path) -> None:
+    if has_weights(folder):
+        return
+    shard = next(filter(None, (missing_shard(folder, pattern) for pattern in _WEIGHTS)), None)
+    cause = f"{shard}, which its index lists" if shard else "model.safetensors"
+    raise InputError(f"{folder}: it has no {cause}; save_pretrained writes the weights")
 
 
 def download(name: str, folder: Path) -> None:
@@ -73,7 +91,10 @@ def download(name: str, folder: Path) -> None:
                     allow_patterns=[*_BESIDE_WEIGHTS, pattern],
                     ignore_patterns=["*/*"],
                 )
-        except InputError:
+        except InputError as error:
+            if any(folder.glob(pattern)) and (shard := missing_shard(folder, pattern)):
+                kept = "run the command again, which keeps the files that arrived"
+                raise InputError(f"hf:{name}: the download of {shard} failed; {kept}") from error
             if not has_weights(folder):
                 raise
         if has_weights(folder):

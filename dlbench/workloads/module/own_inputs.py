@@ -15,6 +15,7 @@ from dlbench.workloads.module.sources import digest_of
 from dlbench.workloads.python_files import stem_of
 
 _MOST_TEXTS = 4096  # Far more than the checks and the calibration take.
+_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ def read_inputs(path: Path, notes: list[str]) -> OwnInputs:
     if path.suffix.lower() == ".npz":
         _require_arrays(path)
         return OwnInputs(f"{stem_of(path)}-{digest_of([path])[:6]}", os.path.abspath(path))
+    if path.suffix.lower() in _TABLES:
+        raise InputError(f"{path}: it is a table; save its texts in a .txt file, one on each line")
     file = read_file(path, "plain text, or as an .npz")
     notes += [file.doubt] if file.doubt else []
     texts = [line.strip() for line in file.text.split("\n") if line.strip()][:_MOST_TEXTS]
@@ -49,11 +52,11 @@ def _require_arrays(path: Path) -> None:
             room.require_room(str(path), sum(item.file_size for item in packed.infolist()))
         with np.load(path) as archive:
             arrays = {name: np.asarray(archive[name]) for name in archive}
-    except (InputError, MemoryError):
+    except InputError:
         raise
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
-    except Exception as error:  # NumPy and zipfile raise many kinds.
+    except Exception as error:  # Even a MemoryError, from a header that claims too much.
         pickled = "Object arrays" in str(error)
         cause = "holds pickled objects" if pickled else "is cut short, or is not an .npz file"
         raise InputError(f"{path}: {cause}") from None
@@ -62,6 +65,3 @@ def _require_arrays(path: Path) -> None:
     for name, array in arrays.items():
         if array.dtype.kind not in "biuf" or not array.size:
             raise InputError(f"{path}: {name} holds no numbers")
-    if len(counts := {len(array): name for name, array in arrays.items() if array.ndim}) > 1:
-        listed = ", ".join(f"{name} has {count}" for count, name in counts.items())
-        raise InputError(f"{path}: each array's first axis must count the samples, but {listed}")

@@ -23,7 +23,6 @@ from dlbench.specs.settings import QUANTISED, WorkerSetup
 from dlbench.system import interpreters
 from dlbench.system.limits import default_threads
 from dlbench.worker.modules.outputs import ModelStudy
-from dlbench.worker.modules.samples import calibrating_draws
 from dlbench.worker.operations.module import ComputeReference, Convert, Converted, Export
 from dlbench.worker.revision_imports import Imported
 from dlbench.worker.server import ListImports
@@ -151,9 +150,7 @@ class Preparer:
                 return self._export(process, opset)
 
         def convert() -> tuple[Converted, float]:
-            count = calibrating_draws(reference.batch_size)
-            calibration = list(range(reference.draws, reference.draws + count))
-            draws = calibration if dtype == QUANTISED and not job.phase else [0]
+            draws = list(reference.calibration) if dtype == QUANTISED and not job.phase else [0]
             tries = not job.phase and (bool(opset) or (reference.attends and setup.gpu is not None))
             target = self._preparation.pool.scratch.new_folder(self._any_size.folder)
             request = Convert(path, dtype, studied.folder, draws, target, tries, job.phase)

@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from dlbench.errors import InputError, OptionError, Unavailable
-from dlbench.frameworks._onnx.inputs import dimension_name, option_for
-from dlbench.frameworks._onnx.outline import read_outline
+from dlbench.frameworks._onnx.inputs import dimension_name, find_tokenizer, option_for, param_name
+from dlbench.frameworks._onnx.meanings import meaning_of, parse_value
+from dlbench.frameworks._onnx.outline import Port, read_outline
+from dlbench.specs.module import most_tokens
 from dlbench.specs.options import Value, suggestion
 from dlbench.workloads.module import hub
 from dlbench.workloads.python_files import read_python, stem_of
@@ -112,36 +114,68 @@ class OnnxFile(ModelSource):
 
     def __init__(self, path: Path) -> None:
         try:
-            self._inputs = read_outline(str(path)).inputs
+            self._outline = read_outline(str(path))
         except Unavailable as error:
             raise InputError(f"{path}: {error}") from None
         self.name, self.path = stem_of(path), os.path.abspath(path)
-        self.digest = digest_of([path, *sorted(path.parent.glob(f"{path.name}[._]data"))])
+        self.digest = digest_of([path, *(path.parent / name for name in self._outline.files)])
 
     def completed(self, given: Sizes, own_inputs: str | None) -> Sizes:
         free = {
             dimension_name(port, axis): option_for(port, axis)
-            for port in self._inputs
+            for port in self._outline.inputs
             for axis, size in enumerate(port.shape)
             if isinstance(size, str)
         }
-        self._require_known(given, free, "free dimension")
+        ports = {param_name(port): port for port in self._outline.inputs}
+        self._require_known(given, [*free, *ports], "free dimension or input")
         for option in {"batch_size", "sequence_length"} & given.keys() - set(free.values()):
             if option in free:  # It came by --param, under a name that is also an option's.
                 continue
             cause = f"that size is fixed in {self.name}, or it has none"
             raise OptionError(option, f"{cause}; export it again with a free dimension")
         for name, value in given.items():
-            if not (isinstance(value, int) and value >= 0):
+            if name in ports:
+                try:
+                    parse_value(ports[name], str(value))
+                except ValueError as error:
+                    raise OptionError("param", str(error)) from None
+            elif not (isinstance(value, int) and value >= 0):
                 raise OptionError("param", f"{name} is a size, and {value} is not")
         unset = {name: option for name, option in free.items() if name not in given}
         if own_inputs == "arrays":
             return {"batch_size": 1, **given} if "batch_size" in unset.values() else given
+        self._require_inputs([port for name, port in ports.items() if name not in given])
         if lacking := [name for name, option in unset.items() if option is None]:
             options = " ".join(f"--param {name}=N" for name in lacking)
             raise InputError(f"{self.path}: it has free dimensions; add {options}")
         usual = {"batch_size": 1, "sequence_length": USUAL_LENGTH}
         return {**{name: size for name, size in usual.items() if name in unset.values()}, **given}
+
+    def _require_inputs(self, ports: list[Port]) -> None:
+        """Asks for the inputs that dlbench cannot make without guessing at the work."""
+        arrays = "give every input in an .npz file, with --inputs"
+        if shapeless := [port.name for port in ports if not port.has_rank and port.dtype]:
+            raise InputError(f"{self.path}: it states no shape for {shapeless[0]}; {arrays}")
+        has_tokenizer = find_tokenizer(self.path) is not None
+        unknown = [
+            port
+            for port in ports
+            if port.dtype and not (has_tokenizer and port.name == "input_ids")
+            if meaning_of(self._outline, port) is None
+        ]
+        if unknown:
+            names = ", ".join(port.name for port in unknown)
+            options = " ".join(f"--param {param_name(port)}={_example(port)}" for port in unknown)
+            is_data = any(len(port.shape) > 1 and port.shape[-1] != 1 for port in unknown)
+            advice = arrays if is_data else f"add {options}, or {arrays}"
+            raise InputError(f"{self.path}: {names} may set how much work a call does; {advice}")
+
+
+def _example(port: Port) -> str:
+    word = "true|false" if port.dtype == "bool" else "X" if "float" in port.dtype else "N"
+    count = port.shape[-1] if port.shape else 1
+    return f"'[{','.join([word] * count)}]'" if isinstance(count, int) and 1 < count < 9 else word
 
 
 class HubModel(ModelSource):
@@ -160,15 +194,21 @@ class HubModel(ModelSource):
             raise InputError(f"{config}: it is damaged ({error}); download it again") from None
         if not (isinstance(self._config, dict) and "model_type" in self._config):
             raise InputError(f"{config}: it has no model_type, so it is no model of transformers")
-        if not (self._remote or hub.has_weights(folder)):
-            raise InputError(f"{folder}: it has no model.safetensors; save_pretrained writes one")
+        if isinstance(quantised := self._config.get("quantization_config"), dict):
+            method = quantised.get("quant_method", "its own method")
+            raise InputError(
+                f"hf:{name} is quantised by {method}, so it has no float weights to check against; "
+                "name the model that it was made from, with a contestant such as onnxruntime:int8"
+            )
+        if not self._remote:
+            hub.require_weights(folder)
         files = [config, *sorted(folder.glob("*.safetensors")), *sorted(folder.glob("*.bin"))]
         self.name, self.path = name if self._remote else folder.resolve().name, str(folder)
         self.digest = folder.name[:12] if self._remote else digest_of(filter(Path.is_file, files))
 
     def completed(self, given: Sizes, own_inputs: str | None) -> Sizes:
         self._require_known(given, (), "parameter")
-        takes_text = "vocab_size" in self._config
+        takes_text = "vocab_size" in self._config or "text_config" in self._config
         if not takes_text and ("sequence_length" in given or own_inputs == "texts"):
             option = "sequence_length" if "sequence_length" in given else "inputs"
             raise OptionError(option, f"{self.name} takes no text")
@@ -181,14 +221,13 @@ class HubModel(ModelSource):
 
     @property
     def _most_tokens(self) -> int | None:
-        most = self._config.get("max_position_embeddings") or self._config.get("n_positions")
-        return most if isinstance(most, int) else None
+        return most_tokens(self._config)
 
     def for_generation(self, phase: str, given: Sizes) -> Sizes:
         sizes, heads = self.completed(given, None), self._config.get("architectures") or []
-        if "sequence_length" not in sizes or not any(
-            head.endswith(_CAUSAL_HEADS) for head in heads
-        ):
+        is_multimodal = "text_config" in self._config and not self._config.get("is_encoder_decoder")
+        causal = (*_CAUSAL_HEADS, *(["ForConditionalGeneration"] if is_multimodal else []))
+        if "sequence_length" not in sizes or not any(head.endswith(causal) for head in heads):
             raise OptionError(
                 "mode", f"{phase} is for a causal language model, and {self.name} is none"
             )

@@ -187,7 +187,7 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
             called.elapsed_ns,
             error if number or error is None else 0.0,  # The last check covers all of the draws.
             None if profiled else called.peak_resident_bytes,  # A profiler holds a second copy.
-            too_inexact=bool(reference.doubt or (number and (error or 0) > workload.max_error)),
+            too_inexact=bool(self._doubt or (number and (error or 0) > workload.max_error)),
             operators_ns=operators_ns,
             returned=[self._first_outputs()] if self._wants_result and not number else (),
         )
@@ -208,8 +208,20 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
 
     def _record(self, facts: RunFacts) -> None:
         workload, reference = self._workload, self._reference
-        dtype = reference.narrow if reference.narrow and facts.dtype == "float32" else facts.dtype
-        narrowed = [f"the model computes in {dtype} by itself"] if dtype != workload.dtype else []
+        dtype, narrowed = facts.dtype, []
+        if reference.narrow and workload.job.form == "onnx" and dtype != reference.narrow:
+            narrowed = [f"the file's {reference.narrow} weights are multiplied in {dtype}"]
+        elif reference.narrow:
+            dtype = reference.narrow if dtype == "float32" else dtype
+            narrowed = (
+                [f"the model computes in {dtype} by itself"] if dtype != workload.dtype else []
+            )
+        self._doubt = reference.doubt
+        if facts.is_calibrated and reference.samples_needed and not reference.narrow:
+            self._doubt = self._doubt or (
+                "int8 had to be calibrated on the samples that check it; it needs at least "
+                f"{reference.samples_needed} different samples"
+            )
         self.runtime = replace(
             self.runtime,
             route=facts.route,
@@ -218,14 +230,12 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
             dtype=dtype,
             threads=facts.threads,
             parameters=reference.weights,
-            warnings=list(
-                dict.fromkeys([*self.runtime.warnings, *(narrowed if reference.narrow else [])])
-            ),
+            warnings=list(dict.fromkeys([*self.runtime.warnings, *narrowed])),
             module=ModuleFacts(
                 about=reference.about,
                 reference=reference.name,
                 max_error=workload.max_error,
-                doubt=reference.doubt,
+                doubt=self._doubt,
                 checked_samples=reference.draws * reference.batch_size,
                 without_dropout=reference.traits.has_dropout,
                 converted=facts.converted,
@@ -238,7 +248,8 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
         self._require_setup(workload.vendor_kernels_named)
         if facts.device != (device := self._setup.device):
             raise Failure("wrong-result", f"it ran on {facts.device} instead of {device}")
-        if facts.dtype not in (workload.dtype, reference.narrow):
+        is_files_own = reference.narrow and workload.job.form == "onnx"
+        if facts.dtype not in (workload.dtype, reference.narrow) and not is_files_own:
             raise Failure(
                 "wrong-result", f"it computes in {facts.dtype} instead of {workload.dtype}"
             )
@@ -255,7 +266,11 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
             if len(outputs) != len(expected):
                 counts = f"{len(outputs)} outputs instead of {len(expected)}"
                 raise Failure("wrong-result", f"it has {counts}")
-            pairs += [pair for pair in zip(outputs, expected, strict=True) if not pair[1].is_random]
+            for output, right in zip(outputs, expected, strict=True):
+                if not right.is_random:
+                    pairs.append((output, right))
+                elif fault := judge_output(output.values, right).fault:
+                    raise Failure("wrong-result", f"{right.name} has {fault}")
         for output, right in pairs:
             if output.shape != right.shape:
                 shapes = f"{spell(output.shape)} instead of {spell(right.shape)}"
@@ -266,7 +281,8 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
         error, cosine, top1 = measure_outputs(
             draws, reference.expected, reference.batch_size, training
         )
-        for output, right in pairs if self.runtime.dtype in WIDE else ():
+        is_exact = self.runtime.dtype in WIDE and not reference.narrow
+        for output, right in pairs if is_exact else ():
             if fault := judge_output(output.values, right).fault:
                 when = "it was right at first, but on new inputs " if number else ""
                 raise Failure("wrong-result", f"{when}{right.name} has {fault}", error)
