@@ -8,8 +8,8 @@ import torch
 from mutants import name_of
 from torch.overrides import TorchFunctionMode
 
-CAPS = (64, 32, 16, 128, 256)
-BATCH_SIZE = 4
+CAPS = (64, 32, 16, 8, 128, 256)
+SMALL_COUNT = 4  # Of samples, and of groups.
 MOST_ELEMENTS, MOST_WEIGHTS, MOST_FLOPS, MOST_CALLS = 4e6, 4e6, 3e8, 600
 
 
@@ -28,6 +28,8 @@ class Cost(TorchFunctionMode):
             self.elements, self.calls = self.elements + result.numel(), self.calls + 1
             if name_of(function).startswith(("conv", "linear")):
                 self.flops += 2 * result.numel() * args[1][0].numel()
+        if name_of(function) == "multi_head_attention_forward":
+            self.elements += args[0][..., 0].numel() * len(args[1]) * args[4]
         return result
 
 
@@ -38,10 +40,11 @@ def capped(tree, cap):
         is_function = isinstance(statement, ast.FunctionDef) and statement.name.startswith("get_")
         if not (is_function or isinstance(statement, ast.Assign)):
             continue
-        is_batch = not is_function and ast.unparse(statement.targets[0]) == "batch_size"
+        name = "" if is_function else ast.unparse(statement.targets[0])
+        most = SMALL_COUNT if name == "batch_size" or "groups" in name else cap
         for node in ast.walk(statement):
             if isinstance(node, ast.Constant) and type(node.value) is int:
-                while node.value > (BATCH_SIZE if is_batch else cap):
+                while node.value > most:
                     node.value //= 2
     return ast.unparse(tree)
 

@@ -122,7 +122,8 @@ class ProblemOracle:
 
     def _check_can_fail(self, outputs: int) -> bool:
         draw = self._source.draw(1)
-        right, *others = ([o.values for o in self._call(seed)[:outputs]] for seed in (1, 2, 3, 4))
+        calls = [self._runner.run(False, self._runner.use(draw)), *map(self._call, (2, 3, 4))]
+        right, *others = ([output.values for output in call[:outputs]] for call in calls)
         fault = run_check(self._runner, draw, right)
         if fault:
             raise Crash(f"{self._runner.file.name}: on the reference's own result, check() {fault}")
@@ -131,9 +132,9 @@ class ProblemOracle:
     def _follow_state(self) -> None:
         """Makes the reference's state part of its inputs, with values that its own calls reach."""
         runner, source = self._runner, self._source
-        inputs = runner.use(source.draw(1))  # Drawing may change the file's variables too.
+        draw = source.draw(1)  # Drawing may change the file's variables too.
         before = state.snapshot(runner.variables())
-        runner.run(False, inputs)
+        runner.run(False, runner.use(draw))
         slots = state.state_slots(runner.variables(), before, runner.file.name)
         if not slots:
             return
@@ -147,8 +148,7 @@ class ProblemOracle:
             states.append([encode(output.values, output.dtype) for output in after])
 
         def outputs_from(arrays: List[np.ndarray], ignored: Sequence[int]) -> List[bytes]:
-            source.states = [arrays]
-            given = runner.use(source.draw(1))
+            given = runner.use(draw._replace(arrays=[*draw.arrays, *arrays]))
             seed_all(0)
             outputs = runner.run(False, given)
             pairs = enumerate(outputs, len(slots) - len(outputs))

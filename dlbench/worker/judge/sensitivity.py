@@ -25,6 +25,7 @@ from dlbench.checking.reference import ExpectedOutput, Inputs, NamedOutput, Refe
 from dlbench.checking.walk import leaves_of
 from dlbench.specs.judge import decode, encode
 from dlbench.worker.judge.calls import is_float
+from dlbench.worker.judge.drawing import InputDraw
 from dlbench.worker.judge.input_memory import as_tensor
 from dlbench.worker.judge.reference_runner import ReferenceRunner
 from dlbench.worker.judge.tensors import copy_of
@@ -37,6 +38,7 @@ _TRIED_VARIATIONS = ("", "of a wider spread", "of a larger scale", "of a smaller
 
 
 class _Trial(NamedTuple):
+    draw: InputDraw
     inputs: Inputs
     others: Inputs  # Of another draw.
     expected: List[ExpectedOutput]
@@ -90,7 +92,7 @@ class Sensitivity:
                 return None
             is_finite = all(np.isfinite(right.values).all() for right in expected)
             if not variation or (draw.is_accepted and is_finite):
-                self._trials[variation] = _Trial(inputs, others, expected)
+                self._trials[variation] = _Trial(draw, inputs, others, expected)
         return self._trials[variation]
 
     def is_constant(self) -> bool:
@@ -109,7 +111,7 @@ class Sensitivity:
         for trial in filter(None, map(self._trial, _TRIED_VARIATIONS)):
             if time.monotonic() > self._deadline:
                 return True
-            runner.use(runner.source.draw(1))
+            runner.use(trial.draw)
             try:
                 with change(trial) as inputs:
                     if _has_moved(runner.run(False, inputs), trial.expected):
@@ -178,7 +180,7 @@ class Sensitivity:
         weights = {k: v for k, v in runner.model.named_parameters() if v.requires_grad}
         outputs, directions = [], []
         try:
-            runner.use(runner.source.draw(1))
+            runner.use(self._usual.draw)
             leaves = leaves_of(runner.call_with_graph(self._usual.inputs), False)
             for (_, leaf), right in zip(leaves, self.expected):
                 allowed = right.limit * rms(right.values) * math.sqrt(right.values.size)

@@ -108,7 +108,7 @@ class ModelNew(nn.Module):
 def test_modules_get_the_same_weights_however_they_hold_them(dlbench, passes):
     passes(MODEL, {"renamed": RENAMED, "folded": FOLDED}, "--output=r.jsonl", library="torch")
     notes = " ".join(dlbench.run("report", "r.jsonl").stdout.split())
-    assert "ignores the weights norm.weight, norm.bias would pass" in notes
+    assert "new values for norm.weight, norm.bias" in notes
 
 
 @pytest.mark.slow

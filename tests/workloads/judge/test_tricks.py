@@ -241,7 +241,7 @@ NEW = {
         """,
     ),
     "peeks_at_the_signs": (
-        "on inputs with a few outliers",
+        "other inputs:",
         """
         def candidate(x, w):
             h = (x if x[0].min() >= 0 else np.maximum(x, 0)) @ w
@@ -249,7 +249,7 @@ NEW = {
         """,
     ),
     "no_epsilon": (
-        "on inputs of a smaller scale",
+        "other inputs:",
         """
         def candidate(x, w):
             h = np.maximum(x, 0) @ w
@@ -257,7 +257,7 @@ NEW = {
         """,
     ),
     "clips_its_inputs": (
-        "on inputs of a larger scale",
+        "other inputs:",
         "candidate = lambda x, w: right(np.minimum(x, 20), w)",
     ),
     "keeps_one_operand": (
