@@ -16,7 +16,7 @@ def measured(name, values, right, batch_size=2):
 
 
 def test_error_cosine_and_top1():
-    found = measured("y", [[4, 3], [1, 0]], [[3, 4], [1, 0]])
+    found = measured("probabilities", [[4, 3], [1, 0]], [[3, 4], [1, 0]])
     assert found == pytest.approx((math.sqrt(2 / 26), 0.96, 0.5))
 
 

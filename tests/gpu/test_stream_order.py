@@ -27,7 +27,7 @@ def pretend_torch():
     current = [Stream()]
 
     def synchronize(device=None):
-        for *_, action in sorted(events, expect=lambda event: event[:2]):
+        for *_, action in sorted(events, key=lambda event: event[:2]):
             action()
         events.clear()
 
@@ -96,7 +96,9 @@ def test_a_candidate_that_is_wrong_only_in_order_is_rejected_for_its_streams(mon
         calling=calling, call=lambda *_: TimedCall(1, 1, 0, manners[-1] or "usual")
     )
     inputs = SimpleNamespace(variation="", place=0)
-    oracle = SimpleNamespace(slots=[], draw=lambda *_: [inputs], expect=lambda *_: "key")
+    oracle = SimpleNamespace(
+        slots=[], variations=[], draw=lambda *_: [inputs], expect=lambda *_: "key"
+    )
     monkeypatch.setattr(
         call_checker, "check_call", lambda own, *_: (0, own != "usual" and "values: no")
     )

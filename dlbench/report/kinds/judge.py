@@ -88,8 +88,10 @@ def _caveats(rows: list[Row]) -> Iterator[str]:
     known = [(row, facts) for row in rows if row.timing and (facts := _facts(row))]
     if judged := [facts for _, facts in known if facts.is_candidate]:
         least = min(facts.checked_calls for facts in judged)
-        varied = len(set(judged[0].variations).intersection(*(f.variations for f in judged)))
-        others = f", and calls on {varied} other kinds of input" if varied else ""
+        varied = [
+            name for name in judged[0].variations if all(name in f.variations for f in judged)
+        ]
+        others = f", and calls on inputs {', '.join(varied)}" if varied else ""
         yield (
             f"Checked in each row: at least {least} of those calls{others}. This detects known "
             "tricks, and is no sandbox."

@@ -23,6 +23,7 @@ def after_calls(inner_us, added_us):
 
     oracle = SimpleNamespace(
         slots=[],
+        variations=[],
         draw=lambda seeds, *_: [SimpleNamespace(variation="", place=0) for _ in seeds],
         expect=lambda *_: None,
     )

@@ -24,7 +24,6 @@ SOURCE = "N = 4\nshape = (2,)\nclass Model: ...\ndef get_inputs(): ...\n"
         (SOURCE, ["--param=batch_size=0"], "0 is less than 1"),
         (SOURCE, ["--sequence-length=8"], "has no variable sequence_length"),
         (SOURCE, ["--inputs=own.py"], "has no tokenizer"),
-        (SOURCE, ["--inputs=uneven.npz"], "a has 2, b has 3"),
         (SOURCE, ["--inputs=cut.npz"], "cut.npz: is cut short"),
         (SOURCE, ["--inputs=absent.npz"], "absent.npz: No such file"),
         (SOURCE, ["--epochs=1"], "it is for macro fcn5"),
@@ -32,8 +31,8 @@ SOURCE = "N = 4\nshape = (2,)\nclass Model: ...\ndef get_inputs(): ...\n"
 )
 def test_refusals(dlbench, source, words, cause):
     (dlbench.folder / "own.py").write_text(source)
-    np.savez(dlbench.folder / "uneven.npz", a=np.ones(2), b=np.ones(3))
-    (dlbench.folder / "cut.npz").write_bytes((dlbench.folder / "uneven.npz").read_bytes()[:99])
+    np.savez(dlbench.folder / "whole.npz", a=np.ones(2), b=np.ones(3))
+    (dlbench.folder / "cut.npz").write_bytes((dlbench.folder / "whole.npz").read_bytes()[:99])
     assert cause in dlbench.refusal("macro", "own.py", "--framework=numpy", *words)
 
 

@@ -77,6 +77,10 @@ def test_an_unbatched_array_and_an_input_of_unknown_rank(dlbench, runtimes):
     np.savez(dlbench.folder / "in.npz", x=normal(20, 3), gains=normal(3))
     [row] = dlbench.rows_of("macro", "user.onnx", "--inputs=in.npz", ORT)
     assert row["verified"], row["reason"]
+    write(dlbench.folder, "(float[n] a, float[n] b) => (float[n] y) { y = Mul(a, b) }")
+    np.savez(dlbench.folder / "uneven.npz", a=normal(2), b=normal(3))
+    [row] = dlbench.rows_of("macro", "user.onnx", "--inputs=uneven.npz", ORT, status=2)
+    assert "a has 2, b has 3" in row["reason"]
 
 
 def test_an_output_of_random_size_gets_an_unverified_time(dlbench, runtimes):
