@@ -81,6 +81,10 @@ def format_option(*others: str) -> str | None:
     return one(choice(*known), "|".join(known), "how the rows are printed (default: table)")
 
 
+def verbose_option() -> bool:
+    return switch("print every column and note")
+
+
 def metric_option(usual: str) -> Literal["wall", "device"] | None:
     about = f"the time that ratios and verdicts rest on (default: {usual})"
     parse = choice("wall", "device")

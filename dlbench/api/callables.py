@@ -15,10 +15,11 @@ from dlbench.api.measurements import Comparison, Measurement
 from dlbench.engine.plan import SamplingLimits
 from dlbench.engine.workload import Verified
 from dlbench.native import Setup
+from dlbench.report.answers import answers
 from dlbench.report.flat import flatten
 from dlbench.report.gpu import gpu_notes
 from dlbench.report.kinds.script import spent_input_hints
-from dlbench.report.layout import lay_out
+from dlbench.report.layout import main_table
 from dlbench.report.noise import noise_notes
 from dlbench.report.table import Table
 from dlbench.results.records import Entry, Group, Metric
@@ -147,7 +148,8 @@ def _table(rows: list[Row], checked: list[str]) -> Table:
     notes = [*checked, *spent_input_hints(rows), *noise, *gpu_notes(rows)]
     if budgets := [row.settling.budget_s for row in rows if row.settling]:
         notes.append(f"unclear: budget={max(budgets):g} would probably settle it.")
-    return replace(lay_out(rows)[0], title="", notes=[*notes, _ONE_PROCESS])
+    answer = [finding.text for finding in answers(rows)[0].findings] if rows[1:] else []
+    return replace(main_table(rows), title="", notes=[*answer, *notes, _ONE_PROCESS])
 
 
 def _measurement(row: Row, checked: list[str]) -> Measurement:

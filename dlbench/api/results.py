@@ -2,20 +2,22 @@
 
 import dataclasses
 import functools
-import html
 from collections.abc import Callable
 from pathlib import Path
 
 from dlbench.console.messages import warn
 from dlbench.report.breakdown import breakdown_table
-from dlbench.report.explanation import explain
+from dlbench.report.explanation import Finding
 from dlbench.report.flat import flatten
 from dlbench.report.formats import render
+from dlbench.report.gate import headline, named_rows
 from dlbench.report.kinds.kind import FlatRow
 from dlbench.report.layout import lay_out
-from dlbench.report.notebook import table_html
+from dlbench.report.notebook import finding_html, summary_html, table_html
+from dlbench.report.summary import summaries
 from dlbench.results.breakdown import breakdowns
 from dlbench.results.collection import StoredRun, read_source
+from dlbench.results.gate import judge_run
 
 
 class Results:
@@ -34,28 +36,28 @@ class Results:
         return self._draw()
 
 
-def results_in(path: Path | None, form: str) -> Results:
+def results_in(path: Path | None, form: str, verbose: bool) -> Results:
     if path is None:  # The first task of the launcher's job has them.
         return Results([], None, "", str)
     source = read_source(path, warn)
-    text = "\n".join(render([(source.header, source.rows)], form))
-    return Results(list(map(flatten, source.rows)), path.absolute(), text, lambda: _html(source))
+    text = "\n".join(render([(source.header, source.rows)], form, verbose=verbose))
+    rows = list(map(flatten, source.rows))
+    return Results(rows, path.absolute(), text, lambda: _html(source, verbose))
 
 
-def _html(source: StoredRun) -> str:
-    """The tables, and the charts that the page would lead with."""
+def _html(source: StoredRun, verbose: bool) -> str:
+    """The answers and tables, and the charts that the page would lead with."""
     from dlbench.report.page.outline import outline  # matplotlib is slow to import.
     from dlbench.report.page.rendering import draw_all
 
-    parts, explained = list(map(table_html, lay_out(source.rows))), breakdowns(source.rows)
-    for steps in explained:
-        parts.append(table_html(breakdown_table(steps)))
-        for finding in explain(steps):
-            commands = "".join(f"<pre>{html.escape(line)}</pre>" for line in finding.commands)
-            parts.append(f"<p>{html.escape(finding.text)}</p>{commands}")
+    gate, explained = judge_run(source.rows), breakdowns(source.rows)
+    texts = [headline(gate), *named_rows(gate)] if gate else []
+    parts = [*map(finding_html, map(Finding, texts)), *map(summary_html, summaries(source.rows))]
+    tables = "".join(map(table_html, [*lay_out(source.rows), *map(breakdown_table, explained)]))
+    parts.append(f"<details{' open' * verbose}><summary>Details</summary>{tables}</details>")
     page = outline([source])
     topics = [topic for topic in page.topics if topic.charts][: 2 if explained else 1]
     drawn = draw_all(dataclasses.replace(page, topics=topics), ["svg"]).values()
     return "".join(
-        [*parts, *(f"<div>{chart.inline}</div>" for charts in drawn for chart in charts)]
+        [*parts, *(f"<div>{chart.inline[0]}</div>" for charts in drawn for chart in charts)]
     )

@@ -86,19 +86,19 @@ def _run(words: list[str], options: dict[str, object]) -> Results:
             {name: given[name] for name in given if name in FILE_FLAGS},
         )
         asked = RunOptions(**read_values(flags, file_options))
-        session, form = plan_file(
+        session, whole = plan_file(
             words[1], asked, {k: v for k, v in given.items() if k not in file_options}
         )
         if asked.dry_run:
-            return _planned(session, form or "table")
+            return _planned(session, whole.format or "table")
     else:
         benchmark = registry.require_benchmark(*words)
-        typed, words, flags = benchmark.read(given), list(benchmark.command), benchmark.flags
-        session, form = benchmark.session(typed, say), typed.format
+        whole, words, flags = benchmark.read(given), list(benchmark.command), benchmark.flags
+        session = benchmark.session(whole, say)
     path, stopped = session.run([*words, *_as_typed(given, flags)], RunProgress())
     if stopped:
         raise stopped if isinstance(stopped, KeyboardInterrupt) else OSError(str(stopped))
-    return results_in(path, form or "table")
+    return results_in(path, whole.format or "table", whole.verbose)
 
 
 def _as_typed(given: Mapping[str, Given], flags: Mapping[str, Flag]) -> Iterator[str]:

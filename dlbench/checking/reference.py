@@ -2,6 +2,10 @@
 
 import itertools
 import math
+import pickle
+import random
+import sys
+import time
 from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Set
 
 import numpy as np
@@ -22,6 +26,7 @@ _NOISE = 0.25  # An output that needs a wider limit is nothing but rounding.
 _LEAST_GRADIENT = 1e-3  # A gradient below this share of the largest is judged on that scale.
 _MOST_TIES = 0.01  # The share of whole numbers that rounding may be taken to have changed.
 _MOST_NAMED = 4
+_MOST_REPEATS, _PATIENCE_S = 1000, 3.0
 
 
 class NamedOutput(NamedTuple):
@@ -112,6 +117,15 @@ def some_names(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (" and others" if names[_MOST_NAMED:] else "")
 
 
+def _generator_states() -> List[bytes]:
+    states = [pickle.dumps((random.getstate(), np.random.get_state()))]
+    torch = sys.modules.get("torch")
+    if torch:
+        on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        states += [state.numpy().tobytes() for state in [torch.get_rng_state(), *on_gpus]]
+    return states
+
+
 class Reference:
     """Studies a function by running it in its own precision, in float64, and on nudged inputs."""
 
@@ -129,7 +143,7 @@ class Reference:
         outputs = run(first)
         sizes = [rms(output.values) for output in outputs[1:]] if are_gradients else []
         self._least_size = _LEAST_GRADIENT * max(filter(math.isfinite, sizes), default=0.0)
-        self._random = outputs_apart(outputs, run(first), self._least_size)
+        self._random = self._random_among(outputs, first)
         self.is_random = bool(self._random)
         self.doubt = ""  # Why a result that passes may still be wrong.
         if self._random:
@@ -137,6 +151,15 @@ class Reference:
             self.doubt = f"the reference is random, so the values of {names} cannot be shown right"
         elif not any(np.isfinite(output.values).any() for output in outputs):
             self.doubt = "the reference's outputs are all NaN or infinite"
+
+    def _random_among(self, outputs: List[NamedOutput], inputs: Inputs) -> Set[int]:
+        """A call that draws random numbers is repeated further, since they may matter seldom."""
+        deadline, before = time.monotonic() + _PATIENCE_S, _generator_states()
+        for _ in range(_MOST_REPEATS):
+            apart = outputs_apart(outputs, self._run(inputs), self._least_size)
+            if apart or _generator_states() == before or time.monotonic() > deadline:
+                break
+        return apart
 
     @property
     def has_float64(self) -> bool:
@@ -197,10 +220,10 @@ class Reference:
         size, found = _nudge_size([*inputs, *usual]), []
         floats = [v.dtype.kind == "f" and not (v == np.round(v)).all() for v, _ in inputs]
         for seed, sign in [(0, 1), (0, -1), (1, 1), (1, -1)] if any(floats) else ():
-            random, moved = np.random.RandomState(seed), list(inputs)
+            noise, moved = np.random.RandomState(seed), list(inputs)
             for place in itertools.compress(range(len(inputs)), floats):
                 values, dtype = inputs[place]
-                shifted = values * (1 + sign * size * random.standard_normal(values.shape))
+                shifted = values * (1 + sign * size * noise.standard_normal(values.shape))
                 moved[place] = Array(np.asarray(shifted, values.dtype), dtype)
             try:
                 found.append(self._run(moved))

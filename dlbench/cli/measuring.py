@@ -1,6 +1,7 @@
 """What the measuring commands share: reading their options, printing, and the exit status."""
 
 import functools
+import shlex
 from collections.abc import Sequence
 
 from dlbench.cli.parser import Parser, with_files_named
@@ -16,6 +17,7 @@ from dlbench.results.reader import has_failed
 from dlbench.results.rows import Row
 from dlbench.workloads import registry
 from dlbench.workloads.benchmark import Benchmark, Options
+from dlbench.workloads.measuring_options import MeasuringOptions
 from dlbench.workloads.option_owners import advice_on
 
 
@@ -37,7 +39,7 @@ def run_benchmark(
         parser.refuse_choice(noun, {**registry.summaries(command), **others}, words)
     options = read_options(benchmark, words[1:])
     session = benchmark.session(options, say)
-    return run_session(session, [*benchmark.command, *words[1:]], options.format)
+    return run_session(session, [*benchmark.command, *words[1:]], options)
 
 
 def read_options(benchmark: Benchmark[Options], words: Sequence[str]) -> Options:
@@ -49,8 +51,12 @@ def read_options(benchmark: Benchmark[Options], words: Sequence[str]) -> Options
 
 
 def run_session(
-    session: Session, words: Sequence[str], form: str | None, progress: RunProgress | None = None
+    session: Session,
+    words: Sequence[str],
+    options: MeasuringOptions,
+    progress: RunProgress | None = None,
 ) -> int:
+    form = options.format or "table"
     path, stopped = session.run(words, progress or RunProgress())
     if path is None:
         return 0
@@ -58,7 +64,9 @@ def run_session(
     gate = judge_run(saved.rows)
     if stopped and gate and form == "markdown":
         show(["**Unfinished:** the run was cut short, so this covers only some of its cases.", ""])
-    show(render([(saved.header, saved.rows)], form or "table", wants_colour()))
+    show(render([(saved.header, saved.rows)], form, wants_colour(), options.verbose))
+    if form == "table" and saved.rows and not options.verbose:
+        say(f"for details: {shlex.join(['dlbench', 'report', str(path), '--verbose'])}")
     if stopped:
         return 130 if isinstance(stopped, KeyboardInterrupt) else 1
     if gate and form in FLAT_FORMATS:  # They have no place for it.

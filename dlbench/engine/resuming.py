@@ -55,7 +55,8 @@ def open_output(
 
 
 def _without_resume(header: Header) -> list[str]:
-    return [word for word in header.command if word not in ("--resume", "--retry-failed")]
+    ignored = ("--resume", "--retry-failed", "--verbose")
+    return [word for word in header.command if word not in ignored]
 
 
 def _latest_of_this_command(stem: str, header: Header) -> Path:

@@ -24,6 +24,7 @@ from dlbench.engine.resuming import new_header, open_output
 from dlbench.engine.workers.checkouts import Checkouts
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.errors import DiskFull, OptionError
+from dlbench.results.grouping import grouped
 from dlbench.results.records import Group
 from dlbench.results.writer import SaveError
 from dlbench.system.disturbances import find_disturbances
@@ -149,7 +150,7 @@ def measure_groups(
     job: LauncherJob | None = None,
 ) -> None:
     """Measures the groups in new workers, which have all ended when it returns."""
-    batches = _batches(groups)
+    batches, names = _batches(groups), _short_names(groups)
     estimator = Estimator()
     estimates_s = [sum(map(estimator.group_s, batch)) for batch in batches]
     with contextlib.ExitStack() as ending:
@@ -165,11 +166,23 @@ def measure_groups(
         measurer = Measurer(pool, progress)
         for batch in batches:
             first, *others = batch
-            progress.begin_group(first.id + (f", and {len(others)} more" if others else ""))
+            progress.begin_group(names[first.id] + (f", and {len(others)} more" if others else ""))
             measured = measurer.measure(*batch)
             for group in measured:
                 keep(group)
             progress.end_group(measured[-1])
+
+
+def _short_names(groups: Sequence[PlannedGroup]) -> dict[str, str]:
+    """Names each group by its benchmark, and by the parts of its id that vary within that."""
+    names = {}
+    for benchmark, alike in grouped(groups, lambda group: group.rows[0].entry.benchmark).items():
+        parts = [group.id.removeprefix(benchmark).split("/") for group in alike]
+        shared = set(parts[0]).intersection(*parts)
+        for group, own in zip(alike, parts, strict=True):
+            varied = "/".join(part for part in own if part not in shared)
+            names[group.id] = f"{benchmark} {varied}".rstrip()
+    return names
 
 
 def _batches(groups: Sequence[PlannedGroup]) -> list[list[PlannedGroup]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from dlbench.report import numbers
 from dlbench.report.cases import describe_case, printable
-from dlbench.report.table import Column, Line, Section, Table
+from dlbench.report.table import Caution, Column, Line, Section, Table, plain_notes
 from dlbench.results.breakdown import Breakdown, Layers, shapes_of
 from dlbench.results.rows import Row
 from dlbench.stats.sums import Amount
@@ -61,7 +61,8 @@ def describe_steps(steps: Sequence[Breakdown]) -> str:
     return describe_case([step.step for step in steps])[0] + printable(whose)
 
 
-def breakdown_table(steps: Sequence[Breakdown]) -> Table:
+def breakdown_table(steps: Sequence[Breakdown], brief: bool = False) -> Table:
+    """A brief table has a line for each kind of kernel, and not for each shape."""
     longest_s = max(step.whole.value for step in steps)
     scale, unit = numbers.unit_for(longest_s / 3)
     places = max(0, 3 - math.floor(math.log10(longest_s / scale)))
@@ -95,13 +96,14 @@ def breakdown_table(steps: Sequence[Breakdown]) -> Table:
         "as measured": [Amount(step.whole.value, []) for step in steps],
     }
     last = [Line(name, ["", *map(cell, amounts)]) for name, amounts in totals.items()]
-    return Table(
-        f"{describe_steps(steps)}; {unit} in one step",
-        [Column("calls"), *(Column(printable(step.name)) for step in steps)],
-        [*map(section, ranked_kernels(steps)), Section("the step", last)],
-        list(map(printable, _notes(steps))),
-        name_width=_NAME_WIDTH,
-    )
+    columns = [Column("calls"), *(Column(printable(step.name)) for step in steps)]
+    sections = [*map(section, ranked_kernels(steps)), Section("the step", last)]
+    if brief:
+        lines = [Line(kind.title, kind.lines[-1].cells[1:]) for kind in sections[:-1]]
+        lines += [Line(total.name, total.cells[1:]) for total in last[1:]]
+        columns, sections = columns[1:], [Section("", lines)]
+    title = f"{describe_steps(steps)}; {unit} in one step"
+    return Table(title, columns, sections, plain_notes(_notes(steps)), name_width=_NAME_WIDTH)
 
 
 def _notes(steps: Sequence[Breakdown]) -> Iterator[str]:
@@ -129,9 +131,11 @@ def _notes(steps: Sequence[Breakdown]) -> Iterator[str]:
                 f"{' or '.join(map(numbers.duration, times_s))}, which a step pays once."
             )
         for row in (row for row in step.empty_calls if not row.timing):
-            yield f"{step.name}'s kernels are too long by an empty call. {row.status}: {row.reason}"
+            yield Caution(
+                f"{step.name}'s kernels are too long by an empty call. {row.status}: {row.reason}"
+            )
         for part in step.unmeasured:
-            yield (
+            yield Caution(
                 f"{step.name}'s {part.entry.benchmark} for {part.entry.layers[0]} counts as "
                 f"{UNACCOUNTED}. {part.status}: {part.reason}"
             )

@@ -6,6 +6,8 @@ from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.specs.settings import IMPLIED
 
+MOST_NAMED = 5
+
 
 def printable(text: str) -> str:
     """Text from a file must not move the cursor or break a line."""
@@ -28,7 +30,24 @@ def shared_facts(rows: Sequence[Row], without: Container[str] = ()) -> dict[str,
 
 
 def phrase_of(facts: dict[str, str]) -> str:
-    return printable(", ".join(f"{key.replace('_', ' ')} {value}" for key, value in facts.items()))
+    """A test's name, such as `test_sum`, stands alone."""
+    return printable(
+        ", ".join(
+            value
+            if key == "test" and value.lower().startswith(key)
+            else f"{key.replace('_', ' ')} {value}"
+            for key, value in facts.items()
+        )
+    )
+
+
+def listing(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def some_of(names: Sequence[str], separator: str = ", ") -> str:
+    more = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
+    return separator.join(names[:MOST_NAMED]) + more
 
 
 def describe_case(
@@ -60,13 +79,25 @@ def namer(rows: Sequence[Row]) -> Callable[[Row], str]:
         facts, case = facts_of(row, shared[row.entry.benchmark]), row.entry.benchmark
         if row.kind == "pytest" and (test := facts.pop("test")):
             case = f"{case}::{test}" if len(by_benchmark) > 1 else test
-        label = f" ({row.entry.label})" if several else ""
+        label = f" ({spoken(row, row.entry.label)})" if several else ""
         return printable(", ".join(filter(None, [case, phrase_of(facts)])) + label)
 
     return name
 
 
+def spoken(row: Row, name: str) -> str:
+    """Gives the name of a row, or of its baseline, as a sentence has it."""
+    if row.entry.revision and name == ".":
+        return "working tree"
+    return name.removeprefix("transport=") if row.kind == "transfer" else name
+
+
+def marked_name(row: Row, marked: bool = True) -> str:
+    """Tells a row from its rivals, and marks it unless its time is verified."""
+    return spoken(row, row.entry.name) + (f" ({row.mark})" if marked and row.mark else "")
+
+
 def who(row: Row, case: str = "") -> str:
-    """A row's contestant, marked if nothing checked its output; and then `case`."""
-    mark = " (self-reported)" if row.reported else "" if row.verified else " (unverified)"
-    return row.entry.label + mark + (f", {case}" if case else "")
+    """A row's contestant, marked unless its time is verified; and then `case`."""
+    mark = f" ({row.mark})" if row.mark else ""
+    return spoken(row, row.entry.label) + mark + (f", {case}" if case else "")

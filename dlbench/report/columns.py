@@ -28,6 +28,7 @@ def precise(
     heading: str,
     value: Callable[[Row, Timing], float | None],
     spell: Callable[[float, int], str] = numbers.significant,
+    **layout: Any,
 ) -> Column:
     """Declares a column with the digits that the time's interval supports."""
 
@@ -35,7 +36,7 @@ def precise(
         figure = value(row, timing)
         return spell(figure, numbers.supported_digits(timing.time_s)) if figure else ""
 
-    return timed(heading, cell)
+    return timed(heading, cell, **{"brief": True, **layout})
 
 
 def _rate(heading: str, unit: str, amount: Callable[[Work], int | None]) -> Column:
@@ -60,6 +61,8 @@ def _device(row: Row, timing: Timing) -> str:
 def _verdict(row: Row) -> str:
     if row.regression and row.timing:
         return "REGRESSION"
+    if row.is_inexact:
+        return row.mark
     if row.withheld:
         return "no verdict"
     return row.verdict or ("baseline" if row.baseline == row.entry.name and row.timing else "")
@@ -67,15 +70,15 @@ def _verdict(row: Row) -> str:
 
 TIMES = [
     precise("time", lambda _, timing: timing.time_s.value, numbers.duration),
-    timed("±", lambda _, timing: numbers.uncertainty(timing.time_s), dispensable=1),
-    timed("device", _device),
+    timed("±", lambda _, timing: numbers.uncertainty(timing.time_s), dispensable=1, brief=True),
+    timed("device", _device, brief=True),
 ]
 BUSY = timed(
     "busy",
     lambda _, timing: numbers.percent(busy_share(timing)),
     note=lambda _: "busy is the share of the time for which the GPU ran anything.",
 )
-METRIC = Column("metric", lambda row: row.metric if row.timing else "", left=True)
+METRIC = Column("metric", lambda row: row.metric if row.timing else "", left=True, brief=True)
 RATES = [
     _rate("GFLOP/s", "flops", lambda work: work.flops),
     _rate("GB/s", "bytes", lambda work: work.moved_bytes),
@@ -88,11 +91,13 @@ TAILS = [
     seconds("p99", lambda timing: timing.percentiles_s.get(99)),
 ]
 CONTENDED = timed(
-    "contended", lambda _, timing: numbers.percent(timing.contended), overflow="moves"
+    "contended", lambda _, timing: numbers.percent(timing.contended), overflow="moves", brief=True
 )
 RATIO = Column(
     "ratio [95%]",
     lambda row: numbers.ratio_with_interval(row.ratio) if row.ratio else "",
     left=True,
+    brief=True,
 )
-VERDICT = Column("verdict", _verdict, left=True)
+VERDICT = Column("verdict", _verdict, left=True, brief=True)
+CHECK = Column("check", lambda row: "" if row.is_inexact else row.mark, left=True, brief=True)

@@ -2,34 +2,65 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from dlbench.report import numbers
-from dlbench.report.cases import describe_case, printable
+from dlbench.report.cases import describe_case, printable, some_of, who
 from dlbench.report.columns import RATIO, VERDICT
-from dlbench.report.formats import FLAT_FORMATS, flat_lines, table_lines
+from dlbench.report.fastest import against
+from dlbench.report.formats import FLAT_FORMATS, flat_lines
 from dlbench.report.kinds.kind import FlatRow, bounds
+from dlbench.report.markdown import bullets, escape, folded, render_markdown
 from dlbench.report.noise import cause_and_advice
-from dlbench.report.table import Column, Line, Section, Table
+from dlbench.report.table import Caution, Column, Line, Section, Table, plain_notes
+from dlbench.report.terminal import joined, render_notes, render_table, wrap
 from dlbench.results.comparison import Pair, RunComparison
 from dlbench.results.rows import Row
 from dlbench.stats.intervals import verdict
 
 _MOST_LISTED = 10
+_NOT_INTERLEAVED = (
+    "The runs were not interleaved. Where a yardstick shows the machine's drift between them, the "
+    "ratio is corrected for it, and is not simply new over old."
+)
 
 
 def render_comparison(
-    comparison: RunComparison, failing: Sequence[bool], margin: float, form: str, colour: bool
-) -> Iterator[str]:
+    comparison: RunComparison,
+    failing: Sequence[bool],
+    margin: float,
+    form: str,
+    colour: bool,
+    verbose: bool,
+) -> Iterable[str]:
     if form in FLAT_FORMATS:
         judged = zip(comparison.pairs, failing, strict=True)
         rows = [_flat(pair.old, pair.new, pair, fails, margin) for pair, fails in judged]
         rows += [_flat(row, None, None, False, margin) for row in comparison.only_old]
         rows += [_flat(None, row, None, False, margin) for row in comparison.only_new]
-        yield from flat_lines(rows, form)
-        return
+        return flat_lines(rows, form)
     table = comparison_table(comparison, failing, margin, "new over old")
-    yield from table_lines(table, form, colour)
+    answer = printable(" ".join(between_runs(comparison, "the old run", "the new run", margin)))
+    answer = answer[:1].upper() + answer[1:]
+    bare, notes = replace(table, notes=[]), table.notes if verbose else table.cautions
+    if form != "markdown":
+        return joined([render_table(bare, colour), wrap(answer, rest=""), render_notes(notes)])
+    others = bullets(note for note in table.notes if note not in notes)
+    hidden = folded([others]) if others else []
+    return joined([[escape(answer)], render_markdown(bare), bullets(notes), *hidden])
+
+
+def between_runs(comparison: RunComparison, old: str, new: str, margin: float) -> Iterator[str]:
+    """Answers whether the new run is faster. `old` and `new` are the runs' names."""
+    pairs = comparison.pairs
+    describe = describe_case([pair.new for pair in pairs])[1]
+    ratios = [(pair.shift.ratio(), pair.new) for pair in pairs if pair.shift]
+    judged = [(ratio, verdict(ratio, margin), who(row, describe(row))) for ratio, row in ratios]
+    yield against(new, old, judged, "rows") if judged else "No row could be compared."
+    if broke := [pair.new for pair in pairs if pair.broke]:
+        names = [f"{row.entry.label}, {describe_case([row])[0]} ({row.status})" for row in broke]
+        yield f"These had a time in {old}, and have none in {new}: {some_of(names, '; ')}."
 
 
 def comparison_table(
@@ -54,7 +85,7 @@ def _unlike_methods(pair: Pair) -> str:
 
 
 def _line(pair: Pair, fails: bool, margin: float) -> Line:
-    name = printable(pair.new.entry.label)
+    name = printable(who(pair.new) if pair.shift else pair.new.entry.label)
     if pair.old.timing and pair.new.timing and not pair.shift:
         return Line(name, [], "not compared", _unlike_methods(pair))
     if not pair.shift:
@@ -94,10 +125,6 @@ def _notes(comparison: RunComparison) -> list[str]:
         notes += [f"Only in the {which} run: {row.entry.case}, {row.entry.label}" for row in listed]
         if more := len(rows) - len(listed):
             notes.append(f"Only in the {which} run: {more} more, which --format csv lists.")
-    notes.append(
-        "The runs were not interleaved. Where a yardstick shows the machine's drift between them, "
-        "the ratio is corrected for it, and is not simply new over old."
-    )
     notes += [f"{text}." for text in describe_contention(comparison.pairs)]
     if thinned := sum(map(_lost_some_turns, comparison.pairs)):
         notes.append(f"In {thinned} rows, some turns waited for a processor, and are left out.")
@@ -109,7 +136,7 @@ def _notes(comparison: RunComparison) -> list[str]:
         )
     if any(item.scatter is None for item in shifts):
         notes.append("A row with one replicate has no interval, and cannot fail the gate.")
-    return [printable(note) for note in notes]
+    return plain_notes([*map(Caution, notes), _NOT_INTERLEAVED])
 
 
 def _flat(

@@ -7,17 +7,19 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
+from dlbench.report.answers import answers
 from dlbench.report.breakdown import breakdown_table
 from dlbench.report.cases import printable
-from dlbench.report.explanation import explain
+from dlbench.report.explanation import Finding
 from dlbench.report.flat import flatten
 from dlbench.report.gate import comment, conclusion
 from dlbench.report.kinds.kind import Cell, FlatRow
 from dlbench.report.kinds.registry import report_of
 from dlbench.report.layout import lay_out
-from dlbench.report.markdown import escape, render_markdown
+from dlbench.report.markdown import bullets, escape, folded, render_markdown
+from dlbench.report.summary import summaries
 from dlbench.report.table import Table
-from dlbench.report.terminal import render_table, wrap
+from dlbench.report.terminal import joined, render_notes, render_table, wrap
 from dlbench.results.breakdown import breakdowns
 from dlbench.results.gate import judge_run
 from dlbench.results.records import Header
@@ -26,44 +28,78 @@ from dlbench.results.rows import Row
 FLAT_FORMATS = ("csv", "jsonl")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 Run = tuple[Header, Sequence[Row]]
+Blocks = Iterator[list[str]]
 
 
-def render(runs: Sequence[Run], form: str, colour: bool = False) -> Iterator[str]:
+def render(
+    runs: Sequence[Run], form: str, colour: bool = False, verbose: bool = False
+) -> Iterable[str]:
     """Lines without their ends."""
     if form in FLAT_FORMATS:
-        yield from flat_lines((flatten(row) for _, members in runs for row in members), form)
-    else:
-        blocks = [block for run in runs for block in _blocks(run, form, colour)]
-        for position, block in enumerate(blocks):
-            yield from ([""] if position and blocks[position - 1][-1] else []) + block
+        return flat_lines((flatten(row) for _, members in runs for row in members), form)
+    if form == "markdown":
+        return joined(block for run in runs for block in _for_markdown(run, verbose))
+    return joined(block for run in runs for block in _for_terminal(run, colour, verbose))
 
 
 def table_lines(table: Table, form: str, colour: bool) -> list[str]:
     return render_markdown(table) if form == "markdown" else render_table(table, colour)
 
 
-def _blocks(run: Run, form: str, colour: bool) -> Iterator[list[str]]:
-    (header, rows), markdown = run, form == "markdown"
-    if (gate := judge_run(rows)) and markdown:
-        yield from comment(header, gate)
-        return
-    machine = printable(f"Machine: {header.machine.in_brief}, {header.machine.system}")
-    footer = [f"- {escape(machine)}"] if markdown else wrap(machine)
-    for table in lay_out(rows):
-        yield table_lines(table, form, colour) + (footer if table.has_footer else [])
-        yield from (
-            [escape(text)] if markdown else wrap(text, rest="") for text in table.conclusions
-        )
-    if markdown and any(report_of(row).shows_command for row in rows):
-        yield [f"    dlbench {printable(shlex.join(header.command))}"]
-    for steps in breakdowns(rows):
-        yield table_lines(breakdown_table(steps), form, colour)
-        for finding in explain(steps):
-            yield [escape(finding.text)] if markdown else wrap(finding.text, rest="")
-            if finding.commands:  # Never wrapped, so that they can be pasted.
-                yield [f"    {command}" for command in finding.commands]
-    if gate:
+def _machine(header: Header) -> str:
+    return printable(f"Machine: {header.machine.in_brief}, {header.machine.system}")
+
+
+def _told(findings: Sequence[Finding], markdown: bool) -> Blocks:
+    for finding in findings:
+        yield [escape(finding.text)] if markdown else wrap(finding.text, rest="")
+        yield [f"    {command}" for command in finding.commands]  # Unwrapped, to be pasted.
+
+
+def _for_terminal(run: Run, colour: bool, verbose: bool) -> Blocks:
+    header, rows = run
+    if verbose:
+        for answer in answers(rows):
+            for table in lay_out(answer.rows):
+                footer = wrap(_machine(header)) if table.has_footer else []
+                yield render_table(table, colour) + footer
+            yield from (render_table(breakdown_table(steps), colour) for steps in answer.explained)
+            yield from _told(answer.findings, False)
+    else:
+        for summary in summaries(rows):
+            yield from (render_table(table, colour) for table in summary.tables)
+            yield from _told(summary.findings, False)
+            yield render_notes(summary.cautions)
+    if gate := judge_run(rows):
         yield conclusion(gate)
+
+
+def _for_markdown(run: Run, verbose: bool) -> Blocks:
+    header, rows = run
+    if gate := judge_run(rows):
+        yield from comment(header, gate, verbose)
+        return
+    found = summaries(rows)
+    for summary in found:
+        lead = f"**{escape(summary.name)}:** " if found[1:] else ""
+        first, *rest = _told(summary.findings, True)
+        yield from [[lead + first[0]], *rest]
+    if verbose:
+        yield from _in_full(run)
+        return
+    for summary in found:
+        yield from map(render_markdown, summary.tables)
+        yield bullets(summary.cautions)
+    yield from folded(_in_full(run)) if rows else ()
+
+
+def _in_full(run: Run) -> Blocks:
+    header, rows = run
+    for table in lay_out(rows):
+        yield render_markdown(table) + bullets([_machine(header)] if table.has_footer else [])
+    if any(report_of(row).shows_command for row in rows):
+        yield [f"    dlbench {printable(shlex.join(header.command))}"]
+    yield from (render_markdown(breakdown_table(steps)) for steps in breakdowns(rows))
 
 
 def flat_lines(rows: Iterable[FlatRow], form: str) -> Iterator[str]:

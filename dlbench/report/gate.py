@@ -4,11 +4,12 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from dlbench.report import numbers
-from dlbench.report.cases import namer, printable
-from dlbench.report.markdown import escape, table_row
+from dlbench.report.cases import namer, printable, some_of
+from dlbench.report.markdown import bullets, escape, folded, table_row
 from dlbench.report.noise import contention_warning, uneven_notes
-from dlbench.report.revisions import result_notes, some_of, source_notes
-from dlbench.report.terminal import wrap
+from dlbench.report.revisions import result_notes, source_notes
+from dlbench.report.table import Caution
+from dlbench.report.terminal import render_notes, wrap
 from dlbench.results.gate import Gate
 from dlbench.results.reader import has_failed, is_disk_full
 from dlbench.results.records import Header
@@ -68,9 +69,9 @@ def headline(gate: Gate) -> str:
     )
 
 
-def conclusion(gate: Gate) -> list[str]:
-    """What ends the tables in a terminal."""
-    name, lines = namer(_compared(gate)), wrap(headline(gate), rest="")
+def named_rows(gate: Gate) -> list[str]:
+    """Names the rows that the headline counts."""
+    name = namer(_compared(gate))
     lists = {
         "Slower": gate.regressions,
         "Failed": gate.broken,
@@ -78,9 +79,12 @@ def conclusion(gate: Gate) -> list[str]:
         "Not ruled out": gate.open,
         "Not judged": [row for row, _ in gate.unjudged],
     }
-    for title, rows in lists.items():
-        lines += wrap(f"{title}: {some_of(list(map(name, rows)))}") if rows else []
-    return lines
+    return [f"{title}: {some_of(list(map(name, rows)))}" for title, rows in lists.items() if rows]
+
+
+def conclusion(gate: Gate) -> list[str]:
+    """What ends the tables in a terminal."""
+    return wrap(headline(gate), rest="") + render_notes(named_rows(gate))
 
 
 def _capped(lines: Sequence[str]) -> list[str]:
@@ -89,7 +93,7 @@ def _capped(lines: Sequence[str]) -> list[str]:
 
 
 def _bullets(texts: Iterable[str]) -> list[str]:
-    return _capped([f"- {escape(printable(text))}" for text in dict.fromkeys(texts)])
+    return _capped(bullets(map(printable, dict.fromkeys(texts))))
 
 
 def _table(gate: Gate, rows: Sequence[tuple[Row, str]]) -> list[str]:
@@ -101,7 +105,7 @@ def _table(gate: Gate, rows: Sequence[tuple[Row, str]]) -> list[str]:
         times = [
             numbers.duration(duration_s, 3) for duration_s in (time_s / row.ratio.value, time_s)
         ]
-        cells = [escape(name(row) + ("" if row.verified else " (unverified)")), *times]
+        cells = [escape(name(row) + (f" ({row.mark})" if row.mark else "")), *times]
         lines.append(table_row([*cells, numbers.ratio_with_interval(row.ratio), word]))
     head = ["| case | baseline | time | ratio [95%] | |", "| --- | --: | --: | --- | --- |"]
     return [*head, *_capped(lines)] if lines else []
@@ -111,7 +115,7 @@ def _worst_first(rows: Sequence[Row], word: str) -> list[tuple[Row, str]]:
     return [(row, word) for row in sorted(rows, key=lambda row: -abs(sum(row.log_ratios)))]
 
 
-def comment(header: Header, gate: Gate) -> Iterator[list[str]]:
+def comment(header: Header, gate: Gate, verbose: bool = False) -> Iterator[list[str]]:
     """Blocks of Markdown: the verdict, what changed, and what could not be ruled out."""
     compared = _compared(gate)
     name, (verdict, _, rest) = namer(compared), headline(gate).partition(":")
@@ -136,9 +140,11 @@ def comment(header: Header, gate: Gate) -> Iterator[list[str]]:
     for title, lines in sections.items():
         if lines:
             yield [f"**{title}**", "", *lines]
-    notes = _footnotes(header, gate, len(gate.judged) - len(changed) - len(gate.open))
-    yield [escape(printable(" ".join(notes)))]
-    yield ["```", f"dlbench {printable(shlex.join(header.command))}", "```"]
+    notes = list(_footnotes(header, gate, len(gate.judged) - len(changed) - len(gate.open)))
+    command = ["```", f"dlbench {printable(shlex.join(header.command))}", "```"]
+    details = [[escape(printable(" ".join(notes)))], command]
+    cautions = _bullets(note for note in notes if isinstance(note, Caution))
+    yield from details if verbose else [cautions, *folded(details)]
 
 
 def _footnotes(header: Header, gate: Gate, others: int) -> Iterator[str]:
@@ -148,12 +154,13 @@ def _footnotes(header: Header, gate: Gate, others: int) -> Iterator[str]:
         finding = f"a slowdown of {_limit(gate)} is ruled out"
         if calls < _ENOUGH_CALLS:
             finding = f"a process made as few as {calls:,} calls, so a rarer slow call is not seen"
-        yield f"In {others:,}, no change is shown, and {finding}."
+        text = f"In {others:,}, no change is shown, and {finding}."
+        yield Caution(text) if calls < _ENOUGH_CALLS else text
     yield from uneven_notes(gate.judged)
     if agreeing := sum(bool(row.revision and row.revision.agrees) for row in gate.judged):
         yield f"In {agreeing:,} of {len(gate.judged):,}, the result agrees with the baseline's."
     if unverified := sum(not row.verified for row in gate.judged):
-        yield f"In {unverified:,} of {len(gate.judged):,}, the time is unverified."
+        yield Caution(f"In {unverified:,} of {len(gate.judged):,}, the time is unverified.")
     if not any(row.entry.revision for row in gate.baselines):
         yield f"The baseline is {some_of(sorted({row.entry.name for row in gate.baselines}))}."
     yield from source_notes([*gate.baselines, *_compared(gate)])

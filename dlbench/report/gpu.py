@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from dlbench.report.table import Caution
 from dlbench.results.grouping import grouped
 from dlbench.results.older_files import EVENTS_WITH_LAUNCH
 from dlbench.results.rows import Row
@@ -70,11 +71,11 @@ def gpu_notes(rows: list[Row]) -> Iterator[str]:
         yield "Ratios and rates rest on the wall time, with each framework's own wait."
     warned = [(row, warning) for row in timed for warning in gpu_warnings(row)]
     for warning, pairs in grouped(warned, lambda pair: pair[1]).items():
-        yield f"Warning for {_names([row for row, _ in pairs], timed)}: {warning}."
+        yield Caution(f"Warning for {_names([row for row, _ in pairs], timed)}: {warning}.")
     for row in timed:
         if row.timing and row.timing.throttled_samples:
-            yield f"The GPU throttled while {row.entry.label} ran; those samples are kept."
+            yield Caution(f"The GPU throttled while {row.entry.label} ran; those samples are kept.")
         if row.gpu and row.gpu.other_processes:
-            yield "Other processes were using the GPU."
+            yield Caution("Other processes were using the GPU.")
         if row.gpu and row.gpu.missing:
             yield f"Not measured: {row.gpu.why_missing()}"

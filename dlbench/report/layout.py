@@ -3,17 +3,21 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dlbench.report import numbers
-from dlbench.report.cases import describe_case, facts_of, phrase_of, printable, shared_facts
-from dlbench.report.columns import CONTENDED, METRIC, RATIO, VERDICT
+from dlbench.report.cases import describe_case, facts_of, phrase_of, printable, shared_facts, spoken
+from dlbench.report.columns import CHECK, CONTENDED, METRIC, RATIO, TIMES, VERDICT
 from dlbench.report.kinds.registry import by_kind, report_of
 from dlbench.report.notes import number_routes, route_of, write_notes
 from dlbench.report.revisions import RESULT
-from dlbench.report.table import Column, Line, Section, Table
+from dlbench.report.table import Column, Line, Section, Table, plain_notes
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.results.training import EpochSummary
+
+# A short table's title leaves out these values, and a model's digest.
+_USUAL = {"device": "cpu", "transpose": "none", "order": "row", "spec": None}
 
 
 def lay_out(rows: Sequence[Row]) -> list[Table]:
@@ -24,7 +28,7 @@ def lay_out(rows: Sequence[Row]) -> list[Table]:
             row for row in members if row.training and row.training.epochs[0].loss is not None
         ]:
             tables.append(_epoch_table(benchmark, trained, shared_facts(members)))
-        tables += [_table(members), *kinds_tables(members)]
+        tables += [main_table(members), *kinds_tables(members)]
     return tables
 
 
@@ -39,7 +43,11 @@ def fill_columns(rows: list[Row]) -> list[tuple[Column, list[str]]]:
         (report.columns(members), members)
         for report, members in by_kind(r for r in rows if r.status == "ok")
     ]
-    last = [RATIO, VERDICT] if any(row.verdict or row.withheld for row in rows) else [RATIO]
+    last = (
+        [RATIO, VERDICT]
+        if any(row.verdict or row.withheld or row.is_inexact for row in rows)
+        else [RATIO]
+    )
     last.insert(0, RESULT)
     if any(row.metric == "device" for row in rows):
         last.insert(0, METRIC)
@@ -53,13 +61,37 @@ def fill_columns(rows: list[Row]) -> list[tuple[Column, list[str]]]:
     return [(column, [cells.get(id(row), "") for row in rows]) for column, cells in found]
 
 
-def _table(rows: list[Row]) -> Table:
-    shared, columns, routes = shared_facts(rows), fill_columns(rows), number_routes(rows)
+def _brief_columns(rows: list[Row]) -> list[tuple[Column, list[str]]]:
+    """Keeps the columns in one panel, where a kind's own figures give way if it is too wide."""
+    kept = [
+        (column, cells)
+        for column, cells in [*fill_columns(rows), (CHECK, list(map(CHECK.cell, rows)))]
+        if column.brief and any(cells)
+    ]
+    needed = {column.heading for column in [*TIMES, CONTENDED, RESULT, RATIO, VERDICT, CHECK]}
+
+    def placed(column: Column, place: int) -> Column:
+        rank = 2 * len(kept) * column.dispensable if column.heading in needed else len(kept) - place
+        return replace(column, overflow="stays", dispensable=rank)
+
+    return [(placed(column, place), cells) for place, (column, cells) in enumerate(kept)]
+
+
+def main_table(rows: list[Row], brief: bool = False) -> Table:
+    """Lays out one benchmark's rows."""
+    shared, routes = shared_facts(rows), number_routes(rows)
+    columns = _brief_columns(rows) if brief else fill_columns(rows)
+
+    def name(row: Row) -> str:
+        text = printable(spoken(row, row.entry.name))
+        if brief:
+            return text
+        route = f" ({routes[route]})" if (route := route_of(row) or "") else ""
+        return text + route + (" (self-reported)" if row.reported else "")
+
     lines = {
         id(row): Line(
-            printable(row.entry.name.removeprefix(f"{report_of(row).versus}="))
-            + (f" ({routes[route]})" if (route := route_of(row)) else "")
-            + (" (self-reported)" if row.reported else ""),
+            name(row),
             [cells[index] for _, cells in columns] if row.status == "ok" else [],
             row.status,
             printable(row.reason or ""),
@@ -76,12 +108,10 @@ def _table(rows: list[Row]) -> Table:
         sections.append(
             Section(report_of(rivals[0]).phrase(facts), [lines[id(row)] for row in rivals])
         )
-    notes = [printable(note) for note in write_notes(rows)]
-    ends = [
-        printable(text) for report, members in by_kind(rows) for text in report.conclusions(members)
-    ]
     shown = [column for column, _ in columns]
-    return Table(describe_case(rows)[0], shown, sections, notes, conclusions=ends)
+    unsaid = [key for key, text in shared.items() if brief and _USUAL.get(key, ()) in (text, None)]
+    table = Table(describe_case(rows, unsaid)[0], shown, sections, plain_notes(write_notes(rows)))
+    return replace(table, least_name_width=table.name_width) if brief else table
 
 
 def _figure(value: float | None) -> str:

@@ -1,6 +1,7 @@
 """The table for a pull request."""
 
 import re
+from collections.abc import Iterable
 
 from dlbench.report.table import Column, Table
 
@@ -36,4 +37,13 @@ def render_markdown(table: Table) -> list[str]:
             cells = line.cells or [*[""] * (len(columns) - 1), f"{line.status}: {line.reason}"]
             title = "" if position else section.title
             text.append(table_row([escape(cell) for cell in [title, line.name, *cells][skip:]]))
-    return [*text, "", *(f"- {escape(note)}" for note in table.notes)]
+    return [*text, "", *bullets(table.notes)]
+
+
+def bullets(notes: Iterable[str]) -> list[str]:
+    return [f"- {escape(note)}" for note in notes]
+
+
+def folded(blocks: Iterable[list[str]]) -> list[list[str]]:
+    """Hides blocks of lines until the reader opens them."""
+    return [["<details><summary>Details</summary>"], *blocks, ["</details>"]]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from dlbench.report.table import Caution
 from dlbench.results.contention import Cause
 from dlbench.results.rows import Row, disturbed_share
 
@@ -52,14 +53,14 @@ def _host_state(rows: Sequence[Row]) -> Iterator[str]:
     if moved := [span for span in spans if span[1] > _MOST_MOVEMENT * span[0]]:
         low, high, row = max(moved, key=lambda pair: pair[1] / pair[0])
         more = f" ({len(moved)} of {len(spans)} moved by over 10%)" if moved[1:] else ""
-        yield (
+        yield Caution(
             f"In {row.entry.benchmark}, a ratio of {row.entry.label}'s moved from {low:.2f} to "
             f"{high:.2f} during the run{more}. A host's state affects frameworks unequally, so a "
             "later run may fall outside the interval."
         )
     elif close := sum(map(_is_close, rows)):
         which = "One verdict is" if close == 1 else f"{close:,} verdicts are"
-        yield (
+        yield Caution(
             f"{which} close to 1× and may not repeat: a host's state moves the ratio of two "
             "frameworks by a few percent from run to run."
         )
@@ -74,7 +75,7 @@ def uneven_notes(rows: Sequence[Row]) -> Iterator[str]:
     if uneven := [(factor, row) for factor, row in uneven if abs(factor - 1) > _NOTABLE]:
         factor, row = max(uneven, key=lambda pair: abs(math.log(pair[0])))
         more = f" ({len(uneven):,} rows are uneven)" if uneven[1:] else ""
-        yield (
+        yield Caution(
             f"The calls of {row.entry.name} are uneven: their mean is {factor:.2f}× a typical "
             f"one{more}. Its ratio counts them all."
         )
@@ -89,13 +90,13 @@ def noise_notes(rows: Sequence[Row]) -> Iterator[str]:
             if (contention := row.contention) and contention.cause == cause
         ]
         if spoiled := sum(found.spoiled for found in met):
-            yield (
+            yield Caution(
                 f"The machine was busy. For {spoiled:,} of {timed:,} rows, {event}: "
                 f"{_ADVICE[cause]}. Such times are too long, and unequally so, and a ratio that "
                 "has one gets no interval and no verdict."
             )
         elif met:
-            yield f"At times {event}; those samples are left out."
+            yield Caution(f"At times {event}; those samples are left out.")
     yield from uneven_notes(rows)
     yield from _host_state(
         [row for row in _between_frameworks(rows) if not row.pooling.has_host_drift]

@@ -1,8 +1,10 @@
-"""A table as HTML, in the notebook's own style."""
+"""Tables and answers as HTML, in the notebook's own style."""
 
 import html
 from collections.abc import Sequence
 
+from dlbench.report.explanation import Finding
+from dlbench.report.summary import Summary
 from dlbench.report.table import Table
 
 
@@ -22,5 +24,16 @@ def table_html(table: Table) -> str:
             rows.append(_row("td", [line.name, *cells], 1 if line.cells else count))
     title = f"<p><b>{html.escape(table.title)}</b></p>" if table.title else ""
     notes = "<br>".join(map(html.escape, table.notes))
-    ends = "".join(f"<p><b>{html.escape(text)}</b></p>" for text in table.conclusions)
-    return f"{title}<table>{''.join(rows)}</table><p>{notes}</p>{ends}"
+    return f"{title}<table>{''.join(rows)}</table><p>{notes}</p>"
+
+
+def finding_html(finding: Finding) -> str:
+    commands = "".join(f"<pre>{html.escape(line)}</pre>" for line in finding.commands)
+    return f"<p><b>{html.escape(finding.text)}</b></p>{commands}"
+
+
+def summary_html(summary: Summary) -> str:
+    cautions = "".join(f"<p>{html.escape(note)}</p>" for note in summary.cautions)
+    return "".join(
+        [*map(finding_html, summary.findings), *map(table_html, summary.tables), cautions]
+    )

@@ -8,10 +8,13 @@ from dlbench.report.kinds.registry import by_kind, report_of
 from dlbench.report.noise import noise_notes
 from dlbench.report.numbers import is_wide
 from dlbench.report.revisions import result_notes, source_notes
+from dlbench.report.table import Caution
 from dlbench.results.reader import has_failed
 from dlbench.results.records import Runtime
 from dlbench.results.rows import Row
 from dlbench.stats.power import MOST_REPLICATES
+
+_FORKED = Caution("--start fork: the intervals omit what differs from one import to the next.")
 
 
 def route_of(row: Row) -> str | None:
@@ -38,12 +41,13 @@ def _contestant(row: Row, runtime: Runtime) -> str:
 def _failures(rows: list[Row]) -> list[str]:
     failed = Counter(row.status for row in rows if has_failed(row))
     counts = ", ".join(f"{count:,} {status}" for status, count in failed.most_common())
-    return [f"{failed.total():,} of {len(rows):,} rows failed: {counts}."] if failed else []
+    text = f"{failed.total():,} of {len(rows):,} rows failed: {counts}."
+    return [Caution(text)] if failed else []
 
 
 def _checked(timed: list[Row]) -> str:
-    if unverified := sum(not row.verified for row in timed):
-        return f"{unverified} of these times are unverified."
+    if marks := Counter(row.mark for row in timed if row.mark):
+        return " ".join(f"{count} of these times are {mark}." for mark, count in marks.items())
     how = (
         "matched a float64 reference"
         if any(row.work.flops for row in timed)
@@ -75,7 +79,7 @@ def write_notes(rows: list[Row]) -> list[str]:
         ]
         notes += [note(row) for note, cell in explained for row in of_kind if cell(row)]
     if compared := [row for row in rows if row.revision and not row.is_planned_baseline]:
-        notes += result_notes(compared, namer(compared))
+        notes += map(Caution, result_notes(compared, namer(compared)))
     if any(row.contention for row in rows):
         notes.append(
             "contended is the share of a row's sampling for which it waited for a processor."
@@ -87,14 +91,14 @@ def write_notes(rows: list[Row]) -> list[str]:
     for labels in (row.entry.labels.items() for row in rows if row.entry.labels):
         notes.append("The config's labels: " + ", ".join(f"{key} {text}" for key, text in labels))
     notes += [
-        f"Warning for {row.entry.label}: {warning}."
+        Caution(f"Warning for {row.entry.label}: {warning}.")
         for row in rows
         for warning in (row.runtime.warnings if row.runtime else ())
     ]
     if any(row.forked for row in rows):
-        notes.append("--start fork: the intervals omit what differs from one import to the next.")
+        notes.append(_FORKED)
     if any(row.verdict == "unclear" and not row.spoiled_by for row in rows):
-        notes.append(f"unclear: the interval allows either answer. {_advice(rows)}")
+        notes.append(Caution(f"unclear: the interval allows either answer. {_advice(rows)}"))
     notes += [note for report, members in kinds for note in report.notes(members)]
     return list(dict.fromkeys([*notes, *gpu_notes(rows)]))
 

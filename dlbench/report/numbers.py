@@ -7,6 +7,7 @@ from dlbench.stats.intervals import Estimate
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _WIDE_FACTOR = 1.5
 _MOST_PLACES = 8
+_ABSURD_FACTOR = 100  # An interval that reaches further each way says nothing, and is not shown.
 
 
 def significant(value: float, digits: int) -> str:
@@ -33,13 +34,14 @@ def uncertainty(estimate: Estimate) -> str:
     """A percentage, or the factor by which a wide interval reaches each way, rounded up."""
     if estimate.high is None or not is_wide(estimate):
         return percent(spread(estimate))
-    factor = estimate.high / estimate.value
+    if (factor := estimate.high / estimate.value) > _ABSURD_FACTOR:
+        return "?"
     return f"×/÷{math.ceil(factor) if factor > 9.9 else math.ceil(10 * factor) / 10}"
 
 
 def with_uncertainty(text: str, estimate: Estimate) -> str:
-    sign = "" if estimate.high is None or is_wide(estimate) else "±"
-    return f"{text} {sign}{uncertainty(estimate)}".rstrip()
+    figure = uncertainty(estimate)
+    return f"{text} {'' if figure[:1] in ('', '×') else '±'}{figure}".rstrip()
 
 
 def supported_digits(estimate: Estimate) -> int:
@@ -73,6 +75,8 @@ def percent(share: float | None) -> str:
 def ratio_with_interval(ratio: Estimate) -> str:
     if ratio.low is None or ratio.high is None:
         return significant(ratio.value, 2)
+    if ratio.low < 1 < ratio.high and ratio.high > _ABSURD_FACTOR * ratio.value:
+        return significant(ratio.value, 2)
     width = max(ratio.high - ratio.low, 1e-9)
     most = 1 if ratio.value >= 10 else 3
     places = max(min(most, 1 - math.floor(math.log10(width * 5))), 0 if ratio.value >= 10 else 2)
@@ -103,6 +107,6 @@ def times(ratio: Estimate) -> str:
 
 
 def share_with_interval(share: Estimate) -> str:
-    if share.low is None or share.high is None:
+    if share.low is None or share.high is None or share.high - share.low > _ABSURD_FACTOR:
         return f"{share.value:z.0%}"
     return f"{share.value:z.0%} [{math.floor(100 * share.low)}, {math.ceil(100 * share.high)}]"

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from dlbench.report.table import Column
+from dlbench.report.cases import MOST_NAMED, some_of
+from dlbench.report.table import Caution, Column
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
-
-_MOST_NAMED = 5
 
 
 def _result(row: Row) -> str:
@@ -14,12 +13,7 @@ def _result(row: Row) -> str:
     return "" if agrees is None else "agrees" if agrees else "differs"
 
 
-RESULT = Column("result", _result, left=True, overflow="moves")
-
-
-def some_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+RESULT = Column("result", _result, left=True, overflow="moves", brief=True)
 
 
 def source_notes(rows: Sequence[Row]) -> Iterator[str]:
@@ -32,9 +26,9 @@ def source_notes(rows: Sequence[Row]) -> Iterator[str]:
         source = f"commit {commit[:10]}" + (" with the working tree's edits" if edited else "")
         yield f"Revision '{label}' is {source}; its workers imported {some_of(packages)} from it."
         if helpers := sorted({name for each in facts for name in each.helpers}):
-            yield f"It lacks {some_of(helpers)}, so the working tree's was used."
+            yield Caution(f"'{label}' lacks {some_of(helpers)}, so the working tree's was used.")
         if facts[0].unbuilt:
-            yield (
+            yield Caution(
                 f"'{label}' gets no verdict: it changes compiled code ({facts[0].unbuilt}), and no "
                 "--build compiled that. `--build true` says that nothing needs building."
             )
@@ -50,8 +44,8 @@ def difference(row: Row) -> str:
 
 def result_notes(rows: Sequence[Row], name_of: Callable[[Row], str]) -> Iterator[str]:
     told = [row for row in rows if difference(row)]
-    yield from (f"{name_of(row)}: {difference(row)}." for row in told[:_MOST_NAMED])
-    if told[_MOST_NAMED:]:
-        yield f"{len(told) - _MOST_NAMED:,} more results differ, or are not comparable."
+    yield from (f"{name_of(row)}: {difference(row)}." for row in told[:MOST_NAMED])
+    if told[MOST_NAMED:]:
+        yield f"{len(told) - MOST_NAMED:,} more results differ, or are not comparable."
     if any(row.withheld == "differs" for row in rows):
         yield "Another result gets no verdict on speed. If it is meant, add --results may-differ."

@@ -3,6 +3,7 @@
 import io
 import itertools
 import textwrap
+from collections.abc import Iterable
 from typing import Literal
 
 from rich import table as rich_table
@@ -15,8 +16,12 @@ from rich.text import Text
 from dlbench.report.table import Line, Section, Table
 
 WIDTH = 80
-_LEAST_NAME_WIDTH = 16
-_STYLES = {"faster": "green", "slower": "red", "REGRESSION": "bold red", "unclear": "yellow"}
+_STYLES = {
+    **dict.fromkeys(["slower", "too inexact"], "red"),
+    **dict.fromkeys(["unclear", "unverified"], "yellow"),
+    "faster": "green",
+    "REGRESSION": "bold red",
+}
 
 Widths = dict[int, int]  # Of the columns in one panel, by their place in the table.
 
@@ -37,7 +42,9 @@ def render_table(table: Table, colour: bool) -> list[str]:
         for n, cells in enumerate(zip(table.headings, *filled, strict=True))
     }
     further: dict[int, Widths] = {}
-    if _room(widths, 1) < _LEAST_NAME_WIDTH and any(c.overflow == "moves" for c in table.columns):
+    if _room(widths, 1) < table.least_name_width and any(
+        c.overflow == "moves" for c in table.columns
+    ):
         for n, column in enumerate(table.columns):
             if column.overflow != "stays":
                 further.setdefault(column.panel, {})[n] = widths.pop(n)
@@ -51,7 +58,19 @@ def render_table(table: Table, colour: bool) -> list[str]:
             for section in table.sections
         ]
         text += [*_panel(table, [section for section in timed if section.lines], moved, colour), ""]
-    return [*text, *(part for note in table.notes for part in wrap(note))]
+    return [*text, *render_notes(table.notes)]
+
+
+def render_notes(notes: Iterable[str]) -> list[str]:
+    return [line for note in notes for line in wrap(note)]
+
+
+def joined(blocks: Iterable[list[str]]) -> list[str]:
+    """Puts one empty line between blocks of lines."""
+    lines: list[str] = []
+    for block in filter(None, blocks):
+        lines += ([""] if lines and lines[-1] else []) + block
+    return lines
 
 
 def _room(widths: Widths, gap: int) -> int:
@@ -67,7 +86,7 @@ def _panel(table: Table, sections: list[Section], widths: Widths, colour: bool) 
     """Rich lays out the figures. Titles and failures span the columns, so they go in between."""
     lines = [line for section in sections for line in section.lines]
     longest = max(cell_len(line.name) for line in lines) + 2
-    least = min(longest, _LEAST_NAME_WIDTH)
+    least = min(longest, table.least_name_width)
     for n in sorted(widths, key=lambda n: -table.columns[n].dispensable):
         if table.columns[n].dispensable and _room(widths, 1) < least:
             del widths[n]

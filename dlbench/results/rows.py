@@ -94,9 +94,25 @@ class Row:
     wall_verdict: Verdict | None  # Beside a verdict on device time.
     device_doubt: str
     revision: RevisionFacts | None
+    margin: float  # A ratio within it is `same`.
     gate: float | None  # The slowdown that fails the run.
     is_planned_baseline: bool
     regression: bool | None = None  # Known only once all of the run's rows are.
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether its output was checked, and is further off than the user allows."""
+        facts = self.runtime.module if self.runtime and self.timing else None
+        return bool(facts and self.error is not None and self.error > facts.max_error)
+
+    @property
+    def mark(self) -> str:
+        """Says why its time does not count as verified. It is empty for one that does."""
+        if self.reported:
+            return "self-reported"
+        if self.verified or not self.timing:
+            return ""
+        return "too inexact" if self.is_inexact else "unverified"
 
     @property
     def route(self) -> str | None:
@@ -210,7 +226,7 @@ def summarise(group: Group) -> list[Row]:
                 status=measured.status,
                 reason=measured.reason,
                 runtime=measured.runtime,
-                verified=measured.verified,
+                verified=measured.verified and not _has_unsound_reference(measured, group),
                 error=measured.error,
                 timing=timing,
                 gpu=_gpu_while_timed(measured, group.metric),
@@ -232,6 +248,7 @@ def summarise(group: Group) -> list[Row]:
                 wall_verdict=wall_word,
                 device_doubt=measured.device_doubt,
                 revision=measured.revision,
+                margin=group.margin,
                 gate=group.gate,
                 is_planned_baseline=measured.entry.baseline == position,
                 settling=_settling(logs, group, len(numbers), drifts)
@@ -249,7 +266,15 @@ def _withheld(row: Measured, group: Group) -> Withheld | None:
     if row.revision and row.revision.unbuilt:
         return "unbuilt"
     is_candidate = row.runtime and row.runtime.judged and row.runtime.judged.is_candidate
-    return "unverified" if is_candidate and not row.verified else None
+    is_verified = row.verified and not _has_unsound_reference(row, group)
+    return "unverified" if is_candidate and not is_verified else None
+
+
+def _has_unsound_reference(row: Measured, group: Group) -> bool:
+    """A file that fails its own check is random, or hides state, so it cannot pass others."""
+    reference = group.rows[row.entry.baseline]
+    is_file = row.kind == "judge" and bool(reference.entry.source_digest)
+    return is_file and reference.status == "wrong-result"
 
 
 def _settling(logs: list[float], group: Group, replicates: int, drifts: bool) -> Settling | None:

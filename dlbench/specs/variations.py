@@ -80,6 +80,8 @@ VARIATIONS: Dict[str, Vary] = {
     "with one row near zero": _in_one_row(lambda values: values * _TINY),
     **HARD_ROWS,
 }
+# A weight must matter on the usual inputs, or on one of these.
+TELLING = ("of a wider spread", "of a larger scale", "of a smaller scale")
 OTHER_MASKS = "with other masks and lengths"  # For inputs that always hold one whole number.
 
 

@@ -16,7 +16,7 @@ from dlbench.engine import contestants
 from dlbench.engine.plan import PlannedGroup
 from dlbench.engine.session import Session
 from dlbench.errors import InputError, OptionError
-from dlbench.options import declared_flags, repeated, switch
+from dlbench.options import declared_flags, repeated, switch, verbose_option
 from dlbench.results.logs import safe_name
 from dlbench.specs.options import flag_of, suggestion
 from dlbench.suites.config_file import parse_config
@@ -41,6 +41,7 @@ class RunOptions(ToolOptions):
     filter: tuple[str, ...] = repeated(str, "TEXT", "only cases whose id has it; * is any")
     resume: bool = switch("measure only what the result file lacks")
     retry_failed: bool = switch("with --resume, also the groups that have a failed row")
+    verbose: bool = verbose_option()
 
 
 FILE_FLAGS = declared_flags(RunOptions)
@@ -48,14 +49,18 @@ FILE_FLAGS = declared_flags(RunOptions)
 _WOULD_REFUSE = "warning: without --dry-run, this is refused here"
 
 
-def plan_file(name: str, asked: RunOptions, overrides: GivenOptions) -> tuple[Session, str | None]:
-    """Plans a file or a shipped suite, and gives the format that it asks for, if any."""
+def plan_file(
+    name: str, asked: RunOptions, overrides: GivenOptions
+) -> tuple[Session, MeasuringOptions]:
+    """Plans a file or a shipped suite, and gives the options that hold for the whole run."""
     file = read_file(find_file(name), "plain text")
     with file.doubted():
         return _plan(file, asked, overrides)
 
 
-def _plan(file: TextFile, asked: RunOptions, overrides: GivenOptions) -> tuple[Session, str | None]:
+def _plan(
+    file: TextFile, asked: RunOptions, overrides: GivenOptions
+) -> tuple[Session, MeasuringOptions]:
     path, text, pythons = file.path, file.text, read_interpreters(asked.tool_python)
     planning = Planning(lenient=True, say=say, notes=[file.doubt] if file.doubt else [])
     stem, config = path.stem, None
@@ -105,7 +110,7 @@ def _plan(file: TextFile, asked: RunOptions, overrides: GivenOptions) -> tuple[S
     session = Session(
         plan, stem, first.output, resume, notes, selected, retry, planning.checkouts, kept
     )
-    return session, first.format
+    return session, replace(first, verbose=first.verbose or asked.verbose)
 
 
 def _matches(patterns: Sequence[str], group: PlannedGroup) -> bool:

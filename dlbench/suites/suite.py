@@ -21,7 +21,7 @@ from dlbench.workloads.benchmark import Benchmark
 from dlbench.workloads.option_owners import owners_of
 
 FORMAT = 1
-_WHOLE_RUN = ("seed", "start", "output", "format", "resume", "retry_failed")
+_WHOLE_RUN = ("seed", "start", "output", "format", "verbose", "resume", "retry_failed")
 
 
 @dataclass(frozen=True)

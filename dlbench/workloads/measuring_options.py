@@ -9,7 +9,15 @@ from dlbench.engine import contestants
 from dlbench.engine.plan import Case, SamplingLimits, Versus
 from dlbench.engine.schedule import pilot
 from dlbench.errors import OptionError
-from dlbench.options import format_option, metric_option, one, percent, repeated, switch
+from dlbench.options import (
+    format_option,
+    metric_option,
+    one,
+    percent,
+    repeated,
+    switch,
+    verbose_option,
+)
 from dlbench.results.records import Metric
 from dlbench.specs.options import Option, choice, integer, one_of, positive
 from dlbench.specs.settings import DTYPE_ALIASES, EXECUTIONS, ITEM_BYTES, parse_device
@@ -102,6 +110,7 @@ class MeasuringOptions:
     resume: bool = switch("measure only what the result file lacks")
     retry_failed: bool = switch("with --resume, also the groups that have a failed row")
     format: str | None = format_option()
+    verbose: bool = verbose_option()
 
     @property
     def uses_other_hosts(self) -> bool:

@@ -2,7 +2,8 @@
 
 Each folder here was made by record.py, with that release installed. Stored files are held to every
 release, and programs to the latest one's manual, less what the changelog lists. The tables, in
-printed/*.txt and *.md, are amended where a later version corrects a figure or a note.
+printed/*.txt and *.md, are what `--verbose` must still print. They are amended where a later
+version corrects a figure or a note.
 """
 
 import gzip
@@ -78,8 +79,9 @@ def test_a_result_file_gives_the_same_rows_and_tables(dlbench, path):
     file, printed = unpack(path, dlbench.folder), path.parents[1] / "printed"
     assert_kept(load(file), list(map(json.loads, text_of(printed / path.name).splitlines())))
     for form, suffix in {"table": "txt", "markdown": "md"}.items():
-        then = (printed / f"{file.stem}.{suffix}").read_text()
-        assert dlbench.run("report", file, "--format", form).stdout == then
+        then = (printed / f"{file.stem}.{suffix}").read_text().splitlines()
+        now = dlbench.run("report", file, "--format", form, "--verbose").stdout.splitlines()
+        assert [line for line in then if line not in now] == []
 
 
 def test_the_kinds_of_rows_that_record_none_are_inferred(tmp_path):

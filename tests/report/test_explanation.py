@@ -45,7 +45,7 @@ def test_the_remainder_is_a_line_of_its_own_and_moves_no_kernel():
         rows = summarise(explained({"torch": 100, "mxnet": step_ms}, KERNELS))
         return {
             line[:14].strip(): line.split()[-2]
-            for line in list(render([(HEADER, rows)], "table"))
+            for line in list(render([(HEADER, rows)], "table", verbose=True))
             if "±" in line and line[0] == " "
         }
 
@@ -107,7 +107,7 @@ def test_what_was_measured_of_a_kernel_still_counts():
 def test_a_kernel_that_one_step_lacks_is_not_taken_for_a_free_one():
     made = explained({"torch": 100, "mxnet": 90}, {("conv", "a"): (80, 80), ("bias", "a"): (9, 1)})
     rows = summarise(replace(made, rows=made.rows[:-1]))
-    text = " ".join(render([(HEADER, rows)], "table"))
+    text = " ".join(render([(HEADER, rows)], "table", verbose=True))
     assert "of the gap is biases (for which mxnet has no kernel)" in text
     assert "mxnet adds a bias within its layer" in text
 

@@ -12,8 +12,8 @@ from dlbench.stats.intervals import Estimate
 from tests.recorded import HEADER, group, measured
 
 
-def lines(form, *rows, colour=False):
-    return list(render([(HEADER, summarise(group(*rows)))], form, colour))
+def lines(form, *rows, colour=False, verbose=True):
+    return list(render([(HEADER, summarise(group(*rows)))], form, colour, verbose))
 
 
 def test_the_table():
@@ -40,7 +40,8 @@ def test_the_table():
 )
 def test_any_table_is_plain_and_fits_80_columns(label, reason, times):
     rows = [measured("a", [1000, 1001]), measured(label, times), measured("c", (), "crash", reason)]
-    assert all(len(line) <= 80 and line.isprintable() for line in lines("table", *rows))
+    both = [*lines("table", *rows), *lines("table", *rows, verbose=False)]
+    assert all(len(line) <= 80 and line.isprintable() for line in both)
 
 
 @pytest.mark.parametrize("label", ["=1+1", "+x", "-x", "@x", " =x"])
@@ -50,9 +51,9 @@ def test_a_label_is_no_formula_in_csv(label):
 
 
 def test_a_label_is_no_markup_in_markdown():
-    line = lines("markdown", measured("<b>|*x*[a](b)@c", [1, 2]))[4]
+    line = lines("markdown", measured("<b>|*x*[a](b)@c", [1, 2]))[6]
     assert line.startswith(r"| &lt;b>\|\*x\*[a\](b)`@c` (1) | ")
-    line = lines("markdown", measured("torch@2.1. R&D &lt;", [1, 2]))[4]
+    line = lines("markdown", measured("torch@2.1. R&D &lt;", [1, 2]))[6]
     assert line.startswith("| `torch@2.1`. R&D &amp;lt; (1) | ")
 
 
@@ -76,7 +77,9 @@ def test_the_footer_counts_failures():
 
 
 def test_a_wide_interval_is_a_factor():
-    assert numbers.uncertainty(Estimate(86, 86 / 245, 86 * 245)) == "×/÷245"
+    assert numbers.uncertainty(Estimate(86, 86 / 24, 86 * 24)) == "×/÷24"
+    assert numbers.uncertainty(Estimate(86, 86 / 245, 86 * 245)) == "?"
+    assert numbers.ratio_with_interval(Estimate(1.4, 1e-5, 2e5)) == "1.4"
     assert numbers.uncertainty(Estimate(1, 1 / 1.61, 1.61)) == "×/÷1.7"
     assert numbers.uncertainty(Estimate(1, 1 / 1.1, 1.1)) == "9.5%"
 
@@ -105,10 +108,10 @@ def test_durations(time_s, digits, text):
 
 def test_a_wide_interval_does_not_start_at_zero():
     assert numbers.ratio_with_interval(Estimate(16, 0.43, 633.2)) == "16 [0.4, 634]"
-    assert numbers.ratio_with_interval(Estimate(0.5, 0.0042, 60)) == "0.50 [0.004, 60.00]"
+    assert numbers.ratio_with_interval(Estimate(0.5, 0.0062, 40)) == "0.50 [0.006, 40.00]"
 
 
-@given(st.floats(1e-3, 1e3), st.floats(1.00001, 300))
+@given(st.floats(1e-3, 1e3), st.floats(1.00001, 99))
 def test_a_printed_interval_contains_the_real_one(value, factor):
     text = numbers.ratio_with_interval(Estimate(value, value / factor, value * factor))
     low, high = map(float, text[text.index("[") + 1 : -1].split(","))

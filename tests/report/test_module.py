@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from dlbench.report.answers import answers
 from dlbench.report.layout import lay_out
 from dlbench.results.operators import kind_of
 from dlbench.results.records import (
@@ -24,6 +25,7 @@ def row(label, times_ms, error=1e-6, operators_ms=None):
     runtime = Runtime(
         **unread, threads=1, vendor_kernels=None, cpus=[], resolution_ns=1, floor_ns=1, module=facts
     )
+    runtime = replace(runtime, dtype="int8" if error > 1e-3 else "float32")
     replicates = [
         Replicate(
             first_call_ns=1,
@@ -48,31 +50,41 @@ def row(label, times_ms, error=1e-6, operators_ms=None):
     )
 
 
+def summarised(*rows):
+    return summarise(Group(id="", budget_s=1, margin=0.02, elapsed_s=1, rows=list(rows)))
+
+
 def tables(*rows):
-    return lay_out(summarise(Group(id="", budget_s=1, margin=0.02, elapsed_s=1, rows=list(rows))))
+    return lay_out(summarised(*rows))
+
+
+def answer(*rows):
+    return answers(summarised(*rows))[0].findings[0].text
 
 
 @pytest.mark.parametrize(
-    ("times_ms", "error", "answer"),
+    ("times_ms", "error", "start", "end"),
     [
-        ([2, 2.1, 2], 0.01, "the fastest is c"),
-        ([2, 2.1, 2], 0.3, "the fastest is b"),
-        ([4, 5.6, 4.9], 0.01, "this run can't tell which is the fastest of c and b"),
+        ([2, 2.1, 2], 0.01, "c is the fastest: it takes 0.2", "is 0.01, within --max-error 0.05."),
+        ([2, 2.1, 2], 0.3, "b is faster than a: it takes 0.5", "Left out as too inexact: c."),
+        ([4, 5.6, 4.9], 0.01, "It is unclear which of b and c is the fastest", "0.05."),
     ],
 )
-def test_the_answer_is_clearly_fastest_and_within_the_error(times_ms, error, answer):
-    [table] = tables(row("a", [9, 9.1, 9]), row("b", [5, 5.1, 5]), row("c", times_ms, error))
-    assert table.conclusions == [f"Within an error of 0.05, {answer}."]
-    assert ("0.3*" in table.lines[2].cells) == (error == 0.3)
+def test_the_answer_is_clearly_fastest_and_within_the_error(times_ms, error, start, end):
+    rows = row("a", [9, 9.1, 9]), row("b", [5, 5.1, 5]), row("c", times_ms, error)
+    assert answer(*rows).startswith(start)
+    assert answer(*rows).endswith(end)
+    [table] = tables(*rows)
+    assert ("too inexact" in table.lines[2].cells) == (error == 0.3)
+    assert "unverified" not in " ".join(table.notes)
 
 
 def test_a_slowed_operator_is_named_first_and_the_remainder_has_a_line():
     usual = {"aten::linear": 6, "aten::gelu": 1, "aten::add": 1, "aten::layer_norm": 1}
     slowed = {**usual, "aten::gelu": 4, "aten::linear": 6.6}
-    _, table = tables(row("a", [10] * 3, 0, usual), row("b", [13.6, 13.7, 13.6], 0, slowed))
-    assert (
-        "are: elementwise (most in aten::gelu) 3.0 ms, matrix product 600" in table.conclusions[0]
-    )
+    rows = row("a", [10] * 3, 0, usual), row("b", [13.6, 13.7, 13.6], 0, slowed)
+    assert "are: elementwise (most in aten::gelu) 3.0 ms, matrix product 600" in answer(*rows)
+    _, table = tables(*rows)
     assert (table.lines[-1].name, table.lines[-1].cells[0].split()) == (
         "remainder",
         ["960", "µs", "10%"],
@@ -89,8 +101,8 @@ def test_on_a_gpu_the_notes_say_that_the_times_are_its_kernels():
 def test_attention_is_not_blamed_for_being_fused_in_only_one():
     fused = {"aten::linear": 5, "aten::scaled_dot_product_attention": 3, "aten::layer_norm": 2}
     apart = {"MatMul": 7.5, "Softmax": 0.5, "LayerNormalization": 1}
-    _, table = tables(row("a", [9] * 3, 0, apart), row("b", [10, 10.05, 10], 0, fused))
-    assert "are: normalisation 1.0 ms." in table.conclusions[0]
+    rows = row("a", [9] * 3, 0, apart), row("b", [10, 10.05, 10], 0, fused)
+    assert "are: normalisation 1.0 ms." in answer(*rows)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from dlbench.report.page.outline import MOST_CHARTS, outline
 from dlbench.results.collection import read_source, sort_sources
 from dlbench.results.records import GpuUse, Work
 from dlbench.stats.intervals import Estimate
-from tests.recorded import HEADER, by, case, group, write
+from tests.recorded import HEADER, by, group, write
 from tests.report import runs
 
 TIMED = {"Time and ratio", "Samples over time", "All results"}
@@ -195,10 +195,8 @@ def test_the_colours_stay_apart_for_colour_blind_readers(sight):
 def test_the_overview_names_a_winner_only_if_it_beats_every_rival(page):
     close = group(by("numpy", 2), by("torch", 1), by("mxnet", 1.01, scatter=(0.9, 1, 1.1)))
     [line] = page([close]).overview
-    assert (line.answer, [cell.tone for cell in line.cells]) == (
-        "no clear winner",
-        ["", "faster", "faster"],
-    )
+    assert [cell.tone for cell in line.cells] == ["", "faster", "faster"]
+    assert not any(cell.wins for cell in line.cells)
 
 
 def test_a_ratio_that_moved_during_the_run_gets_a_caution(page):
@@ -218,10 +216,10 @@ def test_a_ratios_axis_has_a_tick_on_each_side_of_1(ratio, high):
     assert (ticks[0] < 1 < ticks[-1], 1 in ticks, len(ticks) <= 7) == (True,) * 3
 
 
-def test_a_case_without_a_rival_is_not_called_a_draw(page):
-    alone = group(case(by("torch", 1), "gemm", shape="8x8x8"))
-    [line] = page([*runs.gemm(range(10, 19)), alone]).overview
-    assert line.answer == "torch is the fastest in 9; no rival in 1"
+def test_a_charts_caption_names_only_the_frameworks_in_it(page):
+    made = page([*runs.gemm(), *runs.transports()])
+    [chart] = topics(made)["Latency and bandwidth"].charts
+    assert chart.caption.endswith("; numpy 1.0.")
 
 
 @pytest.mark.parametrize(

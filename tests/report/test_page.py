@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -11,38 +10,15 @@ from xml.etree import ElementTree
 import pytest
 from msgspec.structs import replace
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from dlbench.report.charts.palette import COLOURS
 from dlbench.results.records import Work
 from tests.recorded import by, case, group, measured, write
 from tests.report import runs
-from tests.running import Dlbench, missing
+from tests.running import Dlbench
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("chromium")]
 HOSTILE = ['<img src=x onerror="alert(1)">', "_$\\a{$ </script>&amp;名"]
-
-
-@pytest.fixture(scope="module")
-def visit():
-    """Opens a file offline. No page may log a message, raise, open a dialog or load anything."""
-    if not (program := shutil.which("chromium")):
-        missing("chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program)
-
-        def open_page(path, **options):
-            page = browser.new_context(offline=True, **options).new_page()
-            page.faults = []
-            for event in ("console", "pageerror", "dialog", "request"):
-                page.on(event, page.faults.append)
-            page.goto(path.as_uri())
-            assert [fault.url for fault in page.faults] == [path.as_uri()]
-            page.faults.clear()
-            return page
-
-        yield open_page
-        browser.close()
 
 
 @pytest.fixture(scope="module")
@@ -71,9 +47,9 @@ def column(grid, heading):
     return grid.locator(f"tbody td:nth-child({place})").all_inner_texts()
 
 
-def test_the_overview_comes_first_and_every_chart_is_drawn(page):
+def test_the_answer_comes_first_and_every_chart_is_drawn(page):
     headings = page.locator("h2").all_inner_texts()
-    assert (headings[0], headings[-1], len(headings)) == ("Overview", "Machine and command", 17)
+    assert (headings[0], headings[-1], len(headings)) == ("Answer", "Machine and command", 18)
     assert page.locator("nav a").all_inner_texts() == headings
     boxes = [svg.bounding_box() for svg in page.locator("figure svg:visible").all()]
     assert len(boxes) >= 12
@@ -98,7 +74,7 @@ def test_a_framework_has_one_colour_throughout(folder):
 def test_a_table_sorts_by_value_across_units_and_filters(page):
     grid = page.locator("#all-results .grid").first
     grid.locator("input").first.fill("NEW <img, gemm")
-    assert grid.locator("output").inner_text() == "3 of 3 rows"
+    assert grid.locator("output").inner_text() == "3 of 34 rows match"
     for wanted in (["13.1 µs", "839 µs", "53.7 ms"], ["53.7 ms", "839 µs", "13.1 µs"]):
         grid.get_by_role("button", name="time", exact=True).click()
         assert column(grid, "time") == wanted
@@ -150,7 +126,7 @@ def test_a_real_run_makes_a_page(visit, dlbench):
     twice = ["r.jsonl", dlbench.folder / "r.jsonl"]
     dlbench.run("report", *twice, "--format", "html", "--output", "r.html")
     page = visit(dlbench.folder / "r.html", java_script_enabled=False)
-    assert " the time of a: " in page.locator("#findings").inner_text()
+    assert " than a: it takes " in page.locator("#answer").inner_text()
     assert page.locator("#all-results tbody tr:visible").count() == 2
     assert page.locator("#machine pre").inner_text().count("dlbench micro gemm --budget") == 1
 
@@ -166,26 +142,12 @@ def test_nothing_is_overwritten_or_left_behind(dlbench):
     assert [path.name for path in dlbench.folder.iterdir()] == ["r.jsonl"]
 
 
-@pytest.fixture
-def made(visit, dlbench):
-    """Opens the page of some files, each given as its groups, or those and its header's fields."""
-
-    def make(*files, **options):
-        for number, file in enumerate(files):
-            groups, header = file if isinstance(file, tuple) else (file, {})
-            write(dlbench.folder / f"{number}.jsonl", groups, **header)
-        names = [f"{number}.jsonl" for number in range(len(files))]
-        dlbench.run("report", *names, "--format=html", "--output=page.html")
-        return visit(dlbench.folder / "page.html", **options)
-
-    return make
-
-
-def test_cautions_and_then_the_winners_are_on_the_first_screen(made):
+def test_the_answers_cautions_and_winners_are_on_the_first_screen(made):
     page = made(([*runs.gemm(), *runs.batchnorm()], {"planned_groups": 9}))
     caution, lines = page.locator(".cautions"), page.locator("#overview .line")
     assert "unfinished: it has 5 of its 9 groups" in caution.inner_text()
-    assert caution.bounding_box()["y"] < lines.first.bounding_box()["y"] < 400
+    tops = [part.bounding_box()["y"] for part in (page.locator("#answer"), caution, lines.first)]
+    assert tops[0] < tops[1] < tops[2] < 500
     assert lines.locator(".wins span:first-child").all_inner_texts() == ["torch"] * 5
     assert lines.first.locator(".slower").inner_text().split("\n") == [
         "mxnet",
@@ -213,7 +175,7 @@ def test_one_table_spans_the_benchmarks_and_filters_as_a_reader_means_it(made):
     assert column(grid, "framework") == ["mxnet"] * 2
     page.goto("about:blank")
     page.go_back()
-    page.locator("#all-results output", has_text="2 of 2 rows").wait_for(timeout=5000)
+    page.locator("#all-results output", has_text="2 of 16 rows match").wait_for(timeout=5000)
 
 
 def test_a_step_that_is_not_explained_keeps_its_verdict(made):
@@ -223,7 +185,7 @@ def test_a_step_that_is_not_explained_keeps_its_verdict(made):
         replace(row, entry=replace(row.entry, baseline=n * (n > 1))) for n, row in enumerate(rows)
     ]
     text = made([replace(steps, rows=rows)]).locator("#findings").inner_text()
-    assert ("mxnet takes 1.4" in text, "no rival" in text) == (True, False)
+    assert ("than torch: it takes 1.4" in text, "no rival" in text) == (True, False)
 
 
 def test_a_regression_since_the_run_before_and_a_new_failure_are_named(made):
@@ -235,12 +197,12 @@ def test_a_regression_since_the_run_before_and_a_new_failure_are_named(made):
         [*runs.gemm([64], slowed=2), fails],
     ]
     dated = [(file, {"started": f"2026-0{n}-01T00:00:00+00:00"}) for n, file in enumerate(files, 1)]
-    slower, broken = made(*dated).locator("#overview .headline").all_inner_texts()
+    slower, broken = made(*dated).locator("#answer .headline").all_inner_texts()
     assert slower.startswith("Against 1.jsonl, 2.jsonl is slower in 2 of 2 rows")
     assert broken.endswith("torch, rnn: hidden 4 (crash).")
 
 
-def test_a_gates_verdict_heads_the_overview(made):
+def test_a_gates_verdict_heads_the_page(made):
     page = made([replace(own, gate=0.05) for own in runs.gemm()])
     assert page.locator(".headline").inner_text().startswith("Regression: of 3 compared, 3 are")
 

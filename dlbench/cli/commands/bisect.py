@@ -14,8 +14,7 @@ from dlbench.engine.revisions import WORKING_TREE
 from dlbench.engine.session import Session
 from dlbench.errors import InputError, OptionError
 from dlbench.options import one, percent
-from dlbench.report.cases import printable
-from dlbench.report.revisions import some_of
+from dlbench.report.cases import printable, some_of
 from dlbench.suites.planner import RunOptions, plan_file
 from dlbench.system import git
 from dlbench.workloads import registry

@@ -7,7 +7,7 @@ from pathlib import Path
 from dlbench.cli.parser import Parser
 from dlbench.console.messages import say, show, wants_colour, warn
 from dlbench.errors import InputError
-from dlbench.options import format_option, metric_option, one, percent
+from dlbench.options import format_option, metric_option, one, percent, verbose_option
 from dlbench.report.comparison import describe_contention, describe_differences, render_comparison
 from dlbench.report.formats import FLAT_FORMATS
 from dlbench.results.comparison import Pair, Recorded, RunComparison, compare_runs
@@ -38,6 +38,7 @@ class _Options:
     margin: float | None = one(percent, "PERCENT", "a ratio within it is `same` (default: 2)")
     metric: Metric | None = metric_option("device if both runs had that, or else wall")
     format: str | None = format_option()
+    verbose: bool = verbose_option()
 
 
 def run(words: Sequence[str]) -> int:
@@ -54,7 +55,8 @@ def run(words: Sequence[str]) -> int:
         raise InputError(f"{files.old} and {files.new} have no row in common; {cause}")
     failing = [False] * len(pairs) if limit is None else gate(pairs, limit)
     margin = MARGIN if options.margin is None else options.margin
-    show(render_comparison(comparison, failing, margin, options.format or "table", wants_colour()))
+    form = options.format or "table"
+    show(render_comparison(comparison, failing, margin, form, wants_colour(), options.verbose))
     if options.format in FLAT_FORMATS:  # They have no place for notes.
         for line in describe_differences(comparison):
             say(line)

@@ -7,7 +7,7 @@ from pathlib import Path
 from dlbench.cli.parser import Parser
 from dlbench.console.messages import say, show, wants_colour, warn
 from dlbench.errors import InputError
-from dlbench.options import format_option, one
+from dlbench.options import format_option, one, verbose_option
 from dlbench.report.exports import EXPORTS, export
 from dlbench.report.formats import Run, render
 from dlbench.results.collection import StoredRun, read_runs, read_source, sort_sources
@@ -16,6 +16,7 @@ from dlbench.results.collection import StoredRun, read_runs, read_source, sort_s
 @dataclass(frozen=True)
 class _Options:
     format: str | None = format_option("html", *EXPORTS)
+    verbose: bool = verbose_option()
     output: Path | None = one(Path, "FILE", "a new file, instead of stdout")
     charts: Path | None = one(Path, "DIR", "a new folder, for each chart as PNG and SVG")
 
@@ -35,7 +36,8 @@ def run(words: Sequence[str]) -> int:
     elif options.format in EXPORTS:
         lines = export([row for _, rows in runs for row in rows], options.format, warn)
     else:
-        lines = list(render(runs, options.format or "table", wants_colour() and not options.output))
+        colour = wants_colour() and not options.output
+        lines = list(render(runs, options.format or "table", colour, options.verbose))
     if options.output is None:
         show(lines)
     else:

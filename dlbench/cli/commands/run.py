@@ -48,10 +48,10 @@ def run(words: Sequence[str], progress: Callable[[str], RunProgress] | None = No
     )
     file_words, overrides = split_overrides(words)
     options, named = parser.read_options(RunOptions, file_words)
-    session, form = plan_file(named.file, options, overrides)
-    form = form or "table"
+    session, whole = plan_file(named.file, options, overrides)
+    form = whole.format or "table"
     if not options.dry_run:
-        return run_session(session, ["run", *words], form, progress(form) if progress else None)
+        return run_session(session, ["run", *words], whole, progress(form) if progress else None)
     for note in dict.fromkeys(session.notes):
         say(note)
     if form in FLAT_FORMATS:

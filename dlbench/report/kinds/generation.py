@@ -10,6 +10,7 @@ from dlbench.report.table import Column
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 
+LEADS = {"prefill": "The first token (prefill)", "decode": "Each later token (decode)"}
 _TIMES = {"prefill": "time to the first token", "decode": "time for each later token"}
 
 
@@ -26,7 +27,9 @@ def _bandwidth_share(row: Row) -> float | None:
 
 COLUMNS = [
     Column(
-        "tokens/s", lambda row: numbers.significant(rate, 3) if (rate := _tokens_per_s(row)) else ""
+        "tokens/s",
+        lambda row: numbers.significant(rate, 3) if (rate := _tokens_per_s(row)) else "",
+        brief=True,
     ),
     Column(
         "roof",

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dlbench.report import numbers
 from dlbench.report.cases import describe_case
 from dlbench.report.columns import FIRST, RATES, TIMES
+from dlbench.report.fastest import fastest
 from dlbench.report.kinds.kernel import ROOF
 from dlbench.report.kinds.kind import FlatRow, KindReport
-from dlbench.report.table import Column
+from dlbench.report.table import Caution, Column
 from dlbench.results.grouping import grouped
 from dlbench.results.records import JudgeFacts
 from dlbench.results.rows import Row
@@ -99,10 +100,14 @@ def _caveats(rows: list[Row]) -> Iterator[str]:
     plain = dict.fromkeys(row.entry.label for row, facts in known if facts.only_framework)
     if plain:
         runs = "run" if len(plain) > 1 else "runs"
-        yield f"{_listed(list(plain))} {runs} only the framework's operators, and no other kernel."
+        yield Caution(
+            f"{_listed(list(plain))} {runs} only the framework's operators, and no other kernel."
+        )
+    if any(row.is_planned_baseline and row.status == "wrong-result" for row in rows):
+        yield Caution("A reference that fails its own check may be random, or have hidden state.")
     for _, facts in known:
-        yield from [f"Unverified: {facts.doubt}."] if facts.doubt else []
-        yield from facts.cautions
+        yield from [Caution(f"Unverified: {facts.doubt}.")] if facts.doubt else []
+        yield from map(Caution, facts.cautions)
 
 
 def _finding(row: Row) -> str:
@@ -116,9 +121,11 @@ def _finding(row: Row) -> str:
     return f"{right}, and {_VERDICTS[row.verdict]}{than} {row.baseline}{where}"
 
 
-def _conclusions(rows: list[Row]) -> Iterator[str]:
+def _answer(rows: list[Row]) -> Iterator[str]:
     groups = list(grouped(rows, lambda row: row.group).values())
     judged = [row for group in groups for row in group if _is_candidate(row, group)]
+    if not judged:
+        yield from fastest(rows)
     describe, findings = describe_case([group[0] for group in groups])[1], dict[str, list[str]]()
     for label, members in grouped(judged, lambda row: row.entry.label).items():
         if (only := members[0]).ratio and only.verdict and len(judged) == 1:
@@ -133,6 +140,8 @@ def _conclusions(rows: list[Row]) -> Iterator[str]:
         findings.setdefault(same if len(parts) == 1 else "; ".join(parts), []).append(label)
     for finding, labels in findings.items():
         yield f"{_listed(labels)} {'are' if labels[1:] else 'is'} {finding}."
+    if len(groups) == 1 and sum(row.verdict == "faster" for row in judged) > 1:
+        yield next(fastest(rows))
 
 
 REPORT = KindReport(
@@ -141,6 +150,6 @@ REPORT = KindReport(
     checked="Each timed call had new inputs, and its process never held an answer.",
     summary=_summary,
     caveats=_caveats,
-    conclusions=_conclusions,
+    answer=_answer,
     shows_command=True,
 )

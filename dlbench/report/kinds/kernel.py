@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dlbench.report import numbers
 from dlbench.report.columns import FIRST, RATES, TIMES
+from dlbench.report.fastest import fastest
 from dlbench.report.kinds.kernel_charts import KERNEL_TOPICS
 from dlbench.report.kinds.kind import KindReport
 from dlbench.report.table import Column
@@ -27,6 +28,7 @@ def _columns(rows: list[Row]) -> list[Column]:
     against = Column(
         min(anchors, default=""),
         lambda row: numbers.ratio_in_brief(row.anchored.ratio) if row.anchored else "",
+        brief=True,
     )
     return [*TIMES, *RATES, ROOF, FIRST, against]
 
@@ -43,4 +45,6 @@ def _axes(rows: list[Row]) -> Iterator[str]:
             )
 
 
-REPORT = KindReport(_columns, findings=[_axes], topics=KERNEL_TOPICS)
+REPORT = KindReport(
+    _columns, answer=lambda rows: [*fastest(rows), *_axes(rows)], topics=KERNEL_TOPICS
+)

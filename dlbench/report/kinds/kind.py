@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from dlbench.report.cases import phrase_of
 from dlbench.report.charts.chart import Chart
 from dlbench.report.columns import FIRST, RATES, TIMES
+from dlbench.report.fastest import fastest
 from dlbench.report.table import Column, Table
 from dlbench.results.rows import Row
 from dlbench.stats.intervals import Estimate
@@ -35,9 +36,9 @@ class KindReport:
     summary: Sentences = lambda rows: ()  # The first notes under a table.
     caveats: Sentences = lambda rows: ()  # Those after what was checked.
     notes: Sentences = lambda rows: ()  # The last.
-    conclusions: Sentences = lambda rows: ()  # The answer, which ends the output.
+    answer: Sentences = fastest
     tables: Callable[[list[Row]], Iterable[Table]] = lambda rows: ()  # After the main one.
-    findings: Sequence[Sentences] = ()  # For the top of the page.
+    findings: Sentences = lambda rows: ()  # For the page, beyond the answer.
     topics: Sequence[ChartTopic] = ()
     shows_command: bool = False  # In Markdown, where a reader may want to repeat the run.
 

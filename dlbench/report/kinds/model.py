@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from dlbench.report import numbers
 from dlbench.report.cases import describe_case
 from dlbench.report.columns import BUSY, FIRST, MEMORY, SAMPLES_PER_S, TIMES, timed
+from dlbench.report.fastest import fastest
 from dlbench.report.kinds.kind import FlatRow, KindReport, bounds, host_notes, rank_columns
 from dlbench.report.kinds.model_charts import MODEL_TOPICS, scaling_efficiency
-from dlbench.report.table import Column
+from dlbench.report.table import Caution, Column
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.results.timing import Timing
@@ -54,8 +55,8 @@ _COLUMNS = [
     _of_training("total", lambda training: training.total_s),
     _of_training("mean batch", lambda training: training.mean_batch_s),
     _of_training("input wait", lambda training: training.input_wait_s, 2),
-    Column("to target", _to_target, overflow="moves"),
-    Column("scaling", _efficiency, overflow="moves"),
+    Column("to target", _to_target, overflow="moves", brief=True),
+    Column("scaling", _efficiency, overflow="moves", brief=True),
     *map(_phase, _PHASES),
 ]
 
@@ -76,9 +77,9 @@ def _notes(rows: list[Row]) -> Iterator[str]:
         if row.training and row.timing:
             yield _TRAINING_NOTE
             if row.timing.replicates == 1:
-                yield "One run gives no interval and no verdict; --replicates repeats it."
+                yield Caution("One run gives no interval and no verdict; --replicates repeats it.")
             if row.training.loss_fell is False:
-                yield f"Warning: {row.entry.name}'s loss did not fall; try another --lr."
+                yield Caution(f"Warning: {row.entry.name}'s loss did not fall; try another --lr.")
     for row in (row for row in rows if row.timing):
         if row.anchored:
             ranks = f"{row.anchored.value} {'rank' if row.anchored.value == 1 else 'ranks'}"
@@ -122,6 +123,6 @@ REPORT = KindReport(
     _flat,
     "one step",
     notes=_notes,
-    findings=[_scaling, _training],
+    answer=lambda rows: [*fastest(rows), *_scaling(rows), *_training(rows)],
     topics=MODEL_TOPICS,
 )

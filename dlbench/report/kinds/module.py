@@ -4,14 +4,15 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 from dlbench.report import numbers
-from dlbench.report.cases import describe_case, who
+from dlbench.report.cases import describe_case, marked_name, who
 from dlbench.report.charts.chart import Axis, Chart, Guide, Panel, Series
 from dlbench.report.charts.series import rate_of
 from dlbench.report.columns import BUSY, FIRST, MEMORY, SAMPLES_PER_S, TAILS, TIMES
+from dlbench.report.fastest import fastest
 from dlbench.report.kinds import generation, operators
 from dlbench.report.kinds.kind import ChartTopic, FlatRow, KindReport
-from dlbench.report.ranking import contenders
-from dlbench.report.table import Column
+from dlbench.report.ranking import leaders, rival_sets
+from dlbench.report.table import Caution, Column
 from dlbench.results.grouping import grouped
 from dlbench.results.records import ModuleFacts
 from dlbench.results.rows import Row
@@ -32,8 +33,7 @@ def _is_reduced(row: Row) -> bool:
 def _error(row: Row) -> str:
     if row.error is None or not row.timing:
         return ""
-    text = f"{row.error:.2g}" if 1e-3 <= row.error < 100 else f"{row.error:.0e}"
-    return text if row.verified else f"{text}*"
+    return f"{row.error:.2g}" if 1e-3 <= row.error < 100 else f"{row.error:.0e}"
 
 
 def _of_reduced(heading: str, cell: Callable[[ModuleFacts], str]) -> Column:
@@ -52,6 +52,7 @@ def _export(row: Row) -> str:
     return numbers.duration(facts.export_s) if (facts := _facts(row)) and facts.export_s else ""
 
 
+ERROR = Column("error", _error, brief=True)
 _COLUMNS = [
     *TIMES,
     BUSY,
@@ -65,7 +66,7 @@ _COLUMNS = [
     MEMORY,
     dataclasses.replace(FIRST, dispensable=0),
     Column("export", _export, overflow="moves"),
-    Column("error", _error),
+    ERROR,
     _of_reduced("cosine", lambda facts: "" if facts.cosine is None else f"{facts.cosine:.5f}"),
     _of_reduced("top-1", lambda facts: _share(facts.top1_agreement)),
     _of_reduced("converted", lambda facts: _share(facts.converted)),
@@ -95,12 +96,12 @@ def _caveats(rows: list[Row]) -> Iterator[str]:
     yield from generation.caveats(rows)
     for _, facts in known:
         if facts.doubt:
-            yield f"Unverified: {facts.doubt}."
+            yield Caution(f"Unverified: {facts.doubt}.")
         else:
             yield f"error is the relative L2 error against {facts.reference}."
     for row, facts in known:
-        if row.error is not None and row.error > facts.max_error:
-            yield f"* is past --max-error {facts.max_error:g}, so the row is unverified."
+        if row.is_inexact:
+            yield f"too inexact: the error is past --max-error {facts.max_error:g}."
         if facts.without_dropout:
             yield "The timed steps have dropout. The checked ones have none, and the first weights."
     if any(_is_reduced(row) for row, _ in known):
@@ -118,52 +119,34 @@ def _notes(rows: list[Row]) -> Iterator[str]:
     for label, members in grouped((row for row in rows if row.timing), who).items():
         known = [facts for facts in map(_facts, members) if facts]
         if fall_backs := list(dict.fromkeys(text for facts in known for text in facts.fall_backs)):
-            yield f"{members[0].entry.label} falls back: {'; '.join(fall_backs)}."
+            yield Caution(f"{members[0].entry.label} falls back: {'; '.join(fall_backs)}.")
         if breaks := [facts.graph_breaks for facts in known if facts.graph_breaks is not None]:
             slowest_s = max(row.timing.slowest_first_call_s for row in members if row.timing)
-            yield (
+            yield (Caution if max(breaks) else str)(
                 f"{label} has {max(breaks) or 'no'} graph break{'' if max(breaks) == 1 else 's'}. "
                 f"Its slowest first call took {numbers.duration(slowest_s)}; later processes find "
                 "the compiled code on disk."
             )
 
 
-def _answer(rows: list[Row]) -> str:
-    """The fastest must clearly beat each of the others."""
-    if not (eligible := [row for row in rows if row.timing and row.verified]):
-        return "no contestant is verified"
-    best, *close = (row.entry.name for row in contenders(eligible))
-    if len(eligible) == 1:
-        return f"only {best} qualifies"
-    if close:
-        names = ", ".join([best, *close[:-1]])
-        return f"this run can't tell which is the fastest of {names} and {close[-1]}"
-    return f"the fastest is {best}"
+def _errors_of_leaders(rows: list[Row]) -> Iterator[str]:
+    """A narrow type that is recommended has a price, which the answer names."""
+    reduced = [row for case in rival_sets(rows) for row in leaders(case) if _is_reduced(row)]
+    for name, members in grouped(reduced, marked_name).items():
+        worst = max(members, key=lambda row: row.error or 0)
+        if worst.verified and (facts := _facts(worst)):
+            limit = f"--max-error {facts.max_error:g}"
+            yield f"The error of {name} is {_error(worst)}, within {limit}."
 
 
-def _conclusions(rows: list[Row]) -> Iterator[str]:
-    limits = [facts.max_error for facts in map(_facts, rows) if facts]
-    groups = [
-        members for members in grouped(rows, lambda row: row.group).values() if len(members) > 1
-    ]
-    if not (limits and groups) or rows[0].entry.revision:
-        return
-    varied = [groups[0][0].entry.name.partition("=")[0]]
-    describe = describe_case([group[0] for group in groups], varied)[1]
-    answers = grouped(groups, _answer)
-
-    def case(members: list[Row]) -> str:
-        label = "" if members[0].entry.name == members[0].entry.label else members[0].entry.label
-        return ", ".join(filter(None, [label, describe(members[0])]))
-
-    def cases(groups: list[list[Row]]) -> str:
-        more = ["and more"] if groups[_MOST_ANSWERS:] else []
-        return "; ".join([*map(case, groups[:_MOST_ANSWERS]), *more])
-
-    clauses = [f"{answer} ({cases(groups)})" for answer, groups in answers.items()]
-    if len(answers) == 1:
-        clauses = [next(iter(answers)) + (" in every case" if len(groups) > 1 else "")]
-    yield f"Within an error of {max(limits):g}, {', and '.join(clauses)}."
+def _answer(rows: list[Row]) -> Iterator[str]:
+    for mode, members in grouped(rows, lambda row: str(row.entry.parameters.get("mode"))).items():
+        texts = list(operators.findings(members))
+        if not texts or any(row.mark for row in members):
+            texts = [*fastest(members), *_errors_of_leaders(members), *texts]
+        is_alone = len(members) == len(rows)
+        lead = generation.LEADS.get(mode, "" if is_alone else f"With mode {mode}")
+        yield from [f"{lead}: {texts[0]}", *texts[1:]] if lead and texts else texts
 
 
 def _speed_against_error(rows: list[Row]) -> Iterator[Chart]:
@@ -171,7 +154,7 @@ def _speed_against_error(rows: list[Row]) -> Iterator[Chart]:
     for members in grouped(checked, lambda row: row.group).values():
         series = [
             Series(
-                row.entry.name,
+                marked_name(row),
                 row.entry.framework,
                 [(max(row.error or 0, _LEAST_DRAWN_ERROR), rate_of(row, row.work.samples or 1))],
             )
@@ -192,9 +175,8 @@ REPORT = KindReport(
     summary=_summary,
     caveats=_caveats,
     notes=_notes,
-    conclusions=_conclusions,
+    answer=_answer,
     tables=operators.tables,
-    findings=[operators.findings],
     topics=[
         generation.TOPIC,
         ChartTopic(

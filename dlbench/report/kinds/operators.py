@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dlbench.report import numbers
-from dlbench.report.cases import describe_case, printable
+from dlbench.report.cases import describe_case, marked_name, printable
 from dlbench.report.charts.chart import Axis, Chart, Panel, Series, exactly
 from dlbench.report.charts.series import time_of
 from dlbench.report.kinds.kind import ChartTopic, FlatRow
@@ -96,8 +96,7 @@ def tables(rows: list[Row]) -> Iterator[Table]:
             for panel in [place // _COLUMNS_IN_A_PANEL]
         ]
         title = f"By kind of operator, in {describe_case(members)[0]}"
-        gaps = list(map(printable, _gaps(members)))
-        yield Table(title, columns, [Section("", lines)], _notes(members), False, conclusions=gaps)
+        yield Table(title, columns, [Section("", lines)], _notes(members), has_footer=False)
 
 
 def findings(rows: list[Row]) -> Iterator[str]:
@@ -112,7 +111,7 @@ def _gaps(rows: list[Row]) -> Iterator[str]:
         baseline = next((other for other in rows if other.entry.name == row.baseline), row)
         if baseline is row or row.ratio is None:
             continue
-        rivals = f"{row.entry.name} takes {numbers.times(row.ratio)} the time of {row.baseline}"
+        rivals = f"{marked_name(row)} takes {numbers.times(row.ratio)} the time of {row.baseline}"
         if row.verdict in ("faster", "slower"):
             yield f"{rivals}. {_causes(row, baseline)}"
         else:

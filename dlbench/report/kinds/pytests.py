@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dlbench.report.cases import phrase_of, printable
 from dlbench.report.kinds.kind import KindReport
+from dlbench.report.table import Caution
 from dlbench.results.rows import Row
 
 
@@ -14,7 +15,7 @@ def _phrase(facts: dict[str, str]) -> str:
 
 def _caveats(rows: list[Row]) -> Iterator[str]:
     if any(row.timing and not row.verified for row in rows):
-        yield "A test is verified by an assert that follows its benchmark call."
+        yield Caution("A test is verified by an assert that follows its benchmark call.")
 
 
 REPORT = KindReport(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dlbench.report.kinds.kind import KindReport
+from dlbench.report.table import Caution
 from dlbench.results.rows import Row
 
 _SUSPECT_SPEED_UP = 5000  # Cold caches alone make a tiny first call some hundred times slower.
@@ -16,7 +17,7 @@ def spent_input_hints(rows: list[Row]) -> Iterator[str]:
             and not row.verified
             and timing.first_call_s > _SUSPECT_SPEED_UP * timing.time_s.value
         ):
-            yield (
+            yield Caution(
                 f"{row.entry.name} is thousands of times faster than its first call. If that call "
                 "used up its input or cached its result, give each call new arguments with setup."
             )

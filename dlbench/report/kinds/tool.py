@@ -6,7 +6,7 @@ from typing import Any
 from dlbench.report import numbers
 from dlbench.report.kinds.kind import FlatRow, KindReport
 from dlbench.report.kinds.model_charts import LOSSES
-from dlbench.report.table import Column
+from dlbench.report.table import Caution, Column
 from dlbench.results.records import Reported
 from dlbench.results.rows import Row
 
@@ -29,8 +29,8 @@ def _flat(row: Row) -> FlatRow:
 
 
 _COLUMNS = [
-    _reported("time", lambda reported: reported.batch_s),
-    Column("samples/s", lambda row: numbers.significant(row.samples_per_s or 0, 3)),
+    _reported("time", lambda reported: reported.batch_s, brief=True),
+    Column("samples/s", lambda row: numbers.significant(row.samples_per_s or 0, 3), brief=True),
     _reported("total", lambda reported: reported.total_s, overflow="moves"),
     _reported("mean batch", lambda reported: reported.batch_s, overflow="moves"),
     Column(
@@ -44,9 +44,9 @@ _COLUMNS = [
 def _caveats(rows: list[Row]) -> Iterator[str]:
     for entry in (row.entry for row in rows if row.reported):
         whose = f"{entry.label}'s figures are self-reported by {entry.where}"
-        yield f"{whose}, and unverified, so they get no verdict."
+        yield Caution(f"{whose}, and unverified, so they get no verdict.")
     for entry in (row.entry for row in rows if row.reported and row.reported.loss_is_perplexity):
-        yield f"{entry.label}'s loss is a training perplexity, and not a cross-entropy."
+        yield Caution(f"{entry.label}'s loss is a training perplexity, and not a cross-entropy.")
 
 
 REPORT = KindReport(lambda rows: _COLUMNS, _flat, caveats=_caveats, topics=[LOSSES])

@@ -7,9 +7,10 @@ from dlbench.report.cases import facts_of, phrase_of
 from dlbench.report.charts.chart import Axis, Chart, Panel, Point
 from dlbench.report.charts.series import rate_of, series_of, sweeps, time_of
 from dlbench.report.columns import FIRST, RATES, TAILS, TIMES, seconds
+from dlbench.report.fastest import fastest
 from dlbench.report.kinds.kind import ChartTopic, FlatRow, KindReport
 from dlbench.report.ranking import contenders
-from dlbench.report.table import Column
+from dlbench.report.table import Caution, Column
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.specs.sizes import spell_size
@@ -55,20 +56,27 @@ def _sweeps_dtype(rows: list[Row]) -> bool:
     return len({row.entry.parameters.get("dtype") for row in rows} - {"uint8"}) > 1
 
 
-def _summary(rows: list[Row]) -> list[str]:
+def _sweeps(rows: list[Row]) -> Iterator[tuple[str, list[Row]]]:
+    """Yields what tells each sweep over sizes from the others, and its rows by size."""
     apart = ["size", "transport", *([] if _sweeps_dtype(rows) else ["dtype"])]
 
     def facts(row: Row) -> tuple[str, ...]:
         return row.entry.label, *(phrase_of({k: v}) for k, v in facts_of(row, apart).items())
 
-    found, notes = grouped((row for row in rows if row.timing), facts), []
+    found = grouped((row for row in rows if row.timing), facts)
     for sweep, members in found.items():
         telling = ", ".join(fact for fact in sweep if any(fact not in other for other in found))
         where = f" ({telling})" if telling else ""
-        members.sort(key=lambda row: row.work.payload_bytes or 0)
-        notes += [f"Fitted{where}: {fit}" for fit in _fits(members)]
-        notes += [f"Fastest over gRPC{where}: {text}." for text in _fastest(members)]
-    return notes
+        yield where, sorted(members, key=lambda row: row.work.payload_bytes or 0)
+
+
+def _fitted(rows: list[Row]) -> list[str]:
+    return [f"Fitted{where}: {fit}" for where, sweep in _sweeps(rows) for fit in _fits(sweep)]
+
+
+def _answer(rows: list[Row]) -> list[str]:
+    found = [(where, text) for where, sweep in _sweeps(rows) for text in _fastest(sweep)]
+    return [f"Fastest over gRPC{where}: {text}." for where, text in found] or list(fastest(rows))
 
 
 def _transport(row: Row) -> str:
@@ -126,7 +134,7 @@ def _allocator_notes(rows: list[Row]) -> Iterator[str]:
     timed = [row for row in rows if row.timing]
     whole = [row for row in timed if _transport(row) in SINGLE_MESSAGES]
     if any(allocator(row) == "usual" for row in whole) and len(whole) < len(timed):
-        yield (
+        yield Caution(
             "With --allocator usual, protobuf and bytes have the stock allocator, and stream and "
             "tcp the keeping one. A ratio between those compares two things at once."
         )
@@ -162,8 +170,9 @@ REPORT = KindReport(
     _flat,
     versus="transport",
     checked="Every element that arrived matched what was sent.",
-    summary=_summary,
+    summary=_fitted,
     notes=_allocator_notes,
-    findings=[_summary],
+    answer=_answer,
+    findings=_fitted,
     topics=[BY_SIZE],
 )

@@ -1,16 +1,20 @@
 """The page's tables. They have the terminal's figures, with a column for each thing to sort by."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from dlbench.report.cases import describe_case, facts_of, phrase_of, shared_facts, who
-from dlbench.report.columns import RATIO, VERDICT
+from dlbench.report.cases import describe_case, facts_of, phrase_of, shared_facts, spoken, who
+from dlbench.report.columns import FIRST, RATIO, VERDICT
 from dlbench.report.layout import fill_columns, kinds_tables
 from dlbench.report.notes import number_routes, write_notes
 from dlbench.report.table import Table
 from dlbench.results.collection import StoredRun
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
+
+_LEADING = ("time", RATIO.heading, VERDICT.heading)
+_SPELLED_OUT = {FIRST.heading: "first call"}  # It could be taken for the first token.
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,12 @@ class Grid:
     columns: list[str]
     rows: list[list[str]]
     notes: Sequence[str] = ()
+    settings: Sequence[str] = ()  # For each row, those that no cell shows. The filter reads them.
+
+    @property
+    def setting_runs(self) -> list[tuple[str, int]]:
+        """Gives each run of equal settings, with its length."""
+        return [(text, len(list(run))) for text, run in itertools.groupby(self.settings)]
 
 
 def _without_empty_columns(grid: Grid) -> Grid:
@@ -69,22 +79,26 @@ def results(sources: Sequence[StoredRun]) -> Iterator[Grid]:
     figures = {column.heading: cells for column, cells in fill_columns(rows)}
     routes = {route: f"({number})" for route, number in number_routes(rows).items()}
     columns = {
+        "file": [file for file, _ in filed],
         "benchmark": [row.entry.benchmark for row in rows] if len(by_benchmark) > 1 else [],
         "case": list(map(_case_namer(rows), rows)),
         "framework": list(map(who, rows)),
-        **{heading: figures.pop(heading, []) for heading in (RATIO.heading, VERDICT.heading)},
-        **figures,
-        "baseline": [row.baseline or "" for row in rows]
+        **{heading: figures.pop(heading, []) for heading in _LEADING},
+        **{_SPELLED_OUT.get(heading, heading): cells for heading, cells in figures.items()},
+        "baseline": [spoken(row, row.baseline or "") for row in rows]
         if len({row.baseline for row in rows}) > 1
         else [],
         "route": [routes.get(row.route or "", "") for row in rows],
-        "file": [file for file, _ in filed],
     }
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
     notes = [describe_case(members)[0] for members in by_benchmark if len(by_benchmark) > 1]
     lines = [list(line) for line in zip(*columns.values(), strict=True)]
     title = describe_case(rows)[0] or "Every benchmark"
-    yield Grid(title, list(columns), lines, [*notes, *write_notes(rows)])
+    shared = {
+        members[0].entry.benchmark: phrase_of(shared_facts(members)) for members in by_benchmark
+    }
+    settings = [f"{row.entry.benchmark}, {shared[row.entry.benchmark]}" for row in rows]
+    yield Grid(title, list(columns), lines, [*notes, *write_notes(rows)], settings)
     for alike in by_benchmark:
         yield from (from_table(table, "case", "part") for table in kinds_tables(alike))
 

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from dlbench.report.answers import answer
 from dlbench.report.breakdown import breakdown_table, describe_steps
 from dlbench.report.cases import describe_case
 from dlbench.report.charts import runs
@@ -13,7 +14,7 @@ from dlbench.report.charts.samples import samples
 from dlbench.report.charts.times import times_and_ratios
 from dlbench.report.comparison import comparison_table
 from dlbench.report.explanation import Finding, explain
-from dlbench.report.gate import headline
+from dlbench.report.gate import headline, named_rows
 from dlbench.report.kinds.kind import ChartTopic
 from dlbench.report.kinds.model_charts import step_kernels
 from dlbench.report.kinds.registry import REPORTS, report_of
@@ -21,6 +22,7 @@ from dlbench.report.page import findings, grids
 from dlbench.report.page.command import command_lines
 from dlbench.report.page.grids import Grid
 from dlbench.report.page.overview import OverviewLine, overview
+from dlbench.report.ranking import rival_sets
 from dlbench.results.breakdown import Breakdown, breakdowns
 from dlbench.results.collection import RunPair, StoredRun, latest_rows, noisiest_of, run_pairs
 from dlbench.results.gate import judge_run
@@ -30,6 +32,7 @@ from dlbench.stats.intervals import MARGIN
 
 MOST_CHARTS = 12  # For one topic.
 _MOST_LINES = 60  # Of the overview.
+_MOST_LEADING = 2  # Of a benchmark's findings, at the top of the page.
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class PageOutline:
     findings: list[tuple[str, list[Finding]]]  # Under their headings.
     cautions: list[str]
     headlines: list[str]  # Of gates, and of the last run against the one before it.
+    answers: list[tuple[str, list[Finding]]]  # Under their benchmarks' names.
     overview: list[OverviewLine]
     unlisted: int  # Lines that it leaves out.
     topics: list[Topic]
@@ -90,12 +94,12 @@ def outline(sources: Sequence[StoredRun]) -> PageOutline:
     rows = [row for machine in machines for row in machine.rows]
     names = list(dict.fromkeys(row.entry.benchmark for row in rows))
     lines = [line for machine in machines for line in overview(machine.rows, machine.suffix)]
-    gates = [judge_run(machine.sources[-1].rows) for machine in machines]
     return PageOutline(
         ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else ""),
         [(heading, charts) for heading, charts in found if charts],
         [*findings.unfinished(sources), *findings.cautions(rows)],
-        [*(headline(gate) for gate in gates if gate), *findings.latest_change(compared)],
+        [*_gates(sources), *findings.latest_change(compared)],
+        [item for machine in machines for item in _answers(machine)],
         lines[:_MOST_LINES],
         len(lines[_MOST_LINES:]),
         [topic for topic in _topics(machines, compared) if topic.charts or topic.grids],
@@ -103,10 +107,23 @@ def outline(sources: Sequence[StoredRun]) -> PageOutline:
     )
 
 
+def _gates(sources: Sequence[StoredRun]) -> Iterator[str]:
+    for source in sources:
+        if gate := judge_run(source.rows):
+            whose = f"{source.name}: " if sources[1:] else ""
+            yield " ".join([whose + headline(gate), *(f"{text}." for text in named_rows(gate))])
+
+
+def _answers(machine: _Machine) -> Iterator[tuple[str, list[Finding]]]:
+    explained = grouped(machine.explained, lambda steps: steps[0].step.entry.benchmark)
+    for name, rows in grouped(machine.rows, lambda row: row.entry.benchmark).items():
+        yield name + machine.suffix, answer(rows, explained.get(name, [])).findings[:_MOST_LEADING]
+
+
 def _findings(machine: _Machine) -> Iterator[tuple[str, list[Finding]]]:
     """An explained step's sentences take the place of its verdicts."""
     explained = {id(step.step) for steps in machine.explained for step in steps}
-    rivals = grouped(machine.rows, lambda row: (row.group, row.entry.baseline)).values()
+    rivals = rival_sets(machine.rows)
     # A step that was not taken apart has only its verdict.
     rows = [row for rival in rivals if not explained >= set(map(id, rival)) for row in rival]
     for members in grouped(rows, lambda row: row.entry.benchmark).values():
@@ -192,12 +209,9 @@ def _topics(machines: list[_Machine], compared: list[RunPair]) -> list[Topic]:
 def _caption(chart: Chart, guide: str, sources: Sequence[StoredRun]) -> str:
     """What a chart must say for itself once it is saved."""
     drawn = [series for panel in chart.panels for series in panel.series]
-    ran = {
-        (row.entry.framework, row.runtime.version): None
-        for source in sources
-        for row in source.timed
-        if row.runtime
-    }
+    timed = [row for source in sources for row in source.timed]
+    titled = [row for row in timed if chart.title.partition(": ")[0] == row.entry.benchmark]
+    ran = {(r.entry.framework, r.runtime.version): None for r in titled or timed if r.runtime}
     named = [
         version for version in ran if version[0] in {series.framework for series in drawn}
     ] or ran

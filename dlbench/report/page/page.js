@@ -5,6 +5,8 @@ const UNITS = new Map(Object.entries({
 }));
 const FIGURE = /^(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?) ?([a-zA-Z\u00b5]+|%)?(?: [[\u00b1\u00d7].*)?$/;
 const collator = new Intl.Collator("en", { numeric: true });
+const orders = history.state ?? {};
+addEventListener("hashchange", () => history.replaceState(orders, ""));
 
 // A cell such as "1.2 ms" or "0.9 [0.8, 1.1]" as a number; NaN for anything else.
 function figureOf(text) {
@@ -40,21 +42,27 @@ function filtered(rows, query, textOf) {
 }
 
 // Only the rows on show are in the document, so a long table stays quick.
-function enliven(grid) {
+function enliven(grid, number) {
   const [body, count, more, hint, scroll] = ["tbody", "output", ".more", ".hint", ".scroll"].map((name) => grid.querySelector(name));
   const headings = [...grid.querySelectorAll("th")];
   const [filter, ...filters] = grid.querySelectorAll("input");
   const names = headings.map((heading) => heading.textContent);
   const step = Number(grid.dataset.step);
-  const rows = [...body.children].map((element) => {
+  const settings = JSON.parse(grid.dataset.settings).flatMap(([text, length]) => Array(length).fill(text));
+  const rows = [...body.children].map((element, place) => {
     const cells = [];
     for (let cell = element.firstChild; cell; cell = cell.nextSibling) cells.push(cell.textContent);
-    return { element, cells, text: cells.filter((_, column) => names[column] !== "baseline").join("\n") };
+    const sought = cells.map((text, column) => {
+      if (names[column] === "case") return `${text}\n${settings[place] ?? ""}`;
+      return text === "REGRESSION" ? `${text} slower` : text;
+    });
+    const text = [...sought.filter((_, column) => names[column] !== "baseline"), settings[place]].join("\n");
+    return { element, cells, sought, text };
   });
   const kinds = headings.map((heading, column) => {
     const texts = rows.slice(0, step).map((row) => row.cells[column]).filter(Boolean);
     if (names[column] === "case") return "case";
-    if (["benchmark", "framework"].includes(names[column])) return "named";
+    if (["file", "benchmark", "framework"].includes(names[column])) return "named";
     if (/^(ratio|verdict)/.test(names[column])) return "answer";
     if (texts.some((text) => text.length > 40)) return "prose";
     return (heading.className = texts.every((text) => !isNaN(figureOf(text))) ? "figures" : "");
@@ -63,7 +71,7 @@ function enliven(grid) {
 
   function show() {
     let found = filtered(rows, filter.value, (row) => row.text);
-    filters.forEach((box, column) => (found = filtered(found, box.value, (row) => row.cells[column])));
+    filters.forEach((box, column) => (found = filtered(found, box.value, (row) => row.sought[column])));
     const shown = found.slice(0, limit).map((row) => row.element);
     for (const element of shown) {
       element.hidden = false;
@@ -71,29 +79,49 @@ function enliven(grid) {
     }
     body.replaceChildren(...shown);
     more.hidden = shown.length === found.length;
-    count.value = `${shown.length} of ${found.length.toLocaleString("en")} rows`;
-    showHint();
+    const [first, matching, all] = [shown, found, rows].map((some) => some.length.toLocaleString("en"));
+    count.value = found.length === rows.length ? `${first} of ${all} rows`
+      : `${matching} of ${all} rows match${more.hidden ? "" : `; the first ${first} are shown`}`;
+    fitWidth();
   }
 
-  function showHint() {
+  // The names stay in view as the figures scroll: the last ones that fit in half of the width.
+  function fitWidth() {
     hint.hidden = scroll.scrollWidth <= scroll.clientWidth;
+    const lefts = new Map();
+    let [column, width] = [Math.max(0, kinds.findLastIndex((kind) => ["named", "case"].includes(kind))), 0];
+    for (; column >= 0 && (!width || width + headings[column].offsetWidth <= scroll.clientWidth / 2); column--) {
+      lefts.set(column, (width += headings[column].offsetWidth));
+    }
+    for (const row of grid.querySelectorAll("tr")) {
+      [...row.cells].slice(0, 5).forEach((cell, place) => {
+        if (cell.classList.toggle("pinned", lefts.has(place))) cell.style.setProperty("--left", `${width - lefts.get(place)}px`);
+      });
+    }
   }
 
-  headings.forEach((heading, column) => heading.addEventListener("click", () => {
-    const sign = heading.ariaSort === "ascending" ? -1 : 1;
+  function sort(column, sign) {
     const ranks = ranksOf(rows.map((row) => row.cells[column]));
     for (const row of rows) {
       row.rank = row.cells[column] ? sign * ranks.get(row.cells[column]) : ranks.size;
     }
     rows.sort((a, b) => a.rank - b.rank);
     for (const other of headings) other.ariaSort = null;
-    heading.ariaSort = sign > 0 ? "ascending" : "descending";
+    headings[column].ariaSort = sign > 0 ? "ascending" : "descending";
+  }
+
+  // The history's entry keeps each table's order, for Back and for a reload.
+  headings.forEach((heading, column) => heading.addEventListener("click", () => {
+    orders[number] = [column, heading.ariaSort === "ascending" ? -1 : 1];
+    sort(...orders[number]);
+    history.replaceState(orders, "");
     show();
   }));
+  if (orders[number]) sort(...orders[number]);
   grid.addEventListener("input", () => { limit = step; show(); });
   // After Back, the browser fills the boxes in again, and says nothing.
   addEventListener("pageshow", () => setTimeout(show));
-  addEventListener("resize", showHint);
+  addEventListener("resize", fitWidth);
   more.addEventListener("click", () => { limit += 5 * step; show(); });
   show();
 }
@@ -120,6 +148,7 @@ async function save(button) {
 function copy(button) {
   getSelection().selectAllChildren(button.closest(".command").querySelector("pre"));
   button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
 }
 
 for (const button of document.querySelectorAll(".command button")) {

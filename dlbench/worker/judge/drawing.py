@@ -130,7 +130,7 @@ class InputSource:
         for place in self._varied if self.rescales else ():
             factors = random.uniform(0.5, 1, arrays[place].shape)
             arrays[place] = encode(decode(arrays[place], dtypes[place]) * factors, dtypes[place])
-        arrays += self.states[random.integers(len(self.states))]
+        arrays += self.states[seed % len(self.states)]
         for slot in self.slots[len(arrays) :]:
             arrays.append(encode(random.standard_normal(slot.shape, np.float32), slot.dtype))
         for tried in self._varied_arrays(arrays, variation, random) if variation else [arrays]:

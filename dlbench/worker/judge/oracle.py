@@ -10,15 +10,13 @@ from dlbench.checking.reference import ExpectedOutput, Reference, some_names
 from dlbench.checking.walk import leaves_of
 from dlbench.errors import Crash
 from dlbench.frameworks.backend import Backend
-from dlbench.specs.judge import FLOATS, Problem, Region, Slot, Template, encode
-from dlbench.worker.judge import state
+from dlbench.specs.judge import FLOATS, Problem, Region, Slot, Template
 from dlbench.worker.judge.drawing import InputDraw, InputSource
 from dlbench.worker.judge.own_check import run_check
 from dlbench.worker.judge.reference_runner import Form, ReferenceRunner, run_reference
+from dlbench.worker.judge.state import follow_state
 from dlbench.worker.judge.telling_weights import Outcome, WeightSearch
-from dlbench.worker.seeds import seed_all
 
-_STATES = 4
 _CONSTANT = (
     "the reference's output does not change from call to call, so no candidate can be told from a "
     "constant"
@@ -38,6 +36,7 @@ class ProblemStudy(NamedTuple):
     variations: Sequence[str]
     checked_by_file: int  # How many of the outputs its own `check` decides on.
     is_random: bool
+    states: int  # A draw starts from the state that its seed, modulo this, names.
 
 
 Answers = List[Tuple[Form, ExpectedOutput]]  # With a Region in the place of each array.
@@ -79,7 +78,7 @@ class ProblemOracle:
             raise Crash(f"{name}: accepts() refuses the inputs of get_inputs()")
         self._call(0)  # It also sizes lazy layers.
         runner.forget_copies()
-        self._follow_state()
+        follow_state(runner, self._problem.seed)
         if not runner.forms:
             raise Crash(f"{name}: the reference returns no tensor, and changes none")
         began, reference = time.monotonic(), self._new_reference()
@@ -107,6 +106,7 @@ class ProblemOracle:
             source.variations,
             checked,
             is_random,
+            len(source.states),
         )
 
     def _doubt(self, outcome: Outcome, checked: int, is_random: bool) -> str:
@@ -128,44 +128,6 @@ class ProblemOracle:
         if fault:
             raise Crash(f"{self._runner.file.name}: on the reference's own result, check() {fault}")
         return any(run_check(self._runner, draw, wrong) for wrong in others)
-
-    def _follow_state(self) -> None:
-        """Makes the reference's state part of its inputs, with values that its own calls reach."""
-        runner, source = self._runner, self._source
-        draw = source.draw(1)  # Drawing may change the file's variables too.
-        before = state.snapshot(runner.variables())
-        runner.run(False, runner.use(draw))
-        slots = state.state_slots(runner.variables(), before, runner.file.name)
-        if not slots:
-            return
-        random, start = np.random.default_rng(self._problem.seed), source.arguments
-        stored = [runner.variables()[slot.name].read() for slot in slots]
-        states = [[state.first_state(s, a, random) for s, a in zip(slots, stored) if a is not None]]
-        source.slots = [*source.slots, *slots]
-        for seed in range(2, _STATES + 1):
-            source.states = states[-1:]
-            after = self._call(seed)[-len(slots) :]
-            states.append([encode(output.values, output.dtype) for output in after])
-
-        def outputs_from(arrays: List[np.ndarray], ignored: Sequence[int]) -> List[bytes]:
-            given = runner.use(draw._replace(arrays=[*draw.arrays, *arrays]))
-            seed_all(0)
-            outputs = runner.run(False, given)
-            pairs = enumerate(outputs, len(slots) - len(outputs))
-            return [output.values.tobytes() for place, output in pairs if place not in ignored]
-
-        def matter(places: Sequence[int]) -> bool:
-            mixed = [states[-1 if n in places else 0][n] for n in range(len(slots))]
-            return outputs_from(mixed, places) != outputs_from(states[0], places)
-
-        # A checkpoint shows running statistics. A counter or a scratch buffer must matter to count.
-        saved = runner.model.state_dict() if runner.model is not None else {}
-        unseen = [n for n, s in enumerate(slots) if not (s.name in saved and s.dtype in FLOATS)]
-        idle = state.idle_among(unseen, matter)
-        kept = [place for place in range(len(slots)) if place not in idle]
-        source.slots = [*source.slots[:start], *(slots[place] for place in kept)]
-        source.states = [[arrays[place] for place in kept] for arrays in states]
-        self._call(1)
 
     def draw(self, seeds: List[int], variations: List[str]) -> List[Tuple[Template, List[Region]]]:
         """Draws one set of inputs for each seed, in place of the previous sets."""

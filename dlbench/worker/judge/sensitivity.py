@@ -24,6 +24,7 @@ from dlbench.checking.closeness import relative_error
 from dlbench.checking.reference import ExpectedOutput, Inputs, NamedOutput, Reference, judge_output
 from dlbench.checking.walk import leaves_of
 from dlbench.specs.judge import decode, encode
+from dlbench.specs.variations import TELLING
 from dlbench.worker.judge.calls import is_float
 from dlbench.worker.judge.drawing import InputDraw
 from dlbench.worker.judge.input_memory import as_tensor
@@ -34,7 +35,6 @@ _MARGIN = 4  # A change must pass the limit this many times over.
 _GRADIENT_MARGIN = 40  # A gradient gives only a rough estimate of it.
 _NO_EFFECT = 1e-12  # In float64. It cancels, as a bias does before a normalisation.
 _LEAST_FOR_GRADIENTS = 7  # Fewer weights are quicker to try one by one.
-_TRIED_VARIATIONS = ("", "of a wider spread", "of a larger scale", "of a smaller scale")
 
 
 class _Trial(NamedTuple):
@@ -108,7 +108,7 @@ class Sensitivity:
     def _is_weak(self, change: Change) -> bool:
         """Whether a change has an effect, which yet stays near the limit on every kind of input."""
         has_effect, runner = False, self._runner
-        for trial in filter(None, map(self._trial, _TRIED_VARIATIONS)):
+        for trial in filter(None, map(self._trial, ["", *TELLING])):
             if time.monotonic() > self._deadline:
                 return True
             runner.use(trial.draw)

@@ -8,6 +8,7 @@ from typing import Dict, List, NamedTuple, Optional
 
 import numpy as np
 
+from dlbench.checking.arrays import rms
 from dlbench.checking.reference import Reference
 from dlbench.specs.judge import decode, encode
 from dlbench.worker.judge.calls import is_float
@@ -18,6 +19,8 @@ from dlbench.worker.judge.sensitivity import Sensitivity
 from dlbench.worker.judge.tensors import copy_of, expose
 
 _RELU_GAIN = 6**0.5  # With it, PyTorch's usual matrices keep a signal's size through a ReLU.
+_FAINT, _FAINT_SCALE = 1e-3, 0.05
+_SMALL_VARIANCE = 0.01  # Beside it, a normalisation's epsilon shows.
 _BOOSTS = (30.0, 1000.0)
 _PATIENCE_S, _PATIENCE_CALLS = 30.0, 60
 _LIMIT_GROWTH, _HARMLESS_LIMIT = 10, 2e-4  # New values must not make rounding much worse.
@@ -63,6 +66,11 @@ def _redrawn(uniform: np.ndarray, is_bold: bool, random: np.random.Generator) ->
     return np.asarray(uniform * factors.reshape(shape))
 
 
+def _is_faint(values: np.ndarray) -> bool:
+    """Whether a parameter is so small, as a LayerScale is, that it hides what it multiplies."""
+    return bool(values.size) and rms(values) < (_FAINT_SCALE if is_uniform(values) else _FAINT)
+
+
 def _is_neutral(values: np.ndarray) -> bool:
     return is_uniform(values) and values.flat[0] in (0, 1)
 
@@ -77,10 +85,11 @@ class WeightSearch:
         names = [n for n in by_tensor.values() if n not in state and is_float(variables[n].value)]
         self._first = {name: decode(*copy_of(variables[name].value)) for name in names}
         self._parameters = {name for name in names if variables[name].role == "parameter"}
-        self._uniform = [
+        self._dull = [  # These get new values.
             name
             for name, values in self._first.items()
-            if (is_uniform if name in self._parameters else _is_neutral)(values)
+            if _is_neutral(values)
+            or (name in self._parameters and (is_uniform(values) or _is_faint(values)))
         ]
         self._inputs = list(filter(self._may_replace, source.constants))
 
@@ -101,9 +110,12 @@ class WeightSearch:
         runner, random, changed = self._runner, self._random(), []
         for name, first in self._first.items():
             values, variable = first, runner.variables()[name]
-            if plan and name in self._uniform:
+            if plan and name in self._dull:
                 is_variance = name not in self._parameters and first.flat[0] != 0
-                values = _redrawn(first, plan.is_bold and not is_variance, random)
+                start = np.zeros_like(first) if _is_faint(first) else first
+                values = _redrawn(start, plan.is_bold and not is_variance, random)
+                if plan.is_bold and is_variance:
+                    values.flat[1::8] *= _SMALL_VARIANCE
             is_matrix = name in self._parameters and sum(size > 1 for size in first.shape) > 1
             factor = plan.boosts.get(name, 1) * (plan.gain if is_matrix else 1) if plan else 1
             changed += [name] if factor != 1 or values is not first else []
@@ -146,7 +158,7 @@ class WeightSearch:
             Sensitivity(self._runner, self._reference, self._deadline),
             self._runner.source.slots,
         )
-        neutral = [*self._uniform, *(slots[place].name for place in self._inputs)]
+        neutral = [*self._dull, *(slots[place].name for place in self._inputs)]
         plans = [plan for plan in _PLANS if neutral or not plan.is_bold]
         plans = [plan for plan in plans if self._parameters or plan.gain == 1]
         best: Optional[Outcome] = None

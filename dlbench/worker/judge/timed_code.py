@@ -76,11 +76,16 @@ class FileCode(TimedCode):
         variables = {**variables_of(file, model), **self._matches}
         names = {place: slot.name for place, slot in enumerate(slots) if slot.is_state}
         self._state = {place: variables[name] for place, name in names.items() if name in variables}
-        lacking = [name for name in names.values() if name not in variables]
+        lacking = [name for place, name in names.items() if not self._holds(place)]
         self.unmatched = list(dict.fromkeys([*self.unmatched, *lacking]))
         function = in_mode(function, context.framework, code.execution)
         self.execution = code.execution or "eager"
         self._bind = binder(function, slots, learned, code.backward)
+
+    def _holds(self, place: int) -> bool:
+        """Whether it has a variable for that state, and in the reference's shape."""
+        stored = self._state[place].read() if place in self._state else None
+        return stored is not None and stored.shape == self._slots[place].shape
 
     def _build(self, reference: ReferenceFile, make: Any, problem: Problem, overwrite: bool) -> Any:
         from dlbench.worker.judge import weights

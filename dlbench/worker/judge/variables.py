@@ -1,10 +1,12 @@
 """The tensors and numbers that a file or its model holds between calls: weights, and state."""
 
+import sys
 from types import ModuleType
 from typing import Any, Dict, Optional
 
 import numpy as np
 
+from dlbench.specs.tensors import volume
 from dlbench.worker.judge.tensors import NotPlain, copy_of, library_of
 
 
@@ -37,8 +39,8 @@ class Variable:
             value = tensor.item()
         elif library == library_of(tensor) == "numpy" and tensor.size == first.size:
             first[...], value = tensor.reshape(first.shape), first
-        elif library == library_of(tensor) == "torch" and tensor.numel() == first.numel():
-            first.detach().copy_(tensor.reshape(first.shape))
+        elif library == "torch" and volume(tensor.shape) == first.numel():
+            first.detach().copy_(sys.modules["torch"].as_tensor(tensor).reshape(first.shape))
             value = first
         else:
             value = tensor.clone() if library_of(tensor) == "torch" else tensor.copy()

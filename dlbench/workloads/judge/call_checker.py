@@ -13,7 +13,7 @@ from dlbench.checking.tolerances import precision_of
 from dlbench.engine.failure import Failure
 from dlbench.specs.judge import storage
 from dlbench.specs.tensors import volume
-from dlbench.specs.variations import HARD_ROWS
+from dlbench.specs.variations import HARD_ROWS, TELLING
 from dlbench.worker.operations.judge import IN_ORDER
 from dlbench.workloads.judge.calling import Caller, TimedCall
 from dlbench.workloads.judge.checks import Capture, check_call
@@ -192,6 +192,18 @@ class CallChecker:
             self._run(self._draw([self._variations.pop()]), self._chooses)
         if late := self._caller.work_left(self._untimed(), _WATCH_S, self.timeout_s):
             raise Failure("wrong-result", late)
+
+    def require_every_state(self) -> None:
+        states = self._oracle.states
+        for state in range(states if states > 1 else 0):
+            seed = self._counts.seeds.getrandbits(48) * states + state
+            self._run(self._oracle.draw([seed], [""], self.timeout_s), lambda *_: True)
+
+    def require_telling_inputs(self) -> None:
+        """Checks it on the variations that a weight may need in order to matter."""
+        for variation in TELLING:
+            if variation in self._oracle.variations:
+                self._run(self._draw([variation]), self._chooses)
 
     def require_distribution(self) -> None:
         """Holds a random reference's outputs to their distribution, on one set of inputs."""

@@ -51,6 +51,7 @@ class Oracle(abc.ABC):
     cautions: Sequence[str] = ()
     call_s = 0.0  # Roughly, of the reference.
     is_random = False
+    states = 1  # A draw starts from the state that its seed, modulo this, names.
     variations: Sequence[str] = tuple(VARIATIONS)
     domain_advice = ""  # What to do about a candidate that is right not to take varied inputs.
     keys: Sequence[WorkerKey] = ()

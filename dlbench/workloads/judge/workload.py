@@ -1,8 +1,8 @@
 """A case of `judge` as the engine's workload. Its contestants' labels say whose code each runs."""
 
-import contextlib
 import dataclasses
 import itertools
+import math
 import os
 import random
 import time
@@ -214,6 +214,10 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
             return Failure("crash", compiler_error(printed) or failure.reason)
         if failure.status == "unsupported" and self._candidate:
             return Failure("crash", failure.reason)
+        if self._unmatched and failure.reason.startswith(("values", "state", "precision")):
+            failure.reason += (
+                f"; nothing in it matches the reference's {some_names(self._unmatched)}"
+            )
         return failure
 
     def _time(self, count: int, lead_in: bool, timeout_s: float) -> Samples:
@@ -275,6 +279,7 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
 
     def _study_candidate(self) -> None:
         """Makes the untimed calls that one replicate of a row needs."""
+        self._checker.require_every_state()
         if self._candidate and self._oracle.is_random:
             self._checker.require_distribution()
         if self._candidate and self._oracle.slots and self._oracle.slots[0].library == "torch":
@@ -283,19 +288,23 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
 
     def _first_call(self, timeout_s: float) -> Samples:
         try:
-            return self._time(1, False, timeout_s)
+            return self._first_calls(timeout_s)
         except Failure as failure:
-            if failure.status != "wrong-result":
+            if failure.status != "wrong-result" or not self._may_pack:
                 raise
-            lacking = some_names(self._unmatched)
-            if self._may_pack:  # Its constructor may have folded or packed the weights.
-                with contextlib.suppress(Failure):
-                    self._build(False, timeout_s)
-                    self._checker.forget_calls()
-                    return self._time(1, False, timeout_s)
-            if lacking and failure.reason.startswith(("values", "state", "precision")):
-                failure.reason += f"; nothing in it matches the reference's {lacking}"
-            raise failure from None
+            try:  # Its constructor may have folded or packed the weights.
+                self._build(False, timeout_s)
+                self._checker.forget_calls()
+                return self._first_calls(timeout_s)
+            except Failure as second:
+                is_nearer = (second.error or math.inf) < (failure.error or math.inf)
+                raise (second if is_nearer else failure) from None
+
+    def _first_calls(self, timeout_s: float) -> Samples:
+        samples = self._time(1, False, timeout_s)
+        if self._may_pack and self._candidate:
+            self._checker.require_telling_inputs()
+        return samples
 
     def _conclude(self, timeout_s: float) -> Samples:
         self._checker.conclude()
