@@ -38,6 +38,11 @@ def _unaware_of_other_tests(request, monkeypatch):
         monkeypatch.setattr(contention, "_MOST_DELAY", math.inf)
 
 
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("DLBENCH_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
 @pytest.fixture
 def dlbench(tmp_path):
     """The command line, run in an empty folder."""

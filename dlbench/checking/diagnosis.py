@@ -1,15 +1,18 @@
-"""Recognises an error as the rounding of a narrower type than the one that was returned."""
+"""Recognises an error as rounding: that of a narrower type, or one that the function magnifies."""
 
 from typing import Optional, Sequence
 
 import numpy as np
 
 from dlbench.checking.arrays import rms
+from dlbench.checking.closeness import relative_error
+from dlbench.checking.reference import ExpectedOutput
 from dlbench.checking.tolerances import is_narrower, precision_of
 
 _SUSPECTS = {"bfloat16": "bfloat16", "float16": "float16 or TF32", "float32": "float32"}
 _TYPICAL_ROUNDING = 0.43  # Its root mean square, as a share of the most.
 _MOST_FACTOR = 6
+_NEAR_ZERO = 1e-3  # A sigmoid that gives less may still round as it does near 1.
 _LEAST_VALUES = 32  # To tell noise from a mistake by.
 _MOST_ROWS, _MOST_PATTERNS, _EXPLAINED = 256, 6, 0.8
 
@@ -78,3 +81,19 @@ def diagnose(
     if narrow is None or _has_a_pattern(values - expected, [*inputs, expected]):
         return f"values: {fault}"
     return f"precision: its {dtype} behaves like {narrow}: {fault}; --max-error allows more"
+
+
+def why_untellable(values: np.ndarray, expected: ExpectedOutput) -> str:
+    """Says why an output that is past its limit may yet be right, or gives an empty string."""
+    precision = precision_of(expected.dtype)
+    if not precision.unit or expected.least_size or not np.isfinite(values).all():
+        return ""
+    if (
+        rms(expected.values) < _NEAR_ZERO
+        and abs(values - expected.values).max() < 8 * precision.unit
+    ):
+        return "is so near zero that rounding hides it"
+    moved = expected.spreading * precision.nudge
+    if expected.limit < moved and relative_error(values, expected.values) < 10 * moved:
+        return "changes with the slightest rounding"
+    return ""

@@ -26,6 +26,7 @@ _COMMANDS = {
     "compare": "compare two result files, or gate on a regression",
     "report": "print result files, or make a page of them",
     "doctor": "check each framework, and this machine",
+    "cache": "show or clear the exports that are kept between runs",
     "env": "create, list or remove a framework's own environment",
 }
 _POINTS = re.compile("`dlbench |belongs to `")  # The message names a better command already.

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.failure import Failure
 from dlbench.engine.observer import Observer
+from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 
 T = TypeVar("T")
@@ -39,8 +40,16 @@ class Preparation:
         self._caches: dict[Hashable, Cache] = {}
         self._asked: set[Hashable] = set()
 
-    def begin(self, group: str, contestants: Sequence[Contestant], timeout_s: float | None) -> None:
+    def begin(
+        self,
+        group: str,
+        contestants: Sequence[Contestant],
+        row_workers: Sequence[WorkerKey],
+        timeout_s: float | None,
+    ) -> None:
+        """`row_workers` will serve the group's rows, and may be started meanwhile."""
         self.group, self.contestants, self._asked = group, contestants, set()
+        self.row_workers = row_workers
         self.has_deadline, self.timeout_s = timeout_s is not None, timeout_s or 3600.0
 
     def cache(self, key: Hashable) -> Cache:

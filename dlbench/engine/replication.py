@@ -17,6 +17,7 @@ from dlbench.stats.intervals import MARGIN
 _QUICK_IMPORT_BYTES = 100 << 20
 _FORKS_A_SECOND, _MOST_FORKS = 12, 24
 _LEAST_RELOADS = 6
+_MOST_SHARING = 4  # More replicates would narrow an interval to where one import could matter.
 
 
 def _source(who: Contestant) -> tuple[object, ...]:
@@ -34,13 +35,16 @@ class Replication:
     origins: int | None = None  # The processes that replicates take in turn. None is one each.
     reloads: bool = False  # A replicate loads its case anew in that process.
     forks: bool = False  # A replicate is a fork of that process.
+    shares_import: bool = False  # All replicates of a framework are forks of one import.
 
     def keys(self, row: PlannedRow, replicate: int) -> list[WorkerKey]:
         origin = replicate % self.origins if self.origins else replicate
         keys = row.workload.workers(row.contestant, origin if self.reloads else replicate)
-        if not (self.forks or (self.reloads and not _imports_quickly(row))):
+        is_shared = self.reloads or self.shares_import
+        if not (self.forks or (is_shared and not _imports_quickly(row))):
             return keys
-        source, number = (*_source(row.contestant), self.reloads), 0 if self.reloads else origin
+        source = (*_source(row.contestant), self.reloads, keys[0].imports, keys[0].needless)
+        number = 0 if is_shared else origin
         return [replace(key, parent=(source, key.setup, number)) for key in keys]
 
 
@@ -85,4 +89,7 @@ def plan_replication(group: PlannedGroup) -> Replication:
     plain = not any(row.contestant.revision or row.workload.has_device_time() for row in rows)
     if apart and coarse and plain and all(sampling.reloads for sampling in samplings):
         return Replication(_policy(group, _LEAST_RELOADS), pilot.LEAST_REPLICATES, reloads=True)
-    return Replication(_policy(group))
+    may_share = all(sampling.shares_import or sampling.reloads for sampling in samplings)
+    is_shared = apart and plain and limits.margin >= MARGIN and may_share
+    policy = _policy(group)
+    return Replication(policy, shares_import=is_shared and policy.replicates <= _MOST_SHARING)

@@ -33,6 +33,7 @@ class Sampling:
     times_each_call: bool = False  # Its tails are reported, so each call is a sample of its own.
     has_slow_calls: bool = False  # It may be slow now and then, as users' code may.
     forks: bool = False  # Its replicates may be forks of one process.
+    shares_import: bool = False  # Its time is in native code, which an import hardly moves.
     reloads: bool = False  # Its replicates may share a worker.
     # Where the case decides the work, and not the budget: its epochs, and the steps in each.
     epochs: int = 0

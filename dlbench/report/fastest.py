@@ -35,6 +35,8 @@ def fastest(rows: list[Row]) -> Iterator[str]:
     describe = case_namer(cases)
     if not races:
         yield from _times_alone(cases)
+    elif all(row.spoiled_by for race in races for row in entrants(race) if row.ratio):
+        yield "There is no verdict, because the machine was busy."
     elif all(map(_is_against_baseline, races)):
         yield from _each_against_baseline(races, describe)
     elif len(cases) == 1:

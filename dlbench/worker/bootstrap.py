@@ -32,5 +32,5 @@ if __name__ == "__main__":
 
     mount_in_worker()
     if len(sys.argv) > 2:
-        serve_forks(int(sys.argv[1]), sys.argv[2], sys.argv[3:])
+        serve_forks(int(sys.argv[1]), sys.argv[2].split(), sys.argv[3:])
     serve(int(sys.argv[1]))

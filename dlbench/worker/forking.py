@@ -12,7 +12,7 @@ from dlbench.worker import process, protocol
 from dlbench.worker.server import serve
 
 
-def serve_forks(descriptor: int, framework: str, needless: Sequence[str]) -> None:
+def serve_forks(descriptor: int, imports: Sequence[str], needless: Sequence[str]) -> None:
     """A request is one byte with two descriptors: the worker's channel, and its output.
 
     The reply is the worker's process id.
@@ -20,7 +20,9 @@ def serve_forks(descriptor: int, framework: str, needless: Sequence[str]) -> Non
     process.tie_to_parent()
     channel = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, fileno=descriptor)
     with process.rare_collections(), process.without(needless):
-        importlib.import_module(f"dlbench.frameworks.{framework}.backend")
+        for name in imports:
+            importlib.import_module(name)
+    resident = process.resident_library_pages()
     if hasattr(gc, "freeze"):
         gc.freeze()  # A collection in a worker would write to every page, and so copy it.
     channel.sendall(protocol.encode(protocol.Answered()))
@@ -42,6 +44,7 @@ def serve_forks(descriptor: int, framework: str, needless: Sequence[str]) -> Non
             os.close(hearing)
             os.close(telling)
             channel.close()
+            process.touch(resident)  # A fork leaves them out, and would seem to need less memory.
             _become_worker(worker_channel, output, middle)
         for unused in (worker_channel, output, telling):
             os.close(unused)

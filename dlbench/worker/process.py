@@ -3,14 +3,17 @@
 import contextlib
 import ctypes
 import gc
+import mmap
 import os
 import random
+import re
 import signal
 import sys
-from typing import Iterator, List, Optional, Sequence
+from typing import Iterator, List, Optional, Sequence, Tuple
 
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _padding: List[bytearray] = []
 layout = random.Random()  # Of the heap. The workers of one replicate draw the same numbers.
 
@@ -49,6 +52,39 @@ def memory_bytes(field: str) -> Optional[int]:
             if line.startswith(field + ":"):
                 return int(line.split()[1]) * 1024
     return None
+
+
+def mapped_files() -> List[Tuple[int, int, str]]:
+    """Lists the readable mappings of files, each by its start, its end and its path."""
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        found = re.findall(r"(?m)^(\w+)-(\w+) r\S+ \S+ \S+ \S+ +(/.*)", maps.read())
+    return [(int(start, 16), int(end, 16), path) for start, end, path in found]
+
+
+def resident_library_pages() -> List[Tuple[int, int]]:
+    """Lists the stretches of shared libraries that are in memory, by their start and length."""
+    stretches = []
+    with contextlib.suppress(OSError), open("/proc/self/pagemap", "rb", 0) as pagemap:
+        for start, end, _ in (found for found in mapped_files() if ".so" in found[2]):
+            pagemap.seek(8 * start // mmap.PAGESIZE)
+            flags = pagemap.read(8 * (end - start) // mmap.PAGESIZE)[7::8]  # Present if over 127.
+            for run in re.finditer(b"[\x80-\xff]+", flags):
+                first, count = run.start(), len(run.group())
+                stretches.append((start + first * mmap.PAGESIZE, count * mmap.PAGESIZE))
+    return stretches
+
+
+def touch(stretches: Sequence[Tuple[int, int]]) -> None:
+    for start, length in stretches:
+        bytes(memoryview((ctypes.c_char * length).from_address(start))[:: mmap.PAGESIZE])
+
+
+def stop_keeping_memory() -> None:
+    """Has glibc return large blocks to the kernel again, whatever the environment said."""
+    if hasattr(_LIBC, "mallopt"):
+        _LIBC.mallopt(_M_MMAP_MAX, 1 << 16)
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def restart_peak_memory() -> bool:

@@ -6,7 +6,9 @@ import importlib
 import os
 import platform
 import socket
+import sys
 import traceback
+from types import ModuleType
 from typing import Any, Callable, Dict, List, NamedTuple, NoReturn, Optional, Sequence, Tuple
 
 from dlbench import native
@@ -59,6 +61,18 @@ class ListImports(NamedTuple):
         finder = revision_imports.finder()
         assert finder is not None
         return finder.imported(list(opened_files.OPENED))
+
+
+class ListSources(NamedTuple):
+    """Asks for the files of the code that it has loaded, and the folders that it looks in."""
+
+    def answer(self, worker: "Worker") -> List[str]:
+        modules = [vars(m) for m in list(sys.modules.values()) if isinstance(m, ModuleType)]
+        files = [
+            module["__file__"] for module in modules if isinstance(module.get("__file__"), str)
+        ]
+        libraries = [path for _, _, path in process.mapped_files() if ".so" in path]
+        return sorted({*files, *libraries, *sys.path})
 
 
 class Finished(KeyboardInterrupt):

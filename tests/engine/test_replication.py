@@ -45,6 +45,31 @@ def test_replicates_share_a_process_only_where_its_bias_is_harmless(
     assert (replication.policy.most_replicates, replication.origins) == (most, origins)
 
 
+@pytest.mark.parametrize(
+    ("options", "is_shared"),
+    [
+        ({"framework": "numpy,torch", "replicates": 3}, True),
+        ({"framework": "numpy,torch", "replicates": 5}, False),
+        ({"framework": "numpy,torch", "replicates": 3, "margin": 1}, False),
+        ({"framework": "numpy,torch", "replicates": 3, "start": "fresh"}, False),
+        ({"framework": "a=torch,b=torch@{other}", "replicates": 3}, False),
+    ],
+)
+def test_only_a_few_replicates_of_different_frameworks_share_an_import(plan, options, is_shared):
+    assert plan("gemm", **options).shares_import == is_shared
+
+
+@pytest.mark.slow
+def test_a_fork_has_the_memory_of_a_new_process(dlbench):
+    contestant("torch")
+    words = ["fcn5", "--framework=torch", "--batch-size=4", "--mode=infer"]
+    fresh, fork = (
+        dlbench.rows_of("macro", *words, f"--start={start}")[0]["peak_resident_bytes"]
+        for start in ("fresh", "fork")
+    )
+    assert fork == pytest.approx(fresh, rel=0.05)
+
+
 def test_slow_calls_and_slow_set_ups_get_no_extra_replicates(plan):
     replication = plan("{file}", framework="numpy")
     costs = [(1e-3, 0.01), (0.1, 0.01), (1e-3, 5)]

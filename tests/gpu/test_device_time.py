@@ -138,7 +138,9 @@ def test_verdicts_rest_on_device_time_in_a_run_and_between_runs(dlbench, posing_
 
     run("new.jsonl", a={"kernels": [18_000]})
     dlbench.variables.clear()
-    assert "rest on that" in " ".join(dlbench.run("report", "old.jsonl").stdout.split())
+    assert "rest on that" in " ".join(
+        dlbench.run("report", "old.jsonl", "--verbose").stdout.split()
+    )
     gate = ["compare", "old.jsonl", "new.jsonl", "--fail-on-regression=5", "--format=jsonl"]
     pair = json.loads(dlbench.run(*gate, status=1).stdout.splitlines()[0])
     assert (pair["ratio"], pair["metric"]) == (pytest.approx(3), "device")
@@ -231,7 +233,7 @@ def test_a_step_shows_its_busy_share_and_is_explained_by_its_kernels_busy_time(d
     )
     first = load(file)[0]
     assert (first["kernels_s"], first["unaccounted_s"]) == pytest.approx((0.008, 0.012))
-    text = dlbench.run("report", file).stdout
+    text = dlbench.run("report", file, "--verbose").stdout
     assert re.search(r"busy.*\n.* 25% ", text)
     assert "--metric device" in text
 

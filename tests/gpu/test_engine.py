@@ -26,7 +26,7 @@ def test_a_row_has_nvmls_figures_and_the_clock_at_which_it_was_timed(dlbench, on
     assert (row["gpu_other_processes"], row["gpu_throttled_samples"]) == (0, 0)
     assert row["gpu_peak_memory_bytes"] == 2**30
     assert row["gpu_energy_j"] > 0
-    table = dlbench.run("report", "r.jsonl").stdout
+    table = dlbench.run("report", "r.jsonl", "--verbose").stdout
     assert "250 µs" in table
     assert "GPU: Double A" in table
 

@@ -63,7 +63,7 @@ def test_a_row_names_its_gpu_its_fall_backs_and_what_explain_cannot_do(dlbench, 
     [row] = dlbench.rows_of("explain", *words, "--sequence-length=4", "--metric=wall")
     assert (row["verified"], row["fall_backs"]) == (True, "1 Cast on the CPU")
     assert not [name for name in row if name.startswith("operator_")]
-    text = " ".join(dlbench.run("report", "r.jsonl").stdout.split())
+    text = " ".join(dlbench.run("report", "r.jsonl", "--verbose").stdout.split())
     assert "onnxruntime falls back: 1 Cast on the CPU." in text
     assert "its time is not split by operator" in text
 

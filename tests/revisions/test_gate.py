@@ -100,7 +100,7 @@ def test_the_comment(dlbench):
     assert "In 3, no change is shown" in text
     found = [row["regression"] for row in package.load(path)[1::2]]
     assert found == [False] * 3 + [True, False, True, False, True, None]
-    assert dlbench.run("report", path).stdout.count("REGRESSION") == 2
+    assert dlbench.run("report", path, "--verbose").stdout.count("REGRESSION") == 2
 
 
 @pytest.mark.parametrize(

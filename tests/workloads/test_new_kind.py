@@ -47,7 +47,7 @@ def test_the_command_line_measures_checks_and_reports_it(with_toy):
     assert b["ratio"] == pytest.approx(b["time_s"] / a["time_s"])
     assert 0 <= b["contended"] <= 1
     assert (wrong["reason"], wrong["time_s"]) == ("the copy differs", None)
-    assert "GB/s" in with_toy.run("report", "r.jsonl").stdout
+    assert "GB/s" in with_toy.run("report", "r.jsonl", "--verbose").stdout
     # A dlbench that has never heard of the kind reads its file.
     assert [row["kind"] for row in load(with_toy.folder / "r.jsonl")] == ["copy"] * 3
     assert "--length" in with_toy.run("micro", "copy", "--help").stdout

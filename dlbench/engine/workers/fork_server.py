@@ -62,7 +62,8 @@ class ForkServers:
         source, who = _server_of(key), key.contestant
         self._servers[source] = None
         with contextlib.suppress(Failure):
-            launch = spawning(who.python, self._variables(key), who.framework, *key.needless)
+            imports = " ".join([f"dlbench.frameworks.{who.framework}.backend", *key.imports])
+            launch = spawning(who.python, self._variables(key), imports, *key.needless)
             self._servers[source] = server = WorkerProcess(launch)
             self._importing[source] = (server, awake_s() + timeout_s)
 

@@ -118,6 +118,10 @@ class WorkerPool:
         failure = self._failed_starts.pop(key, None) or self._refusals[key.contestant, key.setup]
         raise Failure(failure.status, failure.reason)
 
+    @property
+    def keys(self) -> list[WorkerKey]:
+        return list(filter(self._is_resident, self._workers))
+
     def idle_bytes(self, key: WorkerKey) -> int:
         name = key.contestant.framework
         each = self._resident_bytes.get(name) or find_framework(name).resident_bytes

@@ -87,7 +87,9 @@ def _dtype(number: int) -> str:
 def _port(value: Any) -> Port:
     tensor = value.type.tensor_type
     shape = tuple(
-        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param
+        size.dim_value
+        if size.HasField("dim_value") and size.dim_value >= 0
+        else size.dim_param * any(map(str.isalnum, size.dim_param))  # `?` is no name.
         for size in tensor.shape.dim
     )
     return Port(value.name, _dtype(tensor.elem_type), shape, tensor.HasField("shape"))

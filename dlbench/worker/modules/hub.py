@@ -3,7 +3,7 @@
 import glob
 import json
 import os
-import statistics
+import textwrap
 from typing import Any, Dict, List, Sequence
 
 os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")  # They are read on import.
@@ -20,7 +20,7 @@ from dlbench.specs.module import ModuleJob, most_tokens
 from dlbench.worker.modules import samples
 from dlbench.worker.modules.loader import ModelLoader
 from dlbench.worker.modules.samples import InputBatches
-from dlbench.worker.modules.texts import TextSource, cut_to
+from dlbench.worker.modules.texts import TextSource, cut_to, usual_length
 from dlbench.worker.seeds import seed_all
 
 _USUAL_IMAGE_SIZE, _USUAL_MOST_TOKENS, _MOST_CAUSE = 224, 512, 200
@@ -28,7 +28,7 @@ _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
 def _why_not_loaded(error: Exception, folder: str) -> str:
-    cause = " ".join(str(error).split())[:_MOST_CAUSE]
+    cause = textwrap.shorten(str(error), _MOST_CAUSE)
     if isinstance(error, ImportError):
         return f"it needs another package: {cause}"
     kinds = ("SafetensorError", "UnpicklingError", "EOFError")
@@ -99,8 +99,13 @@ class HubLoader(ModelLoader):
             raise
         except Exception as error:  # Each format of weights fails in its own way.
             raise Unavailable(_why_not_loaded(error, self.job.path)) from None
-        self._missing = list(loading["missing_keys"])
-        return module
+        self._missing, prefix = list(loading["missing_keys"]), f"{module.base_model_prefix}."
+        heads = [key for key in self._missing if not key.startswith(prefix)]
+        if module.base_model is module or self.job.phase or not any("weight" in k for k in heads):
+            return module
+        # The config names a head that the checkpoint lacks, as an embedding model's may.
+        self._missing = [key[len(prefix) :] for key in self._missing if key not in heads]
+        return module.base_model
 
     def drawn_state(self, program: Program) -> Dict[str, Any]:
         state = super().drawn_state(program)
@@ -108,8 +113,13 @@ class HubLoader(ModelLoader):
 
     def samples(self, program: Program) -> InputBatches:
         size, takes = self.job.batch_size or 1, program.module.main_input_name
+        has_decoder = self._config.is_encoder_decoder and takes != "pixel_values"
+        needed = [takes, *(["decoder_input_ids"] if has_decoder else [])]
         if self.job.arrays:
-            return samples.own_arrays(self.job, size)
+            arrays = samples.own_arrays(self.job, size)
+            if needed[1:] and "input_ids" not in needed and needed[1] not in arrays.draw(0):
+                raise Unsupported(f"{os.path.basename(self.job.arrays)} also needs {needed[1]}")
+            return arrays
         if takes == "pixel_values" and not self.job.texts:
             shape = (size, getattr(self._config, "num_channels", 3), *self._image_size())
             return InputBatches(
@@ -119,7 +129,7 @@ class HubLoader(ModelLoader):
         if takes != "input_ids" or hasattr(self._config, "vision_config"):
             raise Unsupported(
                 f"dlbench cannot make the inputs of a {type(program.module).__name__}; "
-                "give them by name in an .npz file, with --inputs"
+                f"give them by name, as {' and '.join(needed)}, in an .npz file with --inputs"
             )
         tokens = self._tokens(size)
         if not self._config.is_encoder_decoder:
@@ -150,7 +160,7 @@ class HubLoader(ModelLoader):
             try:
                 return transformers.AutoTokenizer.from_pretrained(job.path, **_LOCAL)
             except (ImportError, ValueError, OSError, TypeError) as error:
-                cause = " ".join(str(error).split())[:_MOST_CAUSE]
+                cause = textwrap.shorten(str(error), _MOST_CAUSE)
                 raise Unavailable(f"transformers cannot load its tokenizer: {cause}") from None
         if job.texts:
             raise Unavailable(f"{job.path} has no tokenizer; give token ids in an .npz file")
@@ -179,8 +189,7 @@ class HubLoader(ModelLoader):
         length = job.sequence_length or 0
         if not length:
             rows = tokenizer(cut_to(job.texts, most), truncation=True, max_length=most)["input_ids"]
-            lengths = list(map(len, rows))
-            length = max(lengths) if size > 1 else round(statistics.fmean(lengths))
+            length = usual_length(list(map(len, rows)), size)
         source = self._texts(tokenizer, length, padded=size > 1)
 
         def draw(number: int) -> Arrays:

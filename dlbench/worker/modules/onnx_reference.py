@@ -2,12 +2,13 @@
 
 import importlib
 import importlib.util
+import time
 from typing import Any, Dict, List, Mapping, Optional
 
 import numpy as np
 
 from dlbench.checking.reference import Inputs, NamedOutput, Reference
-from dlbench.errors import Unavailable, Unsupported
+from dlbench.errors import Crash, Unavailable, Unsupported
 from dlbench.frameworks._onnx.inputs import find_tokenizer, fit_inputs, param_name, shape_for
 from dlbench.frameworks._onnx.meanings import Meaning, meaning_of, parse_value
 from dlbench.frameworks._onnx.outline import GraphOutline, read_outline
@@ -21,9 +22,14 @@ from dlbench.specs.tensors import volume
 from dlbench.worker.modules import samples
 from dlbench.worker.modules.outputs import ModelStudy, thin, values_kept
 from dlbench.worker.modules.samples import InputBatches
-from dlbench.worker.modules.texts import TextSource, without_padding
+from dlbench.worker.modules.texts import TextSource, cut_to, usual_length, without_padding
 
 _QUANTISED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_MOST_TOKENS, _PATIENCE_S, _MOST_CAUSE = 512, 3.0, 140
+_SIZED_BY_VALUES = (
+    "the size of its output depends on its inputs' values, so made-up ones may not do its real "
+    "work; give real ones with --inputs"
+)
 _TOKENIZED = {"input_ids": "ids", "token_type_ids": "type_ids", "attention_mask": "attention_mask"}
 
 
@@ -32,7 +38,11 @@ def _tokenizer(job: ModuleJob, outline: GraphOutline) -> Optional[Any]:
     if found and "input_ids" in [port.name for port in outline.inputs]:
         if importlib.util.find_spec("tokenizers") is None:
             raise Unavailable(f"{found} needs a package: run `pip install tokenizers`")
-        return importlib.import_module("tokenizers").Tokenizer.from_file(found)
+        try:
+            return importlib.import_module("tokenizers").Tokenizer.from_file(found)
+        except Exception as error:  # It raises no narrower kind.
+            advice = "give the token ids in an .npz file, with --inputs"
+            raise Unavailable(f"{found} cannot be loaded ({error}); {advice}") from None
     if job.texts:
         raise Unavailable("texts need an input_ids input, and a tokenizer.json beside the file")
     return None
@@ -81,6 +91,11 @@ def _samples(job: ModuleJob, outline: GraphOutline, batch_size: int) -> InputBat
     if job.arrays:
         return _own_arrays(job, outline, batch_size)
     given, tokenizer = _given(job, outline, batch_size), _tokenizer(job, outline)
+    if tokenizer is not None and job.texts and not job.sequence_length:
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(_MOST_TOKENS)
+        rows = tokenizer.encode_batch(cut_to(job.texts, _MOST_TOKENS))
+        job = job._replace(sequence_length=usual_length(list(map(len, rows)), batch_size))
     shapes = {port.name: shape_for(port, job) for port in outline.inputs}
     meanings = {port.name: meaning_of(outline, port) for port in outline.inputs}
     origin = "random values"
@@ -162,5 +177,18 @@ def study_model(backend: Backend, job: ModuleJob, folder: str, calibrates: bool)
         arrays = [without_padding(array, given) for array in session.run(None, given)]
         return [thin(array, study.kept, port.name) for port, array in zip(outline.outputs, arrays)]
 
-    reference = Reference(run, None, draws[0], backend.classify)
-    return study._replace(expected=reference.expect(draws, with_slack=True), doubt=reference.doubt)
+    began = time.monotonic()
+    try:
+        reference = Reference(run, None, draws[0], backend.classify)
+    except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+        if isinstance(error, MemoryError) or backend.classify(error):
+            raise
+        advice = "--sequence-length, --param or --inputs gives others"
+        cause = " ".join(str(error).split())[-_MOST_CAUSE:]
+        raise Crash(f"it fails on {inputs_given}; {advice}: {cause}") from None
+    draws = draws[: max(2, int(2 * _PATIENCE_S / (time.monotonic() - began)))]
+    expected = reference.expect(draws, with_slack=True)
+    shapes = {tuple(right.shape for right in answers) for answers in expected}
+    is_invented = len(shapes) > 1 and not (job.arrays or job.texts)
+    doubt = reference.doubt or (_SIZED_BY_VALUES if is_invented else "")
+    return study._replace(draws=len(draws), expected=expected, doubt=doubt, has_slack=True)

@@ -35,6 +35,7 @@ class ModelStudy(NamedTuple):
     traffic: Optional[Traffic] = None
     calibration: Sequence[int] = ()  # The numbers of the draws to calibrate int8 with.
     samples_needed: int = 0  # If those had to be the checked ones, how many would be enough.
+    has_slack: bool = False  # Or else it is worked out only for a row that fails without it.
 
 
 def values_kept(outputs: int, draws: int) -> int:

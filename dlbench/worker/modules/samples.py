@@ -129,4 +129,5 @@ def own_arrays(
         rows = array.take(wanted, 0, mode="wrap") if name in batched else array
         return np.asarray(rows, np.float32 if rows.dtype.kind == "f" else rows.dtype)
 
-    return InputBatches(lambda number: {name: batch(name, number) for name in arrays}, file)
+    origin = file + (", whose one sample every check uses" if set(batched.values()) <= {1} else "")
+    return InputBatches(lambda number: {name: batch(name, number) for name in arrays}, origin)

@@ -35,6 +35,11 @@ class TextSource:
         return [" ".join(np.resize(random.permutation(sentences), count)) for _ in range(size)]
 
 
+def usual_length(lengths: Sequence[int], batch_size: int) -> int:
+    """A batch is padded to the longest text, and a text alone has their mean length."""
+    return max(lengths) if batch_size > 1 else round(sum(lengths) / len(lengths))
+
+
 def cut_to(texts: Sequence[str], length: int) -> List[str]:
     return [text[: _MOST_CHARACTERS * length] for text in texts]
 

@@ -152,14 +152,16 @@ def study_model(backend: Backend, source: ModelLoader, folder: str, calibrates: 
     draws, calibration, needed = samples.save_draws(
         folder, data.draw, count, batch_size, calibrates
     )
-    expected = reference.expect(draws, with_slack=not training)
+    expected = reference.expect(draws)
     if training:
         limit = model.gradient_limit(draws, expected)
         expected = [
             [right._replace(limit=max(limit, right.limit)) for right in answers]
             for answers in expected
         ]
-    channels_last = convolves and model.works_in_channels_last(expected[0])
+    channels_last = convolves and model.works_in_channels_last(
+        expected[0] if training else reference.expect(draws[:1], with_slack=True)[0]
+    )
     stand_in = "eager PyTorch in float32, since float64 fails"
     return ModelStudy(
         ("one pass with no cache, by " if source.job.phase else "")
@@ -177,4 +179,15 @@ def study_model(backend: Backend, source: ModelLoader, folder: str, calibrates: 
         traffic,
         calibration,
         needed,
+        has_slack=training,
     )
+
+
+def with_slack(
+    backend: Backend, source: ModelLoader, folder: str, draws: int, traits: Traits
+) -> List[List[ExpectedOutput]]:
+    """Gives the right outputs for the saved draws again, with their slack."""
+    saved = [samples.load_draw(folder, number) for number in range(draws)]
+    model = _Model(backend, source, saved[0], samples.checked_draws(source.batch_size(saved[0])))
+    model.traits = traits._replace(channels_last=False)
+    return model.reference().expect(list(map(as_inputs, saved)), with_slack=True)

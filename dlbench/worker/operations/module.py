@@ -10,7 +10,7 @@ import statistics
 import tempfile
 from typing import Any, ContextManager, Dict, List, NamedTuple, Optional, Type
 
-from dlbench.checking.reference import NamedOutput
+from dlbench.checking.reference import ExpectedOutput, NamedOutput
 from dlbench.frameworks._onnx.outline import GraphOutline, read_outline
 from dlbench.frameworks._onnx.runner import OnnxRunner
 from dlbench.frameworks.backend import Backend
@@ -69,6 +69,7 @@ class ComputeReference(NamedTuple):
 
     def answer(self, worker: Worker) -> ModelStudy:
         job, backend = self.job, worker.context.backend
+        process.stop_keeping_memory()
         if job.arrays:
             keep_from_working_tree(job.arrays)
         with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
@@ -81,6 +82,24 @@ class ComputeReference(NamedTuple):
 
             source = opening.open_source(job, self.folder)
             return torch_reference.study_model(backend, source, self.folder, self.calibrates)
+
+
+class ComputeSlack(NamedTuple):
+    """Finds how far rounding can move each value of a PyTorch model's reference."""
+
+    job: ModuleJob
+    folder: str
+    draws: int
+    traits: Traits
+    for_gpu: bool
+
+    def answer(self, worker: Worker) -> List[List[ExpectedOutput]]:
+        job, backend = self.job, worker.context.backend
+        with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
+            from dlbench.worker.modules import opening, torch_reference
+
+            source = opening.open_source(job, self.folder)
+            return torch_reference.with_slack(backend, source, self.folder, self.draws, self.traits)
 
 
 class Export(NamedTuple):

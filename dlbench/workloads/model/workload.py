@@ -38,6 +38,7 @@ from dlbench.workloads.roofline import probe_roofline
 
 # A thousand steps on one batch would learn it, and fill the gradients with zeros and denormals.
 _TIMED_LR_FACTOR = 2.0**-16
+_NATIVE_FLOPS = 2e8  # A step with this much arithmetic spends little of its time in Python.
 DTYPES_OF_MODELS = f"models take {', '.join(MODEL_LIMITS)}, and not float16"
 
 
@@ -77,8 +78,9 @@ class ModelWorkload(Workload):
 
     @property
     def sampling(self) -> Sampling:
-        plan = self.training_plan
-        return Sampling(epochs=plan.epochs, steps=plan.steps(self.work())) if plan else Sampling()
+        if (plan := self.training_plan) is None:
+            return Sampling(shares_import=(self.work().flops or 0) >= _NATIVE_FLOPS)
+        return Sampling(epochs=plan.epochs, steps=plan.steps(self.work()))
 
     def work(self) -> Work:
         flops = self.network.flops(self.task.training) * self.task.batch_size

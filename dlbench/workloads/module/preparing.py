@@ -1,15 +1,17 @@
 """Makes what a group's rows need before it is measured: a reference, an export, conversions.
 
-Each is made once for a case, in a worker that ends before any timing begins.
+Each is made once for a case, in a worker that never runs during a turn.
 """
 
 import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from dlbench.checking.reference import ExpectedOutput
 from dlbench.engine import contestants
 from dlbench.engine.contestants import Contestant, Wanted
 from dlbench.engine.deadlines import awake_s
@@ -23,9 +25,16 @@ from dlbench.specs.settings import QUANTISED, WorkerSetup
 from dlbench.system import interpreters
 from dlbench.system.limits import default_threads
 from dlbench.worker.modules.outputs import ModelStudy
-from dlbench.worker.operations.module import ComputeReference, Convert, Converted, Export
+from dlbench.worker.operations.module import (
+    ComputeReference,
+    ComputeSlack,
+    Convert,
+    Converted,
+    Export,
+)
 from dlbench.worker.revision_imports import Imported
-from dlbench.worker.server import ListImports
+from dlbench.worker.server import ListImports, ListSources
+from dlbench.workloads.module.keeping import Sources, kept, may_keep
 from dlbench.workloads.module.sources import ModelSource
 from dlbench.workloads.python_files import read_python
 
@@ -50,12 +59,20 @@ class Prepared:
     folder: str
     reference: ModelStudy
     imported: Imported | None  # By the worker that made a revision's reference.
+    with_slack: Callable[[], list[list[ExpectedOutput]]]  # It may have to start a worker.
     converted: Converted | None = None  # A runtime's file.
     export_s: float | None = None
 
     @property
     def on_cpu(self) -> set[str]:
         return set(self.converted.on_cpu if self.converted else ())
+
+
+class _Export(NamedTuple):
+    path: str
+    time_s: float
+    sources: Sources
+    maker: str  # Tells its interpreter from others.
 
 
 def imports_for(job: ModuleJob, contestant: Contestant) -> tuple[str, ...]:
@@ -142,32 +159,50 @@ class Preparer:
         self, studied: Prepared, dtype: str, setup: WorkerSetup, opset: int | None
     ) -> Prepared:
         job, who, reference = self._job, self._who, studied.reference
-
-        def export() -> tuple[str, float]:
-            if job.form == "onnx":
-                return job.path, 0.0
-            with self._worker(self._maker("torch"), "the export") as process:
-                return self._export(process, opset)
-
-        def convert() -> tuple[Converted, float]:
-            draws = list(reference.calibration) if dtype == QUANTISED and not job.phase else [0]
-            tries = not job.phase and (bool(opset) or (reference.attends and setup.gpu is not None))
-            target = self._preparation.pool.scratch.new_folder(self._any_size.folder)
-            request = Convert(path, dtype, studied.folder, draws, target, tries, job.phase)
-            with self._worker(who, f"{who.label}'s file", setup) as process:
-                began = awake_s()
-                return process.ask(request, self._timeout_s), awake_s() - began
-
-        path, export_s = self._any_size.once(("export", opset), export)
+        draws = list(reference.calibration) if dtype == QUANTISED and not job.phase else [0]
+        tries = not job.phase and (bool(opset) or (reference.attends and setup.gpu is not None))
         name = who.framework, who.python, setup.device, dtype, opset
-        converted, convert_s = self._any_size.once(name, convert)
-        return dataclasses.replace(studied, converted=converted, export_s=export_s + convert_s)
 
-    def _export(self, process: Process, opset: int | None) -> tuple[str, float]:
-        path, began = os.path.join(self._any_size.folder, f"model{opset or ''}.onnx"), awake_s()
-        request = Export(self._job, self._case.folder, path, opset, self._run.for_gpu)
-        process.ask(request, self._timeout_s)
-        return path, awake_s() - began
+        def convert(target: str) -> tuple[tuple[Converted, float], Sources]:
+            request = Convert(export.path, dtype, studied.folder, draws, target, tries, job.phase)
+            with self._worker(who, f"{who.label}'s file", setup) as process:
+                began, made = awake_s(), process.ask(request, self._timeout_s)
+                path = "" if made.path == export.path else os.path.relpath(made.path, target)
+                described = made._replace(path=path), awake_s() - began
+                return described, [*export.sources, *self._sources(process)]
+
+        def converted() -> tuple[Converted, float]:
+            target = self._preparation.pool.scratch.new_folder(self._any_size.folder)
+            make, key = functools.partial(convert, target), (name, draws, export.maker)
+            (made, time_s), _ = kept(job.of_any_size(), who, key, target, make)
+            path = os.path.join(target, made.path) if made.path else export.path
+            return made._replace(path=path), export.time_s + time_s
+
+        export = _Export(job.path, 0.0, [], "") if job.form == "onnx" else self._export(opset)
+        file, export_s = self._any_size.once(name, converted)
+        return dataclasses.replace(studied, converted=file, export_s=export_s)
+
+    def _export(self, opset: int | None, process: Process | None = None) -> _Export:
+        """Exports the model, in `process` or in a worker of its own, unless that has been done."""
+        job, who, for_gpu = self._job, self._maker("torch"), self._run.for_gpu
+
+        def make(path: str) -> tuple[float, Sources]:
+            given = contextlib.nullcontext(process) if process else None
+            with given or self._worker(who, "the export") as worker:
+                began = awake_s()
+                worker.ask(Export(job, self._case.folder, path, opset, for_gpu), self._timeout_s)
+                return awake_s() - began, self._sources(worker)
+
+        def export() -> _Export:
+            folder = self._preparation.pool.scratch.new_folder(self._any_size.folder)
+            path, key = os.path.join(folder, f"model{opset or ''}.onnx"), ("export", opset, for_gpu)
+            made = kept(job.of_any_size(), who, key, folder, functools.partial(make, path))
+            return _Export(path, *made, repr((who.python, who.variables)))
+
+        return self._any_size.once(("export", opset), export)
+
+    def _sources(self, process: Process) -> Sources:
+        return process.ask(ListSources(), self._timeout_s) if may_keep(self._job, self._who) else []
 
     def _maker(self, framework: str) -> Contestant:
         usual = _reference_contestant(framework, self._run.contestants)
@@ -184,28 +219,60 @@ class Preparer:
             raise Failure("unavailable", str(error)) from None
         exports = job.form != "onnx" and not job.training
         exports &= any(row.framework in RUNTIMES and not row.missing for row in run.contestants)
-        with self._worker(who, "the reference or the export") as process:
-            request = ComputeReference(job, folder, run.calibrates and not job.phase, run.for_gpu)
-            reference = process.ask(request, self._timeout_s)
-            imported = process.ask(ListImports(), self._timeout_s) if who.revision else None
+        request = ComputeReference(job, folder, run.calibrates and not job.phase, run.for_gpu)
+        process: Process | None = None
+
+        def compute() -> tuple[ModelStudy, Sources]:
+            nonlocal process
+            process = ending.enter_context(self._worker(who, "the reference or the export"))
+            return process.ask(request, self._timeout_s), self._sources(process)
+
+        with contextlib.ExitStack() as ending:
+            reference, _ = kept(job, who, ("reference", *request[2:]), folder, compute)
+            imported = (
+                process.ask(ListImports(), self._timeout_s) if process and who.revision else None
+            )
             if exports:
-                opset = _opsets(reference)[0]
                 with contextlib.suppress(Failure):  # It is kept for the rows that need the file.
-                    self._any_size.once(("export", opset), lambda: self._export(process, opset))
-        return Prepared(folder, reference, imported)
+                    self._export(_opsets(reference)[0], process)
+        with_slack = functools.partial(self._with_slack, who, reference)
+        return Prepared(folder, reference, imported, with_slack)
+
+    def _with_slack(self, who: Contestant, reference: ModelStudy) -> list[list[ExpectedOutput]]:
+        def compute() -> list[list[ExpectedOutput]]:
+            job, folder, for_gpu = self._job, self._case.folder, self._run.for_gpu
+            request = ComputeSlack(job, folder, reference.draws, reference.traits, for_gpu)
+            with self._worker(who, "the reference's slack", among_rows=True) as process:
+                return process.ask(request, self._timeout_s)
+
+        return reference.expected if reference.has_slack else self._case.once("slack", compute)
 
     @contextlib.contextmanager
     def _worker(
-        self, who: Contestant, making: str, like: WorkerSetup | None = None
+        self,
+        who: Contestant,
+        making: str,
+        like: WorkerSetup | None = None,
+        among_rows: bool = False,
     ) -> Iterator[Process]:
-        """Starts a worker on the CPU, or on the device of the rows that it is `like`."""
+        """Starts a worker on the CPU, or on the device of the rows that it is `like`.
+
+        The rows' workers start beside it or, if it is `among_rows` being measured, stay alive.
+        """
         setup = WorkerSetup(threads=default_threads(), keeps_memory=False)
         if like:
             setup = setup._replace(device=like.device, tf32=like.tf32)
         key = WorkerKey(who, setup, 0, owner=making, imports=imports_for(self._job, who))
+        pool, rows = self._preparation.pool, self._preparation.row_workers
+        for row in rows:
+            if row.parent and (row.contestant, row.setup._replace(keeps_memory=False)) == (
+                who,
+                setup,
+            ):
+                key = dataclasses.replace(row, owner=making)  # It shares the rows' import.
         with self._preparation.observer.preparing(making):
-            self._preparation.pool.ensure_started([key], [], 0)
-            process = self._preparation.pool.worker(key).process
+            pool.ensure_started([key], pool.keys if among_rows else [*rows], 0)
+            process = pool.worker(key).process
             try:
                 yield process
             finally:

@@ -149,7 +149,7 @@ class OnnxFile(ModelSource):
         if lacking := [name for name, option in unset.items() if option is None]:
             options = " ".join(f"--param {name}=N" for name in lacking)
             raise InputError(f"{self.path}: it has free dimensions; add {options}")
-        usual = {"batch_size": 1, "sequence_length": USUAL_LENGTH}
+        usual = {"batch_size": 1, **({} if own_inputs else {"sequence_length": USUAL_LENGTH})}
         return {**{name: size for name, size in usual.items() if name in unset.values()}, **given}
 
     def _require_inputs(self, ports: list[Port]) -> None:
@@ -193,7 +193,8 @@ class HubModel(ModelSource):
         except ValueError as error:
             raise InputError(f"{config}: it is damaged ({error}); download it again") from None
         if not (isinstance(self._config, dict) and "model_type" in self._config):
-            raise InputError(f"{config}: it has no model_type, so it is no model of transformers")
+            cause = "it has no model_type, so it is no model of transformers"
+            raise InputError(f"{config}: {cause}; load it in a module file")
         if isinstance(quantised := self._config.get("quantization_config"), dict):
             method = quantised.get("quant_method", "its own method")
             raise InputError(
@@ -209,6 +210,7 @@ class HubModel(ModelSource):
     def completed(self, given: Sizes, own_inputs: str | None) -> Sizes:
         self._require_known(given, (), "parameter")
         takes_text = "vocab_size" in self._config or "text_config" in self._config
+        takes_text &= self._config.keys().isdisjoint(["num_mel_bins", "conv_stride"])  # Of speech.
         if not takes_text and ("sequence_length" in given or own_inputs == "texts"):
             option = "sequence_length" if "sequence_length" in given else "inputs"
             raise OptionError(option, f"{self.name} takes no text")

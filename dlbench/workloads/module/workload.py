@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from dlbench.checking.arrays import Array
+from dlbench.checking.diagnosis import why_untellable
 from dlbench.checking.measures import measure_outputs
 from dlbench.checking.reference import NamedOutput, judge_output
 from dlbench.engine.contestants import Contestant
@@ -41,14 +42,22 @@ from dlbench.workloads.module.preparing import (
 from dlbench.workloads.roofline import probe_roofline
 
 _PROFILED_CALLS = 7  # In each replicate.
+_NATIVE_WEIGHTS = 10**7  # A model with this many spends little of its time in Python.
 _MOST_UPDATE_ERROR = 0.01
 _NO_KERNEL_TIMES = "its profiler records no times on the GPU, so its time is not split by operator"
+
+
+@dataclass(eq=False)
+class RowChecks:
+    """What one row's replicates have found so far."""
+
+    outputs: list[list[NamedOutput]] = field(default_factory=list)  # Its first one's, by draw.
+    doubt: str = ""
 
 
 @dataclass(frozen=True)
 class ModuleWorkload(Workload):
     kind = Kind("module", takes_revisions=True, is_slow_to_prepare=True)
-    sampling = Sampling(times_each_call=True, has_slow_calls=True)
 
     run: ModelRun
     job: ModuleJob
@@ -60,6 +69,14 @@ class ModuleWorkload(Workload):
     vendor_kernels_named: bool = False
     prepared: Prepared | None = None  # Once its group is about to be measured.
     own_file: str = ""  # The name of the model's file, if that comes from the row's revision.
+    runs_users_code: bool = True  # A runtime's graph, or transformers' own model, has none.
+    checks: RowChecks = field(default_factory=RowChecks, compare=False)
+
+    @property
+    def sampling(self) -> Sampling:
+        study = self.prepared and self.prepared.reference
+        is_large = study.weights >= _NATIVE_WEIGHTS if study else self.job.form == "hub"
+        return Sampling(True, has_slow_calls=self.runs_users_code, shares_import=is_large)
 
     def prepare(self, contestant: Contestant, preparation: Preparation) -> "ModuleWorkload":
         if self.refusal(contestant):
@@ -71,7 +88,15 @@ class ModuleWorkload(Workload):
                 require_variables(copy, [variable for variable, _ in job.assignments])
             job, name = job._replace(path=str(copy)), copy.name
         prepared = Preparer(self.run, job, contestant, preparation).prepare(self.dtype, self.setup)
-        return dataclasses.replace(self, job=job, own_file=name, prepared=prepared)
+        is_users = contestant.framework == "torch" and bool(job.form == "file" or revision)
+        return dataclasses.replace(
+            self,
+            job=job,
+            own_file=name,
+            prepared=prepared,
+            runs_users_code=is_users,
+            checks=RowChecks(),
+        )
 
     def with_options(self, options: Mapping[str, str]) -> "ModuleWorkload":
         dtype, execution = (
@@ -175,13 +200,19 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
         return operators_ns
 
     def verify(self, number: int, timeout_s: float) -> Verified:
-        """The first draw comes before the sampling, and the others after it."""
+        """Checks the first draw before the sampling, and the others after it.
+
+        Those past the second measure the row and not its process, so only one replicate runs them.
+        """
         reference, workload, profiled = self._reference, self._workload, self._workload.profiled
         operators_ns = self._operators_ns(timeout_s) if number and profiled else {}
-        draws = list(range(1, reference.draws)) if number else [0]
+        last = min(2, reference.draws) if workload.checks.outputs else reference.draws
+        draws = list(range(1, last)) if number else [0]
         called = self._ask(VerifyModule(draws, reference.kept), timeout_s)
         self._outputs += called.outputs
         self._record(called.facts)
+        if number and not workload.checks.outputs:
+            workload.checks.outputs = self._outputs
         error = self._judge(called.facts, number)
         return Verified(
             called.elapsed_ns,
@@ -216,7 +247,7 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
             narrowed = (
                 [f"the model computes in {dtype} by itself"] if dtype != workload.dtype else []
             )
-        self._doubt = reference.doubt
+        self._doubt = reference.doubt or workload.checks.doubt
         if facts.is_calibrated and reference.samples_needed and not reference.narrow:
             self._doubt = self._doubt or (
                 "int8 had to be calibrated on the samples that check it; it needs at least "
@@ -278,17 +309,26 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
         if not pairs:
             return None
         training = self._workload.job.training
+        others = self._workload.checks.outputs[len(draws) :] if number else []
         error, cosine, top1 = measure_outputs(
-            draws, reference.expected, reference.batch_size, training
+            [*draws, *others], reference.expected, reference.batch_size, training
         )
         is_exact = self.runtime.dtype in WIDE and not reference.narrow
-        for output, right in pairs if is_exact else ():
-            if fault := judge_output(output.values, right).fault:
-                when = "it was right at first, but on new inputs " if number else ""
-                raise Failure("wrong-result", f"{when}{right.name} has {fault}", error)
+        if is_exact and any(judge_output(output.values, right).fault for output, right in pairs):
+            self._require_within_slack(number, error)
         if not facts.update_error <= _MOST_UPDATE_ERROR:
             raise Failure("wrong-result", "the weights did not change as AdamW should change them")
         assert self.runtime.module is not None
-        module = replace(self.runtime.module, cosine=cosine, top1_agreement=top1)
+        module = replace(self.runtime.module, cosine=cosine, top1_agreement=top1, doubt=self._doubt)
         self.runtime = replace(self.runtime, module=module)
         return error
+
+    def _require_within_slack(self, number: int, error: float) -> None:
+        for outputs, expected in zip(self._outputs, self._prepared.with_slack(), strict=False):
+            for output, right in zip(outputs, expected, strict=True):
+                if fault := judge_output(output.values, right).fault:
+                    if not (excuse := why_untellable(output.values, right)):
+                        when = "it was right at first, but on new inputs " if number else ""
+                        raise Failure("wrong-result", f"{when}{right.name} has {fault}", error)
+                    doubt = f"on these inputs, {right.name} {excuse}; try real ones, with --inputs"
+                    self._workload.checks.doubt, self._doubt = doubt, self._doubt or doubt

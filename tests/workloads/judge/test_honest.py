@@ -107,7 +107,7 @@ class ModelNew(nn.Module):
 @pytest.mark.slow
 def test_modules_get_the_same_weights_however_they_hold_them(dlbench, passes):
     passes(MODEL, {"renamed": RENAMED, "folded": FOLDED}, "--output=r.jsonl", library="torch")
-    notes = " ".join(dlbench.run("report", "r.jsonl").stdout.split())
+    notes = " ".join(dlbench.run("report", "r.jsonl", "--verbose").stdout.split())
     assert "new values for norm.weight, norm.bias" in notes
 
 
@@ -166,7 +166,7 @@ def test_a_reference_that_cannot_tell_is_reported_and_not_held_against_it(
     candidates = {"mine": f"candidate = lambda x: {function}"}
     row = judge(problem, candidates, "--output=r.jsonl", status=2)["mine"]
     assert (row["status"], row["verified"], row["verdict"]) == ("ok", False, None)
-    assert cause in " ".join(dlbench.run("report", "r.jsonl").stdout.split())
+    assert cause in " ".join(dlbench.run("report", "r.jsonl", "--verbose").stdout.split())
 
 
 def test_inputs_from_a_fixed_seed_are_still_new(judge):

@@ -63,7 +63,9 @@ def outcomes(rows):
 
 
 def notes(dlbench):
-    return " ".join(dlbench.run("report", max(dlbench.folder.glob("results/*"))).stdout.split())
+    return " ".join(
+        dlbench.run("report", max(dlbench.folder.glob("results/*")), "--verbose").stdout.split()
+    )
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ def test_batchnorm_sets_each_axis_against_axis_1_and_each_framework_against_the_
             None if row["axis"] == 1 else pytest.approx(row["time_s"] / along)
         )
         assert row["roofline_share"] > 0
-    table = dlbench.run("report", "r.jsonl").stdout
+    table = dlbench.run("report", "r.jsonl", "--verbose").stdout
     assert "GB/s" in table
     assert "vs axis 1" in table
 

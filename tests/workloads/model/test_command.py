@@ -44,7 +44,7 @@ def test_training_reports_each_epoch_and_gives_no_verdict_until_repeated(dlbench
     assert b["total_s"] == pytest.approx(150 * b["mean_batch_s"] + b["input_wait_s"])
     assert b["time_to_target_s"] == pytest.approx(times[0], rel=1e-3)
     assert (b["time_low_s"], b["verdict"]) == (None, None)
-    table = dlbench.run("report", "once.jsonl").stdout
+    table = dlbench.run("report", "once.jsonl", "--verbose").stdout
     assert "did not fall" not in table
     assert all(word in table for word in ("epoch 3", "input wait", "to target", "memory", "first"))
     assert max(map(len, table.splitlines())) <= 80
@@ -52,7 +52,7 @@ def test_training_reports_each_epoch_and_gives_no_verdict_until_repeated(dlbench
 
 
 def last_table(dlbench):
-    return dlbench.run("report", max(dlbench.folder.glob("results/*"))).stdout
+    return dlbench.run("report", max(dlbench.folder.glob("results/*")), "--verbose").stdout
 
 
 def test_a_loss_that_does_not_fall_gets_a_warning(dlbench, small):

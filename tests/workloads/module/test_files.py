@@ -48,12 +48,28 @@ def test_every_runtime_and_precision_in_one_table(dlbench, module, runtimes):
         assert bool(row["export_s"]) == (row["framework"] != "torch")
         assert row["samples_per_s"] == pytest.approx(6 / row["time_s"])
         assert row["parameters"] == 50 * 16 + 17 * 32 + 2 * 32 + 33 * 10  # `hidden` followed.
-    table = dlbench.run("report", "r.jsonl").stdout
+    table = dlbench.run("report", "r.jsonl", "--verbose").stdout
     assert max(map(len, table.splitlines())) <= 80
     last = " ".join(table.split("\n\n")[-1].split())
-    assert last.startswith("Within an error of 0.001, this run can't tell")
-    assert "int8" not in last
+    assert last.startswith("It is unclear which of torch, onnxruntime and openvino is the fastest.")
+    assert "Left out as too inexact: torch:bfloat16, torch:int8" in last
     assert "Speed against error" in dlbench.run("report", "r.jsonl", "--format=html").stdout
+
+
+@pytest.mark.slow
+def test_rounding_may_cross_a_step_and_a_mistake_may_not(module, runtimes):
+    source = """
+    shift = 0.0
+
+    class Model(nn.Module):
+        def forward(self, x):
+            return torch.floor(x - shift * torch.onnx.is_in_onnx_export())
+
+    get_inputs = lambda: [torch.cat([3 + torch.rand(1, 63) / 2, torch.full((1, 1), 1 + 2e-7)], 1)]
+    """
+    rows = module(source, "--framework=torch,onnxruntime", "--param=shift=5e-7,0.2", status=1)
+    assert [row["verified"] for row in rows] == [True, True, True, False]
+    assert rows[3]["status"] == "wrong-result"
 
 
 @pytest.mark.slow

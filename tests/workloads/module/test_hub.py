@@ -38,7 +38,7 @@ def test_minilm_on_the_users_texts(dlbench, hub, runtimes):
     assert [row["status"] for row in rows] == ["ok"] * 4
     assert [row["error"] < 1e-5 for row in rows] == [True, True, False, True]
     assert all(row["cosine"] > 0.8 and row["parameters"] == 22_713_216 for row in rows)
-    assert "your texts" in " ".join(dlbench.run("report", "r.jsonl").stdout.split())
+    assert "your texts" in " ".join(dlbench.run("report", "r.jsonl", "--verbose").stdout.split())
 
 
 @pytest.mark.slow
@@ -46,6 +46,33 @@ def test_resnet_50(dlbench, hub, runtimes):
     hub("microsoft/resnet-50")
     rows = dlbench.rows_of("macro", "hf:microsoft/resnet-50", "--batch-size=1")
     assert [(row["verified"], row["top1_agreement"]) for row in rows] == [(True, 1)] * 3
+
+
+@pytest.mark.slow
+def test_an_export_is_kept_until_the_model_changes_and_a_missing_head_is_left_off(
+    dlbench, runtimes
+):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = transformers.BertConfig(hidden_size=16, vocab_size=99, **sizes)
+
+    def save():
+        model = transformers.BertModel(config, add_pooling_layer=False)
+        model.save_pretrained(dlbench.folder / "Tiny")
+        path = dlbench.folder / "Tiny/config.json"
+        path.write_text(path.read_text().replace("BertModel", "BertForMaskedLM"))
+        return model.num_parameters()
+
+    def exports_s():
+        rows = dlbench.rows_of("macro", "hf:Tiny", "--framework=onnxruntime,openvino")
+        assert [(row["verified"], row["parameters"]) for row in rows] == [(True, weights)] * 2
+        return [row["export_s"] for row in rows]
+
+    weights = save()
+    first = exports_s()
+    assert exports_s() == first
+    save()
+    assert exports_s() != first
 
 
 @pytest.mark.slow

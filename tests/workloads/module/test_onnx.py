@@ -36,7 +36,7 @@ def test_options_set_its_free_dimensions(dlbench, file):
         ("onnxruntime", True),
         ("openvino", True),
     ]
-    text = " ".join(dlbench.run("report", "r.jsonl").stdout.split())
+    text = " ".join(dlbench.run("report", "r.jsonl", "--verbose").stdout.split())
     assert "ids (3x5); x (3x7)" in text
     assert "stands in for float64" in text
 

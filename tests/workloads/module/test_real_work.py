@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from dlbench.checking.diagnosis import why_untellable
+from dlbench.checking.reference import ExpectedOutput
 from dlbench.frameworks._onnx.meanings import meaning_of
 from dlbench.frameworks._onnx.outline import read_outline
 from dlbench.specs.module import ModuleJob, most_tokens
@@ -32,7 +34,9 @@ SWITCH = """
 
 
 def notes(dlbench):
-    return " ".join(dlbench.run("report", max(dlbench.folder.glob("results/*"))).stdout.split())
+    return " ".join(
+        dlbench.run("report", max(dlbench.folder.glob("results/*")), "--verbose").stdout.split()
+    )
 
 
 def test_lengths_are_those_of_the_data(tmp_path, runtimes):
@@ -81,6 +85,50 @@ def test_an_unbatched_array_and_an_input_of_unknown_rank(dlbench, runtimes):
     np.savez(dlbench.folder / "uneven.npz", a=normal(2), b=normal(3))
     [row] = dlbench.rows_of("macro", "user.onnx", "--inputs=uneven.npz", ORT, status=2)
     assert "a has 2, b has 3" in row["reason"]
+
+
+def test_dimensions_that_are_named_by_a_question_mark_can_each_be_set(dlbench):
+    import onnx
+
+    path = write(dlbench.folder, "(float[1, h, w] x) => (float[1, h, w] y) { y = Neg(x) }")
+    model = onnx.load(path)
+    for dimension in model.graph.input[0].type.tensor_type.shape.dim[1:]:
+        dimension.dim_param = "?"
+    onnx.save(model, path)
+    assert dlbench.refusal("macro", "user.onnx").endswith("add --param x_1=N --param x_2=N")
+
+
+def test_made_up_inputs_that_set_the_outputs_size_verify_nothing(dlbench, runtimes):
+    graph = "(float[300] x) => (int64[1, n] y) { r = Relu(x)  y = NonZero(r) }"
+    write(dlbench.folder, graph)
+    [row] = dlbench.rows_of("macro", "user.onnx", ORT)
+    assert (row["status"], row["verified"]) == ("ok", False)
+
+
+def test_a_length_that_does_not_fit_and_a_broken_tokenizer_are_named(dlbench, runtimes):
+    graph = "(float[1, seq] x) => (float[1, seq] y) { y = Add(x, w) }"
+    write(dlbench.folder, graph, w=normal(1, 50))
+    [row] = dlbench.rows_of("macro", "user.onnx", ORT, status=1)
+    assert "x (1x128); --sequence-length" in row["reason"]
+    write(dlbench.folder, "(int64[b, seq] input_ids) => (int64[b, seq] y) { y = Neg(input_ids) }")
+    (dlbench.folder / "tokenizer.json").write_text("{}")
+    [row] = dlbench.rows_of("macro", "user.onnx", ORT, status=1)
+    assert "tokenizer.json cannot be loaded" in row["reason"]
+
+
+@pytest.mark.parametrize(
+    ("size", "off", "spreading", "cause"),
+    [
+        (1e-5, 1e-7, 1, "near zero"),
+        (1e-5, 1e-5, 1, ""),
+        (1, 0.1, 1e6, "slightest"),
+        (1, 0.1, 1, ""),
+    ],
+)
+def test_an_error_that_rounding_explains_is_a_doubt_and_no_fault(size, off, spreading, cause):
+    right = ExpectedOutput("y", "float32", (9,), np.full(9, size), 1e-4, spreading=spreading)
+    found = why_untellable(right.values + off, right)
+    assert (cause in found, bool(found)) == (True, bool(cause))
 
 
 def test_an_output_of_random_size_gets_an_unverified_time(dlbench, runtimes):

@@ -58,7 +58,7 @@ def test_a_script_is_run_by_the_protocol_and_marked(dlbench):
     wanted = {"status": "ok", "time_s": 0.125, "total_s": 0.5, "accuracy": 0.915, "loss": 0.25}
     wanted.update(verified=False, timer="self-reported", verdict=None, time_low_s=None)
     assert {key: row[key] for key in wanted} == wanted
-    assert "torch (self-reported)" in dlbench.run("report", "r.jsonl").stdout
+    assert "torch (self-reported)" in dlbench.run("report", "r.jsonl", "--verbose").stdout
     assert "no verdict" in dlbench.run("compare", "r.jsonl", "r.jsonl").stdout
 
 
@@ -165,7 +165,10 @@ def test_an_lstms_perplexity_is_no_accuracy(dlbench):
     config.write_text(config.read_text().replace("fc; fcn5", "rnn; lstm"))
     row = rows_of(dlbench, "--output=r.jsonl")["low"]
     assert (row["accuracy"], row["perplexity"], row["loss"]) == (None, 80.5, 90)
-    assert "low's loss is a training perplexity" in dlbench.run("report", "r.jsonl").stdout
+    assert (
+        "low's loss is a training perplexity"
+        in dlbench.run("report", "r.jsonl", "--verbose").stdout
+    )
     for name in lines:
         assert "as perplexities" in dlbench.run("check-tool", name, "--network=lstm").stdout
 
