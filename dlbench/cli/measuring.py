@@ -62,8 +62,6 @@ def run_session(
         return 0
     saved = read_source(path, lambda message: None)
     gate = judge_run(saved.rows)
-    if stopped and gate and form == "markdown":
-        show(["**Unfinished:** the run was cut short, so this covers only some of its cases.", ""])
     show(render([(saved.header, saved.rows)], form, wants_colour(), options.verbose))
     if form == "table" and saved.rows and not options.verbose:
         say(f"for details: {shlex.join(['dlbench', 'report', str(path), '--verbose'])}")

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from dlbench.report import numbers
-from dlbench.report.cases import describe_case, printable
+from dlbench.report.cases import describe_case, listing, printable
 from dlbench.report.table import Caution, Column, Line, Section, Table, plain_notes
 from dlbench.results.breakdown import Breakdown, Layers, shapes_of
+from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
 from dlbench.stats.sums import Amount
 
@@ -134,6 +135,14 @@ def _notes(steps: Sequence[Breakdown]) -> Iterator[str]:
             yield Caution(
                 f"{step.name}'s kernels are too long by an empty call. {row.status}: {row.reason}"
             )
+        marked = [
+            (part.mark or "contended", title_of(part.entry.benchmark))
+            for part in step.parts
+            if part.mark or (part.contention and part.contention.spoiled)
+        ]
+        for mark, pairs in grouped(marked, lambda pair: pair[0]).items():
+            kernels = listing(list(dict.fromkeys(kernel for _, kernel in pairs)))
+            yield Caution(f"{step.name}'s times for {kernels} are {mark}.")
         for part in step.unmeasured:
             yield Caution(
                 f"{step.name}'s {part.entry.benchmark} for {part.entry.layers[0]} counts as "

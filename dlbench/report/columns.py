@@ -100,4 +100,10 @@ RATIO = Column(
     brief=True,
 )
 VERDICT = Column("verdict", _verdict, left=True, brief=True)
-CHECK = Column("check", lambda row: "" if row.is_inexact else row.mark, left=True, brief=True)
+CHECK = Column(
+    "check",
+    lambda row: "" if row.is_inexact or row.reported else row.mark,
+    left=True,
+    overflow="moves",
+    brief=True,
+)

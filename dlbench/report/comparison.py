@@ -11,7 +11,7 @@ from dlbench.report.columns import RATIO, VERDICT
 from dlbench.report.fastest import against
 from dlbench.report.formats import FLAT_FORMATS, flat_lines
 from dlbench.report.kinds.kind import FlatRow, bounds
-from dlbench.report.markdown import bullets, escape, folded, render_markdown
+from dlbench.report.markdown import bullets, folded, paragraph, render_markdown
 from dlbench.report.noise import cause_and_advice
 from dlbench.report.table import Caution, Column, Line, Section, Table, plain_notes
 from dlbench.report.terminal import joined, render_notes, render_table, wrap
@@ -48,16 +48,22 @@ def render_comparison(
         return joined([render_table(bare, colour), wrap(answer, rest=""), render_notes(notes)])
     others = bullets(note for note in table.notes if note not in notes)
     hidden = folded([others]) if others else []
-    return joined([[escape(answer)], render_markdown(bare), bullets(notes), *hidden])
+    return joined([[paragraph(answer)], render_markdown(bare), bullets(notes), *hidden])
 
 
 def between_runs(comparison: RunComparison, old: str, new: str, margin: float) -> Iterator[str]:
     """Answers whether the new run is faster. `old` and `new` are the runs' names."""
     pairs = comparison.pairs
     describe = describe_case([pair.new for pair in pairs])[1]
-    ratios = [(pair.shift.ratio(), pair.new) for pair in pairs if pair.shift]
+    unlike = [pair for pair in pairs if pair.shift and pair.old.mark != pair.new.mark]
+    ratios = [(p.shift.ratio(), p.new) for p in pairs if p.shift and p.old.mark == p.new.mark]
     judged = [(ratio, verdict(ratio, margin), who(row, describe(row))) for ratio, row in ratios]
     yield against(new, old, judged, "rows") if judged else "No row could be compared."
+    if changes := [
+        f"{p.new.entry.label} was {p.old.mark or 'verified'} and is {p.new.mark or 'verified'}"
+        for p in unlike
+    ]:
+        yield f"Left out: {some_of(list(dict.fromkeys(changes)), '; ')}."
     if broke := [pair.new for pair in pairs if pair.broke]:
         names = [f"{row.entry.label}, {describe_case([row])[0]} ({row.status})" for row in broke]
         yield f"These had a time in {old}, and have none in {new}: {some_of(names, '; ')}."
@@ -85,7 +91,8 @@ def _unlike_methods(pair: Pair) -> str:
 
 
 def _line(pair: Pair, fails: bool, margin: float) -> Line:
-    name = printable(who(pair.new) if pair.shift else pair.new.entry.label)
+    was = f" (was {pair.old.mark})" if pair.old.mark not in ("", pair.new.mark) else ""
+    name = printable(who(pair.new) + was if pair.shift else pair.new.entry.label)
     if pair.old.timing and pair.new.timing and not pair.shift:
         return Line(name, [], "not compared", _unlike_methods(pair))
     if not pair.shift:

@@ -8,6 +8,7 @@ from dlbench.report.cases import describe_case, listing, marked_name, some_of
 from dlbench.report.charts.series import time_of
 from dlbench.report.ranking import entrants, leaders, rival_sets, verdict_between
 from dlbench.results.grouping import grouped
+from dlbench.results.reader import has_failed
 from dlbench.results.rows import Row
 from dlbench.stats.intervals import Estimate
 
@@ -45,7 +46,7 @@ def fastest(rows: list[Row]) -> Iterator[str]:
         yield _of_several_races(races, describe)
     if races and (unraced := len(cases) - len(races)):
         yield f"In {unraced:,} of {len(cases):,} cases, there is no rival to compare."
-    yield from _left_out(cases)
+    yield from left_out(cases)
 
 
 def against(rival: str, baseline: str, judged: Sequence[Judged], noun: str) -> str:
@@ -188,16 +189,19 @@ def _times_alone(cases: list[list[Row]]) -> Iterator[str]:
         yield f"{name} takes {text}{', on a busy machine' if is_busy else ''}."
 
 
-def _left_out(cases: list[list[Row]]) -> Iterator[str]:
-    """Names the rows that have a time and cannot win."""
+def left_out(cases: list[list[Row]]) -> Iterator[str]:
+    """Names the rows that cannot win, and those that failed where a rival did not."""
     racing = {id(row) for case in cases for row in entrants(case)}
     rows = [row for case in cases for row in case if row.timing and id(row) not in racing]
+    rows += [row for case in cases for row in case if racing and has_failed(row)]
     causes: dict[str, list[str]] = {}
-    for name, members in grouped(rows, lambda row: marked_name(row, marked=False)).items():
+    alike = grouped(rows, lambda row: (marked_name(row, marked=False), row.withheld, row.mark))
+    for (name, withheld, mark), members in alike.items():
         where = f" in {len(members):,} of {len(cases):,} cases" if len(members) < len(cases) else ""
-        if withheld := members[0].withheld:
+        if withheld:
             yield f"{name} gets no verdict{where}: {_WITHHELD[withheld]}."
         else:
-            causes.setdefault(f"{members[0].mark}{where}", []).append(name)
+            cause = f"Left out as {mark}" if mark else "Failed"
+            causes.setdefault(cause + where, []).append(name)
     for cause, names in causes.items():
-        yield f"Left out as {cause}: {some_of(names)}."
+        yield f"{cause}: {some_of(names)}."

@@ -16,11 +16,12 @@ from dlbench.report.gate import comment, conclusion
 from dlbench.report.kinds.kind import Cell, FlatRow
 from dlbench.report.kinds.registry import report_of
 from dlbench.report.layout import lay_out
-from dlbench.report.markdown import bullets, escape, folded, render_markdown
+from dlbench.report.markdown import bullets, escape, folded, paragraph, render_markdown
 from dlbench.report.summary import summaries
 from dlbench.report.table import Table
 from dlbench.report.terminal import joined, render_notes, render_table, wrap
 from dlbench.results.breakdown import breakdowns
+from dlbench.results.collection import unfinished
 from dlbench.results.gate import judge_run
 from dlbench.results.records import Header
 from dlbench.results.rows import Row
@@ -52,7 +53,7 @@ def _machine(header: Header) -> str:
 
 def _told(findings: Sequence[Finding], markdown: bool) -> Blocks:
     for finding in findings:
-        yield [escape(finding.text)] if markdown else wrap(finding.text, rest="")
+        yield [paragraph(finding.text)] if markdown else wrap(finding.text, rest="")
         yield [f"    {command}" for command in finding.commands]  # Unwrapped, to be pasted.
 
 
@@ -72,10 +73,14 @@ def _for_terminal(run: Run, colour: bool, verbose: bool) -> Blocks:
             yield render_notes(summary.cautions)
     if gate := judge_run(rows):
         yield conclusion(gate)
+    if why := unfinished(header, rows):
+        yield wrap(f"The run is unfinished: {why}.")
 
 
 def _for_markdown(run: Run, verbose: bool) -> Blocks:
     header, rows = run
+    if why := unfinished(header, rows):
+        yield [f"**Unfinished:** {why}, so this covers only some of its cases."]
     if gate := judge_run(rows):
         yield from comment(header, gate, verbose)
         return

@@ -48,7 +48,7 @@ def fill_columns(rows: list[Row]) -> list[tuple[Column, list[str]]]:
         if any(row.verdict or row.withheld or row.is_inexact for row in rows)
         else [RATIO]
     )
-    last.insert(0, RESULT)
+    last = [RESULT, *last, CHECK]
     if any(row.metric == "device" for row in rows):
         last.insert(0, METRIC)
     if any(row.contention for row in rows):
@@ -63,11 +63,7 @@ def fill_columns(rows: list[Row]) -> list[tuple[Column, list[str]]]:
 
 def _brief_columns(rows: list[Row]) -> list[tuple[Column, list[str]]]:
     """Keeps the columns in one panel, where a kind's own figures give way if it is too wide."""
-    kept = [
-        (column, cells)
-        for column, cells in [*fill_columns(rows), (CHECK, list(map(CHECK.cell, rows)))]
-        if column.brief and any(cells)
-    ]
+    kept = [(column, cells) for column, cells in fill_columns(rows) if column.brief]
     needed = {column.heading for column in [*TIMES, CONTENDED, RESULT, RATIO, VERDICT, CHECK]}
 
     def placed(column: Column, place: int) -> Column:
@@ -83,11 +79,9 @@ def main_table(rows: list[Row], brief: bool = False) -> Table:
     columns = _brief_columns(rows) if brief else fill_columns(rows)
 
     def name(row: Row) -> str:
-        text = printable(spoken(row, row.entry.name))
-        if brief:
-            return text
-        route = f" ({routes[route]})" if (route := route_of(row) or "") else ""
-        return text + route + (" (self-reported)" if row.reported else "")
+        number = routes[route] if not brief and (route := route_of(row)) else None
+        mark = row.mark if row.reported else number
+        return printable(spoken(row, row.entry.name)) + (f" ({mark})" if mark else "")
 
     lines = {
         id(row): Line(

@@ -17,6 +17,11 @@ def _plain(text: str) -> str:
     return re.sub(r"&(?=\\?#?\w+;)", "&amp;", text).replace("<", "&lt;")
 
 
+def paragraph(text: str) -> str:
+    """Also keeps a label at the start of a line from beginning a list or a quotation."""
+    return re.sub(r"^(\d*)([-+>.)])", r"\1\\\2", escape(text).lstrip())
+
+
 def table_row(cells: list[str]) -> str:
     return "| " + " | ".join(cells) + " |"
 

@@ -42,7 +42,7 @@ def _failures(rows: list[Row]) -> list[str]:
     failed = Counter(row.status for row in rows if has_failed(row))
     counts = ", ".join(f"{count:,} {status}" for status, count in failed.most_common())
     text = f"{failed.total():,} of {len(rows):,} rows failed: {counts}."
-    return [Caution(text)] if failed else []
+    return [text] if failed else []
 
 
 def _checked(timed: list[Row]) -> str:

@@ -17,6 +17,11 @@ from dlbench.worker.process import no_collections
 _NOISIEST = 3
 
 
+def unfinished(header: Header, rows: Sequence[Row]) -> str | None:
+    done, planned = len({row.group for row in rows}), header.planned_groups
+    return f"it has {done:,} of its {planned:,} groups" if done < planned else None
+
+
 @dataclass(frozen=True, eq=False)
 class StoredRun:
     name: str
@@ -32,8 +37,7 @@ class StoredRun:
 
     @property
     def unfinished(self) -> str | None:
-        done, planned = len({row.group for row in self.rows}), self.header.planned_groups
-        return f"it has {done:,} of its {planned:,} groups" if done < planned else None
+        return unfinished(self.header, self.rows)
 
     @functools.cached_property
     def timed(self) -> list[Row]:

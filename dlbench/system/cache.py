@@ -28,7 +28,8 @@ def cache_folder() -> Path:
 
 def entries() -> list[Path]:
     """Lists what dlbench has put in the folder, which may hold other things too."""
-    return list(cache_folder().glob(f"{_PREFIX}{'[0-9a-f]' * 32}*"))
+    named = cache_folder().glob(f"{_PREFIX}{'[0-9a-f]' * 32}*")
+    return [path for path in named if path.is_dir() and not path.is_symlink()]
 
 
 def size_bytes(folder: Path) -> int:
@@ -48,7 +49,7 @@ def _stamps(paths: Iterable[str]) -> Stamps:
     for path in stamps:
         with contextlib.suppress(OSError):
             status = os.stat(path)
-            stamps[path] = [status.st_size, status.st_mtime_ns]
+            stamps[path] = [status.st_size, status.st_ctime_ns]  # `touch` cannot set this time.
     return stamps
 
 

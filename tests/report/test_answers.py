@@ -19,6 +19,7 @@ from dlbench.results.collection import read_source
 from dlbench.results.rows import summarise
 from tests.recorded import HEADER, by, case, group, measured, write
 from tests.report import runs
+from tests.report.test_module import row as module_row
 
 RECORDED = sorted(Path(__file__).parents[1].glob("released/ffeb3ad/results/*"))
 NOISY = (0.8, 1, 1.25)
@@ -75,6 +76,40 @@ def test_a_row_that_nothing_checked_does_not_beat_a_checked_one():
     text = answer(group(by("numpy", 2), by("torch", 1), unchecked))
     assert text.startswith("torch is faster than numpy")
     assert text.endswith("Left out as unverified: mxnet.")
+
+
+def test_a_rival_that_failed_is_named():
+    wrong = race(9, by("numpy", 1, "a"), measured("b", (), "wrong-result", "no"))
+    text = answer(race(8, by("numpy", 2, "a"), by("numpy", 1, "b")), wrong)
+    assert text.endswith("Failed in 1 of 2 cases: b.")
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+@pytest.mark.parametrize("form", ["table", "markdown"])
+def test_an_unfinished_run_and_an_unverified_row_or_kernel_always_show(form, verbose):
+    def text(own):
+        own = replace(own, rows=[*own.rows[:-1], replace(own.rows[-1], verified=False)])
+        header = replace(HEADER, planned_groups=2)
+        return "\n".join(render([(header, rows_of(own))], form, verbose=verbose))
+
+    assert re.search(r"slower[ |]+unverified", text(three(8, 1, 2, 3)))
+    assert "1 of its 2 groups" in text(three(8, 1, 2, 3))
+    assert "mxnet's times for the optimiser's update are unverified" in text(*runs.breakdown())
+
+
+@pytest.mark.parametrize("label", ["1. a", "- a", "+ a", "> a", "2) a"])
+def test_a_label_begins_no_list(label):
+    rows = rows_of(group(by("numpy", 1, label)))
+    first = next(iter(render([(HEADER, rows)], "markdown")))
+    assert first.startswith(f"{label[:-3]}\\{label[-3:]} takes")
+
+
+def test_a_row_that_became_inexact_is_no_gain_and_fails_the_gate(dlbench):
+    write(dlbench.folder / "old.jsonl", [group(module_row("int8", [5, 5.1, 5], 0.01))])
+    write(dlbench.folder / "new.jsonl", [group(module_row("int8", [2, 2.1, 2], 0.3))])
+    shown = dlbench.run("compare", "old.jsonl", "new.jsonl", "--fail-on-regression=5", status=1)
+    assert "Left out: int8 was verified and is too inexact." in shown.stdout
+    assert "(was too inexact)" in dlbench.run("compare", "new.jsonl", "old.jsonl").stdout
 
 
 @given(st.lists(st.tuples(st.floats(0.5, 2), st.floats(1, 1.3)), min_size=3, max_size=5))

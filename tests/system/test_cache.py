@@ -42,6 +42,15 @@ def test_a_changed_source_or_a_damaged_entry_is_not_used(keep, tmp_path, changed
     assert not has("a", tmp_path)
 
 
+def test_a_source_with_its_old_size_and_date_has_still_changed(keep, tmp_path):
+    keep("a")
+    before = (source := tmp_path / "source.py").stat()
+    while source.stat().st_ctime_ns == before.st_ctime_ns:
+        source.write_text("two")
+    os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not has("a", tmp_path)
+
+
 def test_what_was_made_from_a_file_that_has_changed_since_is_not_kept(keep, tmp_path):
     keep("a", began_ns=1)
     assert cache.entries() == []

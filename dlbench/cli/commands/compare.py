@@ -1,5 +1,6 @@
 """`dlbench compare OLD NEW`."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,9 +26,11 @@ def _read(path: Path) -> Recorded:
 
 
 def gate(pairs: Sequence[Pair], limit: float) -> list[bool]:
-    """A row that had a time and now has none fails too."""
+    """A row that had a time and now has none fails too, as does one that became too inexact."""
     slower = iter(regressions([pair.shift for pair in pairs if pair.shift], limit))
-    return [next(slower) if pair.shift else pair.broke for pair in pairs]
+    failing = [next(slower) if pair.shift else pair.broke for pair in pairs]
+    worse = [pair.new.is_inexact and not pair.old.is_inexact for pair in pairs]
+    return list(map(operator.or_, failing, worse))
 
 
 @dataclass(frozen=True)

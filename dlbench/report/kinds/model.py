@@ -102,6 +102,7 @@ def _scaling(rows: list[Row]) -> Iterator[str]:
             share = _efficiency(row)
             case = describe_case(members, ["ranks"])[1](row)
             share += f", with {case}" if case else ""
+            share += ", on a busy machine" if row.contention and row.contention.spoiled else ""
             yield f"{span}, {label} scales with an efficiency of {share}."
 
 

@@ -142,7 +142,7 @@ def _errors_of_leaders(rows: list[Row]) -> Iterator[str]:
 def _answer(rows: list[Row]) -> Iterator[str]:
     for mode, members in grouped(rows, lambda row: str(row.entry.parameters.get("mode"))).items():
         texts = list(operators.findings(members))
-        if not texts or any(row.mark for row in members):
+        if not texts or any(row.mark or not row.timing for row in members):
             texts = [*fastest(members), *_errors_of_leaders(members), *texts]
         is_alone = len(members) == len(rows)
         lead = generation.LEADS.get(mode, "" if is_alone else f"With mode {mode}")

@@ -7,9 +7,9 @@ from dlbench.report.cases import facts_of, phrase_of
 from dlbench.report.charts.chart import Axis, Chart, Panel, Point
 from dlbench.report.charts.series import rate_of, series_of, sweeps, time_of
 from dlbench.report.columns import FIRST, RATES, TAILS, TIMES, seconds
-from dlbench.report.fastest import fastest
+from dlbench.report.fastest import fastest, left_out
 from dlbench.report.kinds.kind import ChartTopic, FlatRow, KindReport
-from dlbench.report.ranking import contenders
+from dlbench.report.ranking import contenders, rival_sets
 from dlbench.report.table import Caution, Column
 from dlbench.results.grouping import grouped
 from dlbench.results.rows import Row
@@ -76,7 +76,8 @@ def _fitted(rows: list[Row]) -> list[str]:
 
 def _answer(rows: list[Row]) -> list[str]:
     found = [(where, text) for where, sweep in _sweeps(rows) for text in _fastest(sweep)]
-    return [f"Fastest over gRPC{where}: {text}." for where, text in found] or list(fastest(rows))
+    texts = [f"Over gRPC{where}, nothing clearly beats {text}." for where, text in found]
+    return [*texts, *left_out(rival_sets(rows))] if texts else list(fastest(rows))
 
 
 def _transport(row: Row) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from dlbench.report.cases import describe_case, facts_of, phrase_of, shared_facts, spoken, who
-from dlbench.report.columns import FIRST, RATIO, VERDICT
+from dlbench.report.columns import CHECK, FIRST, RATIO, VERDICT
 from dlbench.report.layout import fill_columns, kinds_tables
 from dlbench.report.notes import number_routes, write_notes
 from dlbench.report.table import Table
@@ -77,6 +77,7 @@ def results(sources: Sequence[StoredRun]) -> Iterator[Grid]:
         return
     by_benchmark = grouped(rows, lambda row: row.entry.benchmark).values()
     figures = {column.heading: cells for column, cells in fill_columns(rows)}
+    figures.pop(CHECK.heading, None)  # The names have those marks.
     routes = {route: f"({number})" for route, number in number_routes(rows).items()}
     columns = {
         "file": [file for file, _ in filed],

@@ -324,10 +324,11 @@ class ModuleExecutor(WorkerExecutor[ModuleWorkload, ModuleOperation]):
         return error
 
     def _require_within_slack(self, number: int, error: float) -> None:
+        is_stand_in = self._workload.job.form == "onnx"  # Its reference rounds too.
         for outputs, expected in zip(self._outputs, self._prepared.with_slack(), strict=False):
             for output, right in zip(outputs, expected, strict=True):
                 if fault := judge_output(output.values, right).fault:
-                    if not (excuse := why_untellable(output.values, right)):
+                    if not (excuse := is_stand_in and why_untellable(output.values, right)):
                         when = "it was right at first, but on new inputs " if number else ""
                         raise Failure("wrong-result", f"{when}{right.name} has {fault}", error)
                     doubt = f"on these inputs, {right.name} {excuse}; try real ones, with --inputs"

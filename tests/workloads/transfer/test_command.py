@@ -58,7 +58,9 @@ def test_rows_have_the_share_of_tcp_the_split_and_only_the_tails_that_samples_su
         assert (row["p90_s"] is not None) == (row["samples"] >= 100)
         assert (row["p99_s"] is not None) == (row["samples"] >= 1000)
     table = dlbench.run("report", "run.jsonl", "--verbose").stdout
-    assert all(words in table for words in ("stock,keeping", "Fastest over gRPC", "deserialise"))
+    assert all(
+        words in table for words in ("stock,keeping", "nothing clearly beats", "deserialise")
+    )
     assert all(row["allocator"] == "stock" and "stock allocator" in row["route"] for row in rows)
     assert max(map(len, table.splitlines())) <= 80
 
