@@ -97,6 +97,10 @@ and -batchSize, and prints its figures as -t TOTAL -a AVERAGE -I EPOCHS.
   dlbench doctor
   dlbench doctor --device cuda:0
 """,
+    "cache": """
+  dlbench cache
+  dlbench cache --clear
+""",
     "env": """
   dlbench env create mxnet==1.9.1
   dlbench env list

@@ -92,7 +92,7 @@ def test_an_unfinished_run_and_an_unverified_row_or_kernel_always_show(form, ver
         header = replace(HEADER, planned_groups=2)
         return "\n".join(render([(header, rows_of(own))], form, verbose=verbose))
 
-    assert re.search(r"slower[ |]+unverified", text(three(8, 1, 2, 3)))
+    assert re.search(r"(?m)^[| ]+c\b.* unverified", text(three(8, 1, 2, 3)))
     assert "1 of its 2 groups" in text(three(8, 1, 2, 3))
     assert "mxnet's times for the optimiser's update are unverified" in text(*runs.breakdown())
 

@@ -17,6 +17,7 @@ from dlbench.results.gate import judge_run
 from dlbench.results.records import RevisionFacts
 from dlbench.results.rows import summarise
 from dlbench.stats.significance import chance_if_at_least, chance_if_at_most, holm
+from dlbench.workloads.measuring_options import MeasuringOptions
 from tests import recorded
 
 STEADY = [1, 1.004, 0.996, 1.002, 0.998, 1.001]
@@ -115,13 +116,16 @@ def test_the_comment(dlbench):
     ],
 )
 def test_exit_status(tmp_path, capsys, groups, status, words):
-    assert measuring.run_session(finished(tmp_path, groups), [], "csv") == status
+    assert (
+        measuring.run_session(finished(tmp_path, groups), [], MeasuringOptions(format="csv"))
+        == status
+    )
     assert words in capsys.readouterr().err
 
 
 def test_a_run_that_was_cut_short_says_so_first(tmp_path, capsys):
     session = finished(tmp_path, [pair("a")], KeyboardInterrupt())
-    assert measuring.run_session(session, [], "markdown") == 130
+    assert measuring.run_session(session, [], MeasuringOptions(format="markdown")) == 130
     assert capsys.readouterr().out.startswith("**Unfinished:**")
 
 

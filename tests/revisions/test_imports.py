@@ -156,7 +156,9 @@ def test_results_are_compared_in_a_suite(dlbench, repository):
         transport = "tcp"
     """
     repository.write({"suite.toml": suite})
-    results = dlbench.run("run", "suite.toml", *QUICK, "--replicates=2", "--output=results/a.jsonl")
+    results = dlbench.run(
+        "run", "suite.toml", *QUICK, "--replicates=2", "--verbose", "--output=results/a.jsonl"
+    )
     rows = package.load(repository.folder / "results/a.jsonl")
     assert [row["agrees"] for row in rows[1:8:2]] == [True, False, None, None]
     assert [row["status"] for row in rows[8:]] == ["unsupported"] * 2

@@ -278,7 +278,7 @@ def test_revisions(repository, monkeypatch, folder, mode):
     before = repository.state()
     monkeypatch.chdir(repository.folder)
     quick = {name[2:]: value for name, value in zip(QUICK[::2], QUICK[1::2], strict=True)}
-    results = package.run(f"pytest {folder}", revision=["main", "."], **quick)
+    results = package.run(f"pytest {folder}", revision=["main", "."], verbose=True, **quick)
     assert [row["status"] for row in results.rows] == ["ok", "ok", "crash", "ok"], results
     text = " ".join(str(results).split())
     assert "it returned 40 instead of 20" in text
