@@ -92,6 +92,13 @@ class InputMemory:
             view[...] = array
         return self
 
+    def copy_from(self, other: "InputMemory") -> None:
+        for owner, block in self._blocks.items():
+            block[...] = other._blocks[owner]
+
+    def regions(self) -> List[Region]:
+        return [Region.of(array, slot.dtype) for array, slot in zip(self.arrays, self._slots)]
+
     def tensors(self, device: str) -> List[Any]:
         """Gives new objects, in this memory as far as the library and the device allow."""
         tensors = []

@@ -10,7 +10,8 @@ from dlbench.checking.reference import ExpectedOutput, Reference, some_names
 from dlbench.checking.walk import leaves_of
 from dlbench.errors import Crash
 from dlbench.frameworks.backend import Backend
-from dlbench.specs.judge import FLOATS, Problem, Region, Slot, Template
+from dlbench.specs.judge import FLOATS, Problem, Region, Slot, Template, storage
+from dlbench.specs.tensors import volume
 from dlbench.worker.judge.drawing import InputDraw, InputSource
 from dlbench.worker.judge.own_check import run_check
 from dlbench.worker.judge.reference_runner import Form, ReferenceRunner, run_reference
@@ -31,6 +32,7 @@ class ProblemStudy(NamedTuple):
     rescales_inputs: bool  # get_inputs() always gives the same values.
     doubt: str
     output_elements: int
+    output_bytes: int
     weights: int
     redrawn: Sequence[str]  # The weights and constant inputs that have new values.
     variations: Sequence[str]
@@ -101,6 +103,7 @@ class ProblemOracle:
             source.rescales,
             self._doubt(outcome, checked, is_random),
             sum(output.values.size for output in expected),
+            sum(volume(form.shape) * storage(form.dtype).itemsize for form in runner.forms),
             0 if runner.model is None else sum(w.numel() for w in runner.model.parameters()),
             outcome.changed,
             source.variations,

@@ -50,7 +50,7 @@ def _readings(operation: object, loop: object) -> Iterator[Reading]:
     for name, module in [*modules, ("dlbench._native", loop)]:
         for key in [key for key in vars(module) if not key.startswith("__")]:
             yield from _member(name, module, key)
-    for key in ("now_ns", "loop", "backend", "call"):
+    for key in ("now_ns", "loop", "backend", "call", "make_calls", "ring"):
         yield from _member("dlbench's operation", operation, key)
 
 

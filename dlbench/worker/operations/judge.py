@@ -1,7 +1,7 @@
-"""A row of `judge`, called once for each request.
+"""A row of `judge`, which makes a few calls for each request.
 
 The coordinator writes each call's inputs into the buffers, and reads its outputs, while this
-process is stopped. So nothing here knows the next inputs, the answers, or which calls are checked.
+process is stopped. So nothing here knows the answers, or which calls are checked.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from dlbench.specs.judge import Region, Slot, Template
 from dlbench.worker.device_time import DeviceCall, NoDeviceTime, Tracer
 from dlbench.worker.judge.building import prepare_builds, showing_compiler_errors
 from dlbench.worker.judge.input_memory import InputMemory
+from dlbench.worker.judge.ring import Ring
 from dlbench.worker.judge.streams import Outputs, call_in_order
 from dlbench.worker.judge.tampering import TamperCheck
 from dlbench.worker.judge.tensors import NotPlain, expose
@@ -34,20 +35,23 @@ class LoadJudged(NamedTuple):
     """Makes a row's buffers, and runs no code of the user's yet."""
 
     slots: List[Slot]
+    ring_length: int
+    progress_path: str
 
     def load(self, context: Context) -> "JudgedOperation":
-        return JudgedOperation(context, self.slots)
+        return JudgedOperation(context, self.slots, Ring(*self))
 
 
 class Buffers(NamedTuple):
     pid: int
-    regions: List[Region]
+    regions: List[Region]  # That each call runs on.
+    ring: List[List[Region]]  # For the inputs of several calls.
 
 
 class Locate(NamedTuple):
     def answer(self, operation: "JudgedOperation") -> Buffers:
-        pairs = zip(operation.memory.arrays, operation.slots)
-        return Buffers(os.getpid(), [Region.of(buffer, slot.dtype) for buffer, slot in pairs])
+        ring = [place.regions() for place in operation.ring.places]
+        return Buffers(os.getpid(), operation.memory.regions(), ring)
 
 
 class Built(NamedTuple):
@@ -74,19 +78,20 @@ class Returned(NamedTuple):
     outputs: List[Region]
     not_plain: str = ""  # What it returned instead of a plain tensor.
     device: Optional[DeviceCall] = None  # If it was traced, and no record was lost.
+    copies: Optional[List[Region]] = None  # Of the outputs, if it was one of several calls.
 
 
-class CallOnce(NamedTuple):
-    """Makes one call. It is addressed to the worker, so that the server does nothing else."""
+class MakeCalls(NamedTuple):
+    """Makes one call for each template. It is addressed to the worker, which does nothing else."""
 
     slot: int
-    template: Template
+    templates: List[Template]
     call_mode: str = ""
 
-    def answer(self, worker: Worker) -> Returned:
+    def answer(self, worker: Worker) -> List[Returned]:
         operation = worker.slots[self.slot]
         assert isinstance(operation, JudgedOperation)
-        return operation.call(self.template, self.call_mode)
+        return operation.make_calls(self.templates, self.call_mode)
 
 
 class StartTracing(NamedTuple):
@@ -144,8 +149,9 @@ def _thread_times_ns() -> Dict[int, int]:
 class JudgedOperation(Operation):
     collects_garbage = True
 
-    def __init__(self, context: Context, slots: List[Slot]) -> None:
+    def __init__(self, context: Context, slots: List[Slot], ring: Ring) -> None:
         super().__init__(context)
+        self.ring = ring
         self._context, self.slots, self.memory = context, slots, InputMemory(slots)
         self.now_ns = self.loop.now_ns
         self.timed_code: Optional[TimedCode] = None
@@ -189,31 +195,43 @@ class JudgedOperation(Operation):
             share, is_all = measure_operator_use(prepare, self.backend.setup.gpu is not None)
         return share, is_all
 
+    def make_calls(self, templates: List[Template], call_mode: str) -> List[Returned]:
+        with running_users_code(self._path, self.backend), showing_compiler_errors(), self.timing():
+            if len(templates) == 1:
+                return [self.call(templates[0], call_mode)]
+            return [self._call_at(*pair, call_mode) for pair in enumerate(templates)]
+
+    def _call_at(self, place: int, template: Template, call_mode: str) -> Returned:
+        assert self.timed_code is not None
+        self.ring.begin(place, self.memory)
+        returned = self.call(template, call_mode)
+        if self.backend.setup.gpu is not None:
+            self.timed_code.write_back()
+        return returned._replace(copies=self.ring.end(place, self.memory, returned.outputs))
+
     def call(self, template: Template, call_mode: str) -> Returned:
         timed_code, now_ns = self.timed_code, self.now_ns
         assert timed_code is not None
-        with running_users_code(self._path, self.backend), showing_compiler_errors(), self.timing():
-            run, wait, _ = with_waits(timed_code.bind(template))
-            if call_mode == IN_ORDER:
-                device = self.backend.setup.device
-                outputs = call_in_order(
-                    lambda: timed_code.outputs(run()), timed_code.inputs, device
-                )
-                timed_code.save_state()
-                return self._returned(Returned(0, 0, []), outputs)
-            wait = wait or self.backend.wait or bool
-            wait()
-            tracer = Tracer(self.loop) if call_mode == TRACED else None
-            if tracer:
-                tracer.take()
-            cpu_start_ns, start_ns = cpu_time_ns(), now_ns()
-            self._result, self._hosts = None, []  # Freeing a result is part of a call's cost.
-            self._result = run()
-            wait()
-            elapsed_ns, cpu_ns = now_ns() - start_ns, cpu_time_ns() - cpu_start_ns
-            returned = Returned(elapsed_ns, cpu_ns, [], "", tracer.take() if tracer else None)
+        run, wait, _ = with_waits(timed_code.bind(template))
+        if call_mode == IN_ORDER:
+            device = self.backend.setup.device
+            outputs = call_in_order(lambda: timed_code.outputs(run()), timed_code.inputs, device)
             timed_code.save_state()
-            return self._returned(returned, timed_code.outputs(self._result))
+            return self._returned(Returned(0, 0, []), outputs)
+        wait = wait or self.backend.wait or bool
+        wait()
+        tracer = Tracer(self.loop) if call_mode == TRACED else None
+        if tracer:
+            tracer.take()
+        self._hosts = []
+        cpu_start_ns, start_ns = cpu_time_ns(), now_ns()
+        self._result = None  # Freeing a result is part of a call's cost.
+        self._result = run()
+        wait()
+        elapsed_ns, cpu_ns = now_ns() - start_ns, cpu_time_ns() - cpu_start_ns
+        returned = Returned(elapsed_ns, cpu_ns, [], "", tracer.take() if tracer else None)
+        timed_code.save_state()
+        return self._returned(returned, timed_code.outputs(self._result))
 
     def _returned(self, returned: Returned, outputs: Outputs) -> Returned:
         for name, value in outputs:

@@ -1,9 +1,10 @@
-"""Calls a row's code once at a time, from outside: inputs in, the clock, and outputs out."""
+"""Calls a row's code from outside: inputs in, the clock, and outputs out."""
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.pool import Process
@@ -11,8 +12,9 @@ from dlbench.specs.judge import Region
 from dlbench.worker.device_time import DeviceCall
 from dlbench.worker.operations.judge import (
     Buffers,
-    CallOnce,
+    MakeCalls,
     MeasureOperators,
+    Returned,
     WatchThreads,
     WriteBack,
 )
@@ -24,18 +26,22 @@ from dlbench.workloads.judge.oracle import CallInputs
 @dataclass(frozen=True)
 class TimedCall:
     inner_ns: int  # By the worker's clock, around the call alone. This is the sample.
-    outer_ns: int  # By ours, around all of the time for which the worker could run.
+    outer_ns: int  # By ours: its share of all of the time for which the worker could run.
     cpu_ns: int
-    capture: Capture | None
     device: DeviceCall | None = None
 
 
 class Caller:
     """The worker is stopped except during a request, so it can neither start early nor end late."""
 
-    def __init__(self, process: Process, slot: int, buffers: Buffers, on_gpu: bool) -> None:
+    def __init__(
+        self, process: Process, slot: int, buffers: Buffers, on_gpu: bool, progress: Path
+    ) -> None:
         self._process, self._slot, self._buffers, self._on_gpu = process, slot, buffers, on_gpu
-        self._outputs: list[Region] = []
+        self._progress = progress
+        self.most_calls = max(1, len(buffers.ring))  # In one waking.
+        self._returned: list[Returned] = []
+        self._inputs: list[list[Region]] = []
         self._call_mode = ""
 
     @contextlib.contextmanager
@@ -46,45 +52,58 @@ class Caller:
         finally:
             self._call_mode = before
 
-    def call(
-        self, inputs: CallInputs, captures: Callable[[int, int], bool], timeout_s: float
-    ) -> TimedCall:
-        """Makes one call, and then asks `captures`, given its two times, whether to read it out."""
-        self._write(inputs)
-        request, began_ns = (
-            CallOnce(self._slot, inputs.template, self._call_mode),
-            time.monotonic_ns(),
-        )
-        returned = self._process.ask(request, timeout_s)
-        outer_ns, self._outputs = time.monotonic_ns() - began_ns, returned.outputs
-        if returned.not_plain:
-            raise Failure("wrong-result", f"type: {returned.not_plain}")
-        inner_ns = max(1, min(returned.elapsed_ns, outer_ns))
-        capture = self.capture(timeout_s) if captures(inner_ns, outer_ns) else None
-        return TimedCall(inner_ns, outer_ns, returned.cpu_ns, capture, returned.device)
+    def call(self, draws: Sequence[CallInputs], timeout_s: float) -> list[TimedCall]:
+        """Wakes the worker for one call on each set of inputs."""
+        self._inputs = self._buffers.ring if len(draws) > 1 else [self._buffers.regions]
+        for regions, inputs in zip(self._inputs, draws, strict=False):
+            self._write(regions, inputs)
+        request = MakeCalls(self._slot, [inputs.template for inputs in draws], self._call_mode)
+        began_ns = time.monotonic_ns()
+        self._returned = self._process.ask(request, timeout_s)
+        outer_ns = time.monotonic_ns() - began_ns
+        if len(self._returned) != len(draws):
+            raise Failure("wrong-result", "tampering: it left calls out")
+        if not_plain := next((one.not_plain for one in self._returned if one.not_plain), ""):
+            raise Failure("wrong-result", f"type: {not_plain}")
+        share_ns = outer_ns // len(draws)
+        return [
+            TimedCall(max(1, min(one.elapsed_ns, outer_ns)), share_ns, one.cpu_ns, one.device)
+            for one in self._returned
+        ]
 
-    def _write(self, inputs: CallInputs) -> None:
-        for region, array in zip(self._buffers.regions, inputs.arrays, strict=True):
+    def failed_place(self) -> int:
+        """Gives the place of the call that the last waking ended in."""
+        with contextlib.suppress(OSError):
+            return int.from_bytes(self._progress.read_bytes()[:1]) if self._inputs[1:] else 0
+        return 0
+
+    def _write(self, regions: list[Region], inputs: CallInputs) -> None:
+        for region, array in zip(regions, inputs.arrays, strict=True):
             memory.write(self._buffers.pid, region, array)
 
     def operator_use(self, inputs: CallInputs, timeout_s: float) -> tuple[float | None, bool]:
-        self._write(inputs)
+        self._write(self._buffers.regions, inputs)
         return self._process.ask(MeasureOperators(inputs.template), timeout_s, self._slot)
 
-    def capture(self, timeout_s: float) -> Capture:
-        """Reads the last call's outputs and inputs from the stopped worker."""
-        outputs = list(map(self._read, self._outputs))
-        if self._on_gpu:
+    def capture(self, place: int, timeout_s: float) -> Capture:
+        """Reads the outputs and inputs of one of the last waking's calls, from the stopped worker."""
+        returned = self._returned[place]
+        outputs = self._read(returned.outputs, returned.copies or returned.outputs)
+        if self._on_gpu and len(self._returned) == 1:
             self._process.ask(WriteBack(), timeout_s, self._slot)
-        return Capture(outputs, list(map(self._read, self._buffers.regions)))
+        return Capture(outputs, self._read(self._buffers.regions, self._inputs[place]))
 
-    def _read(self, region: Region) -> Captured:
-        return Captured(region, memory.read(self._buffers.pid, region))
+    def _read(self, regions: list[Region], copies: list[Region]) -> list[Captured]:
+        pairs = zip(regions, copies, strict=False)
+        return [
+            Captured(region, memory.read(self._buffers.pid, region._replace(address=copy.address)))
+            for region, copy in pairs
+        ]
 
     def work_left(self, capture: Capture, seconds: float, timeout_s: float) -> str | None:
-        """Lets the worker run on after its last call, of which `capture` is."""
+        """Lets the worker run on after a lone call, of which `capture` is."""
         busy_ns = self._process.ask(WatchThreads(seconds), timeout_s, self._slot)
-        if capture.outputs and not self.capture(timeout_s).is_like(capture):
+        if capture.outputs and not self.capture(0, timeout_s).is_like(capture):
             return "work still running: its output changed after the call had returned"
         if busy_ns > 0.2 * seconds * 1e9:
             return "work still running: a thread went on computing after the call had returned"

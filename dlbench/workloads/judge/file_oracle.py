@@ -86,6 +86,7 @@ class FileOracle(Oracle):
         self._process = self._pool.worker(self.keys[0]).process
         self._pid, study = self._process.ask(StudyProblem(self._problem), timeout_s)
         self.study, self.slots = study, study.slots
+        self.output_bytes = study.output_bytes
         self.call_s, self.doubt, self.states = study.call_s, study.doubt, study.states
         self.variations, self.is_random = study.variations, study.is_random
         slots = [slot for slot in self.slots if not (slot.upstream or slot.is_state)]

@@ -11,7 +11,7 @@ from dlbench.reference.kernel_check import KernelCheck, picker
 from dlbench.specs.judge import Slot, Template, TensorPlaceholder, decode, encode, storage
 from dlbench.specs.kernel import all_inputs, elements_touched, find_kernel, omitted, output_shapes
 from dlbench.specs.options import spell
-from dlbench.specs.tensors import Input, KernelOutput, Values, select
+from dlbench.specs.tensors import Input, KernelOutput, Values, select, volume
 from dlbench.specs.variations import least_limit_on, vary
 from dlbench.worker.judge.reference_runner import Form
 from dlbench.workloads.judge.oracle import CallInputs, ExpectedOutputs, Oracle
@@ -54,6 +54,8 @@ class KernelOracle(Oracle):
         spec, job = kernel.spec, kernel.job
         self._inputs, self._seeds = all_inputs(spec, job.backward), list[int]()
         self.slots = [self._slot(name, tensor, library) for name, tensor in self._inputs.items()]
+        elements = sum(map(volume, output_shapes(spec, job.backward).values()))
+        self.output_bytes = elements * storage(job.storage).itemsize
         self._whole = (
             spec.flops(job.backward) <= _WHOLE_BELOW_FLOPS
             and elements_touched(spec, job) <= _WHOLE_BELOW_ELEMENTS

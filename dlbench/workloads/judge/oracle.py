@@ -12,6 +12,8 @@ from dlbench.specs.judge import Slot, Template
 from dlbench.specs.variations import VARIATIONS
 from dlbench.worker.judge.reference_runner import Form
 
+_LONGEST_RING, _RING_BYTES = 64, 1 << 26
+
 
 @dataclass(frozen=True)
 class CallInputs:
@@ -49,6 +51,7 @@ class Oracle(abc.ABC):
     about: str  # The reference and its inputs, in a sentence.
     doubt = ""  # Why a candidate that passes may still be wrong, so that it is unverified.
     cautions: Sequence[str] = ()
+    output_bytes = 0
     call_s = 0.0  # Roughly, of the reference.
     is_random = False
     states = 1  # A draw starts from the state that its seed, modulo this, names.
@@ -59,6 +62,16 @@ class Oracle(abc.ABC):
     @property
     def alive(self) -> bool:
         return True
+
+    @property
+    def call_bytes(self) -> int:
+        """The size of one call's inputs and outputs."""
+        return self.output_bytes + sum(slot.region.bounds[1] for slot in self.slots)
+
+    @property
+    def ring_length(self) -> int:
+        """The most calls that a worker makes in one waking."""
+        return max(1, min(_LONGEST_RING, _RING_BYTES // max(1, self.call_bytes)))
 
     def connect(self, timeout_s: float) -> list[int]:
         """Connects before each replicate, and gives the ids of its processes."""

@@ -8,6 +8,7 @@ import random
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -21,9 +22,8 @@ from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workload import Executor, Kind, Samples, Sampling, Verified, Workload
 from dlbench.errors import Unsupported
 from dlbench.results.records import JudgeFacts, Roofline, Work
-from dlbench.specs.judge import LIBRARIES, Problem, storage
+from dlbench.specs.judge import LIBRARIES, Problem
 from dlbench.specs.settings import WorkerSetup
-from dlbench.specs.tensors import volume
 from dlbench.system import disk
 from dlbench.worker.device_time import CUPTI
 from dlbench.worker.judge.building import compiler_error
@@ -110,11 +110,12 @@ class JudgeWorkload(Workload):
         return self.kernel.roofline(cpus, again) if self.kernel else None
 
     def footprint_bytes(self) -> int:
-        if self.kernel or not self.session:
-            return self.kernel.footprint_bytes() if self.kernel else 0
-        slots = self.session.oracle.slots
-        inputs = sum(volume(slot.shape) * storage(slot.dtype).itemsize for slot in slots)
-        return 2 * inputs + 8 * self.session.weights
+        own = self.kernel.footprint_bytes() if self.kernel else 0
+        if not self.session:
+            return own
+        oracle = self.session.oracle
+        ring = oracle.ring_length * oracle.call_bytes if oracle.ring_length > 1 else 0
+        return ring + (own or oracle.call_bytes + 8 * self.session.weights)
 
     def reference_bytes(self) -> int:
         if self.kernel:
@@ -158,6 +159,7 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
         self._counts = workload.session.counts.setdefault(label, counts)
         self._samples_ns, self._helpers = list[int](), list[int]()
         self._may_pack, self._unmatched = False, list[str]()
+        self._progress = Path(self._session.builds, "progress")  # Only one worker runs at a time.
 
     @property
     def alive(self) -> bool:
@@ -169,9 +171,10 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
     def prepare(self, timeout_s: float) -> None:
         self._helpers = self._oracle.connect(timeout_s)
         self._require_setup(False)
-        self._load(LoadJudged(self._oracle.slots), timeout_s)
-        buffers = self._ask(Locate(), timeout_s)
-        self._caller = Caller(self._process, self._slot, buffers, self._setup.gpu is not None)
+        load = LoadJudged(self._oracle.slots, self._oracle.ring_length, str(self._progress))
+        self._load(load, timeout_s)
+        buffers, on_gpu = self._ask(Locate(), timeout_s), self._setup.gpu is not None
+        self._caller = Caller(self._process, self._slot, buffers, on_gpu, self._progress)
         is_route = bool(self._workload.kernel and not self._candidate)
         self._checker = CallChecker(self._caller, self._oracle, self._counts, is_route)
         self._record()
@@ -249,7 +252,6 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
         lead_in = self._checker.calls[-1].inner_ns < _LONGEST_LEAD_IN_NS
         samples = self._time(calls * blocks, lead_in, timeout_s)
         self._samples_ns += samples.wall_ns
-        self._counts.overhead_ns = self._checker.overhead_ns
         return dataclasses.replace(
             samples, wall_ns=Sample(calls, blocks).in_blocks(samples.wall_ns)
         )
@@ -308,6 +310,8 @@ class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
 
     def _conclude(self, timeout_s: float) -> Samples:
         self._checker.conclude()
+        if self._keys[0].contestant.label == BASELINE:
+            self._counts.overhead_ns = self._checker.measure_overhead_ns()
         if self._candidate:
             baseline = self._session.counts.get(BASELINE)
             usual_ns = (baseline and baseline.overhead_ns) or _UNKNOWN_OVERHEAD_NS
