@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dlbench.console.messages import warn
@@ -11,6 +11,7 @@ from dlbench.report.explanation import Finding
 from dlbench.report.flat import flatten
 from dlbench.report.formats import render
 from dlbench.report.gate import headline, named_rows
+from dlbench.report.kinds.judge_scores import flat_scores
 from dlbench.report.kinds.kind import FlatRow
 from dlbench.report.layout import lay_out
 from dlbench.report.notebook import finding_html, summary_html, table_html
@@ -21,12 +22,20 @@ from dlbench.results.gate import judge_run
 
 
 class Results:
-    """Holds a run's `rows`, as `dlbench.load` gives them, and the `path` of any result file."""
+    """Holds a run's `rows`, as `dlbench.load` gives them, and the `path` of any result file.
+
+    After `judge` on a folder of problems, `summary` has a dict for each contestant.
+    """
 
     def __init__(
-        self, rows: list[FlatRow], path: Path | None, text: str, draw: Callable[[], str]
+        self,
+        rows: list[FlatRow],
+        path: Path | None,
+        text: str,
+        draw: Callable[[], str],
+        summary: Sequence[FlatRow] = (),
     ) -> None:
-        self.rows, self.path = rows, path
+        self.rows, self.path, self.summary = rows, path, list(summary)
         self._text, self._draw = text, functools.cache(draw)
 
     def __repr__(self) -> str:
@@ -42,7 +51,9 @@ def results_in(path: Path | None, form: str, verbose: bool) -> Results:
     source = read_source(path, warn)
     text = "\n".join(render([(source.header, source.rows)], form, verbose=verbose))
     rows = list(map(flatten, source.rows))
-    return Results(rows, path.absolute(), text, lambda: _html(source, verbose))
+    return Results(
+        rows, path.absolute(), text, lambda: _html(source, verbose), flat_scores(source.rows)
+    )
 
 
 def _html(source: StoredRun, verbose: bool) -> str:

@@ -104,7 +104,14 @@ def breakdown_table(steps: Sequence[Breakdown], brief: bool = False) -> Table:
         lines += [Line(total.name, total.cells[1:]) for total in last[1:]]
         columns, sections = columns[1:], [Section("", lines)]
     title = f"{describe_steps(steps)}; {unit} in one step"
-    return Table(title, columns, sections, plain_notes(_notes(steps)), name_width=_NAME_WIDTH)
+    return Table(
+        title,
+        columns,
+        sections,
+        plain_notes(_notes(steps)),
+        divides_rows=True,
+        name_width=_NAME_WIDTH,
+    )
 
 
 def _notes(steps: Sequence[Breakdown]) -> Iterator[str]:

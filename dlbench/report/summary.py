@@ -29,7 +29,7 @@ def _summary(answer: Answer) -> Summary:
     main = main_table(answer.rows, brief=True)
     parts = [breakdown_table(steps, brief=True) for steps in answer.explained]
     parts += kinds_tables(answer.rows)
-    steps = sum(len(table.columns) for table in parts)
+    steps = sum(len(table.columns) for table in parts if table.divides_rows)
     is_marked = any(row.mark or row.contention or not row.timing for row in answer.rows)
     shown = parts if steps == len(answer.rows) and not is_marked else [main, *parts]
     cautions = [note for table in [main, *parts] for note in table.cautions]

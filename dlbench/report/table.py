@@ -53,6 +53,7 @@ class Table:
     sections: list[Section]
     notes: list[str]
     has_footer: bool = True  # Not if another table of the same rows has it.
+    divides_rows: bool = False  # Each of its columns has the parts of one row.
     name_width: int = 26  # On a terminal, a longer name gets a line of its own.
     least_name_width: int = 16  # Columns move, or are left out, to leave the names that much.
 

@@ -137,6 +137,7 @@ class JudgeFacts(Record, frozen=True, kw_only=True):
     cautions: list[str] = []
     framework_share: float | None = None  # Of a candidate's time, in the framework's operators.
     only_framework: bool = False  # No kernel of its own ran.
+    peak_bytes: int | None = None  # That one call takes, beyond what was held before it.
 
 
 class Runtime(Record, frozen=True, kw_only=True):

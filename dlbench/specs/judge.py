@@ -26,6 +26,7 @@ class Problem(NamedTuple):
     seed: int = 0  # Of the weights. Those of the inputs cannot be worked out from it.
     weights_path: str = ""
     max_error: float = 0.0
+    dtype: str = ""  # Of the weights and the float inputs, in place of the file's own.
 
 
 class Slot(NamedTuple):

@@ -44,6 +44,19 @@ def paired_ratio(times: Sequence[float], baseline_times: Sequence[float]) -> Est
     return geometric_mean([time / base for time, base in zip(times, baseline_times, strict=True)])
 
 
+def mean_of_ratios(ratios: Sequence[Estimate]) -> Estimate:
+    """The geometric mean of independent ratios, with the interval that theirs imply.
+
+    Where one has none, their scatter gives the interval, which holds their errors too.
+    """
+    logs = [math.log(ratio.value) for ratio in ratios]
+    halves = [math.log(ratio.high / ratio.value) for ratio in ratios if ratio.high]
+    if len(halves) < len(ratios):
+        return from_logs(logs)
+    centre, half = statistics.fmean(logs), math.hypot(*halves) / len(halves)
+    return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
+
+
 def verdict(ratio: Estimate, margin: float) -> Verdict:
     if ratio.low is None or ratio.high is None:
         return "unclear"

@@ -84,7 +84,7 @@ def _located(folder: Path, command: str, name: str) -> str:
     """A file or a model's folder is relative to the suite. Another name stays as it is."""
     if name.startswith("hf:"):
         return f"hf:{path}" if os.path.isdir(path := _beside(folder, name[3:])) else name
-    return _beside(folder, name) if registry.is_path(command, name) else name
+    return _beside(folder, name) if registry.is_path(command, name, folder) else name
 
 
 def _beside(folder: Path, text: str) -> str:

@@ -1,14 +1,17 @@
 """Keeps files that were slow to make from one run to the next, until what made them changes."""
 
 import contextlib
+import fcntl
+import functools
 import hashlib
 import json
 import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 MOST_BYTES = 4 << 30
 _PREFIX = "entry-"
@@ -88,6 +91,29 @@ def keep(key: object, folder: str, kept: Kept, began_ns: int) -> None:
             (new / "stamps.json").write_text(json.dumps([sources, own]))
             shutil.rmtree(entry, ignore_errors=True)
             new.rename(entry)
+
+
+class WorkingFolders:
+    """Lends out entries to be worked in, as a build needs. Only one run at a time gets any."""
+
+    @functools.cached_property
+    def _lock(self) -> BinaryIO | None:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as closing:
+            cache_folder().mkdir(0o700, parents=True, exist_ok=True)
+            file = closing.enter_context((cache_folder() / f"{_PREFIX}lock").open("ab"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            weakref.finalize(self, closing.pop_all().close)
+            return file
+        return None
+
+    def folder(self, key: object) -> str | None:
+        with contextlib.suppress(OSError):
+            if self._lock and shutil.disk_usage(cache_folder()).free > MOST_BYTES:
+                _make_room(0)
+                (entry := _entry(key)).mkdir(exist_ok=True)
+                entry.touch()
+                return str(entry)
+        return None
 
 
 def _make_room(needed_bytes: int) -> None:

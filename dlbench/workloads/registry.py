@@ -41,7 +41,10 @@ def summaries(command: str) -> dict[str, str]:
     return {name: about for module in _modules(command) for name, about in module.NAMES.items()}
 
 
-def is_path(command: str, name: str) -> bool:
+def is_path(command: str, name: str, beside: str | os.PathLike[str] = "") -> bool:
+    """Tells a file or a folder from a built-in name. A relative one is `beside` that folder."""
+    if command == "judge" and os.path.isdir(os.path.join(beside, os.path.expanduser(name))):
+        return name.lower() not in summaries(command)
     return command == "pytest" or bool(os.path.splitext(name)[1])
 
 
@@ -65,4 +68,4 @@ def advice_on_name(command: str, name: str, *subcommands: str) -> str:
         return advice
     if "/" in name and find_benchmark(command, f"hf:{name}"):
         return f"for a Hugging Face model or its folder, write hf:{name}"
-    return f"{advice}, or name a .py file of your own"
+    return f"{advice}, or name a .py file{' or a folder' * (command == 'judge')} of your own"

@@ -93,7 +93,9 @@ def test_a_candidate_that_is_wrong_only_in_order_is_rejected_for_its_streams(mon
         manners.pop()
 
     caller = SimpleNamespace(
-        calling=calling, call=lambda *_: TimedCall(1, 1, 0, manners[-1] or "usual")
+        calling=calling,
+        call=lambda *_: [TimedCall(1, 1, 0)],
+        capture=lambda *_: manners[-1] or "usual",
     )
     inputs = SimpleNamespace(variation="", place=0)
     oracle = SimpleNamespace(

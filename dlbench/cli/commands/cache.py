@@ -19,7 +19,9 @@ class _Options:
 
 
 def run(words: Sequence[str]) -> int:
-    parser = Parser("dlbench cache", "Show the references and exports that are kept between runs.")
+    parser = Parser(
+        "dlbench cache", "Show the references, exports and builds that are kept between runs."
+    )
     options, _ = parser.read_options(_Options, words)
     for entry in cache.entries() if options.clear else ():
         try:

@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 
 from dlbench.report import numbers
-from dlbench.report.cases import describe_case
+from dlbench.report.cases import facts_of, phrase_of, shared_facts, some_of
 from dlbench.report.columns import FIRST, RATES, TIMES
 from dlbench.report.fastest import fastest
+from dlbench.report.kinds.judge_scores import score_sentences, score_tables
 from dlbench.report.kinds.kernel import ROOF
 from dlbench.report.kinds.kind import FlatRow, KindReport
 from dlbench.report.table import Caution, Column
 from dlbench.results.grouping import grouped
+from dlbench.results.problem_scores import candidate_rows, is_candidate, problem_of
 from dlbench.results.records import JudgeFacts
 from dlbench.results.rows import Row
 
 _LEAST_BUILD_S = 0.5  # Anything quicker built nothing.
+_LEAST_PEAK_BYTES = 1 << 20  # The kernel counts a process's pages no more exactly.
 _MOST_NAMED = 8
 _VERDICTS = {
     "faster": "faster",
@@ -27,12 +30,6 @@ def _facts(row: Row) -> JudgeFacts | None:
     return row.runtime.judged if row.runtime else None
 
 
-def _is_candidate(row: Row, rows: list[Row]) -> bool:
-    """A row that never started has no facts, but a digest other than the reference's."""
-    facts = _facts(row)
-    return facts.is_candidate if facts else row.entry.source_digest != rows[0].entry.source_digest
-
-
 def _build(row: Row) -> str:
     built_s = facts.build_s if (facts := _facts(row)) else 0
     return numbers.duration(built_s) if built_s >= _LEAST_BUILD_S else ""
@@ -43,9 +40,23 @@ def _framework_share(row: Row) -> str:
     return "" if share is None else f"{share:.0%}"
 
 
-_COLUMNS = [
-    *TIMES,
-    *RATES,
+def _peak_bytes(row: Row) -> int | None:
+    return facts.peak_bytes if (facts := _facts(row)) else None
+
+
+def _peak(row: Row) -> str:
+    peak = _peak_bytes(row)
+    return "" if peak is None else numbers.size(peak) if peak >= _LEAST_PEAK_BYTES else "<1 MiB"
+
+
+def _columns(rows: list[Row]) -> list[Column]:
+    note = "peak is the most memory that one call takes, beyond what was held before it."
+    matters = any((_peak_bytes(row) or 0) >= _LEAST_PEAK_BYTES for row in rows)
+    peak = Column("peak", _peak, brief=matters, overflow="moves", note=lambda row: note)
+    return [*TIMES, *RATES, peak, *_DETAILS]
+
+
+_DETAILS = [
     ROOF,
     Column("error", lambda row: "" if row.error is None else f"{row.error:.0e}", overflow="moves"),
     Column(
@@ -65,7 +76,7 @@ _COLUMNS = [
 
 
 def _flat(row: Row) -> FlatRow:
-    names = ["seed", "build_s", "timed_calls", "checked_calls", "framework_share"]
+    names = ["seed", "build_s", "timed_calls", "checked_calls", "framework_share", "peak_bytes"]
     return {name: getattr(_facts(row), name, None) for name in names if name not in row.entry.asked}
 
 
@@ -73,11 +84,16 @@ def _summary(rows: list[Row]) -> Iterator[str]:
     known = [facts for facts in map(_facts, rows) if facts]
     if len({facts.about for facts in known}) <= 2:
         yield from (facts.about for facts in known)
-    digests = {row.entry.label: row.entry.source_digest for row in rows if row.entry.source_digest}
-    shown = [row.entry.label for row in rows if row is rows[0] or _is_candidate(row, rows)]
-    listed = [f"{label} {digests[label]}" for label in dict.fromkeys(shown) if label in digests]
-    yield f"SHA-256: {', '.join(listed)}."
+    if not any(map(problem_of, rows)):
+        yield _digests(rows)
     yield from (f"--seed {facts.seed} draws the same weights and inputs." for facts in known)
+
+
+def _digests(rows: list[Row]) -> str:
+    digests = {row.entry.label: row.entry.source_digest for row in rows if row.entry.source_digest}
+    shown = [row.entry.label for row in rows if row is rows[0] or is_candidate(row, rows)]
+    listed = [f"{label} {digests[label]}" for label in dict.fromkeys(shown) if label in digests]
+    return f"SHA-256: {', '.join(listed)}."
 
 
 def _listed(labels: list[str]) -> str:
@@ -97,17 +113,22 @@ def _caveats(rows: list[Row]) -> Iterator[str]:
             f"Checked in each row: at least {least} of those calls{others}. This detects known "
             "tricks, and is no sandbox."
         )
-    plain = dict.fromkeys(row.entry.label for row, facts in known if facts.only_framework)
-    if plain:
+    plain = grouped((r for r, facts in known if facts.only_framework), lambda row: row.entry.label)
+    if any(map(problem_of, rows)):
+        for label, own in plain.items():
+            names = some_of(list(dict.fromkeys(str(problem_of(row)) for row in own)))
+            yield Caution(f"{label} runs only the framework's operators in {names}.")
+    elif plain:
         runs = "run" if len(plain) > 1 else "runs"
         yield Caution(
             f"{_listed(list(plain))} {runs} only the framework's operators, and no other kernel."
         )
     if any(row.is_planned_baseline and row.status == "wrong-result" for row in rows):
         yield Caution("A reference that fails its own check may be random, or have hidden state.")
-    for _, facts in known:
-        yield from [Caution(f"Unverified: {facts.doubt}.")] if facts.doubt else []
-        yield from map(Caution, facts.cautions)
+    for row, facts in known:
+        where = f"{problem}: " if (problem := problem_of(row)) else ""
+        yield from [Caution(f"{where}Unverified: {facts.doubt}.")] if facts.doubt else []
+        yield from (where + text if where else Caution(text) for text in facts.cautions)
 
 
 def _finding(row: Row) -> str:
@@ -121,21 +142,27 @@ def _finding(row: Row) -> str:
     return f"{right}, and {_VERDICTS[row.verdict]}{than} {row.baseline}{where}"
 
 
+def _which(cases: list[Row], among: list[Row]) -> str:
+    """Names some cases by the values that only they have, or else counts them."""
+    own = shared_facts(cases, shared_facts(among))
+    alike = [row for row in among if own.items() <= facts_of(row).items()]
+    return phrase_of(own) if own and len(alike) == len(cases) else f"{len(cases)} cases"
+
+
 def _answer(rows: list[Row]) -> Iterator[str]:
-    groups = list(grouped(rows, lambda row: row.group).values())
-    judged = [row for group in groups for row in group if _is_candidate(row, group)]
+    groups, judged = list(grouped(rows, lambda row: row.group).values()), candidate_rows(rows)
+    if judged and all(map(problem_of, rows)):
+        yield from score_sentences(rows)
+        return
     if not judged:
         yield from fastest(rows)
-    describe, findings = describe_case([group[0] for group in groups])[1], dict[str, list[str]]()
+    findings = dict[str, list[str]]()
     for label, members in grouped(judged, lambda row: row.entry.label).items():
         if (only := members[0]).ratio and only.verdict and len(judged) == 1:
             yield f"{label} is {_finding(only)}: it takes {numbers.times(only.ratio)} the time."
             return
         by_finding = grouped(members, _finding)
-        parts = [
-            f"{finding} ({describe(cases[0]) if len(cases) == 1 else f'{len(cases)} cases'})"
-            for finding, cases in by_finding.items()
-        ]
+        parts = [f"{finding} ({_which(cases, members)})" for finding, cases in by_finding.items()]
         same = next(iter(by_finding)) + (" in every case" if len(members) > 1 else "")
         findings.setdefault(same if len(parts) == 1 else "; ".join(parts), []).append(label)
     for finding, labels in findings.items():
@@ -145,11 +172,12 @@ def _answer(rows: list[Row]) -> Iterator[str]:
 
 
 REPORT = KindReport(
-    lambda rows: _COLUMNS,
+    _columns,
     _flat,
     checked="Each timed call had new inputs, and its process never held an answer.",
     summary=_summary,
     caveats=_caveats,
     answer=_answer,
+    tables=score_tables,
     shows_command=True,
 )

@@ -96,7 +96,14 @@ def tables(rows: list[Row]) -> Iterator[Table]:
             for panel in [place // _COLUMNS_IN_A_PANEL]
         ]
         title = f"By kind of operator, in {describe_case(members)[0]}"
-        yield Table(title, columns, [Section("", lines)], _notes(members), has_footer=False)
+        yield Table(
+            title,
+            columns,
+            [Section("", lines)],
+            _notes(members),
+            has_footer=False,
+            divides_rows=True,
+        )
 
 
 def findings(rows: list[Row]) -> Iterator[str]:

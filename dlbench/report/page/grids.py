@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dlbench.report.cases import describe_case, facts_of, phrase_of, shared_facts, spoken, who
 from dlbench.report.columns import CHECK, FIRST, RATIO, VERDICT
+from dlbench.report.kinds.judge_scores import score_tables
 from dlbench.report.layout import fill_columns, kinds_tables
 from dlbench.report.notes import number_routes, write_notes
 from dlbench.report.table import Table
@@ -101,7 +102,13 @@ def results(sources: Sequence[StoredRun]) -> Iterator[Grid]:
     settings = [f"{row.entry.benchmark}, {shared[row.entry.benchmark]}" for row in rows]
     yield Grid(title, list(columns), lines, [*notes, *write_notes(rows)], settings)
     for alike in by_benchmark:
-        yield from (from_table(table, "case", "part") for table in kinds_tables(alike))
+        parts = [table for table in kinds_tables(alike) if table.divides_rows]
+        yield from (from_table(table, "case", "part") for table in parts)
+
+
+def problem_scores(rows: list[Row]) -> Iterator[Grid]:
+    for alike in grouped(rows, lambda row: row.entry.benchmark).values():
+        yield from (from_table(table, "", "contestant") for table in score_tables(alike))
 
 
 def failures(sources: Sequence[StoredRun]) -> Iterator[Grid]:

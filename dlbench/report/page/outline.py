@@ -161,6 +161,7 @@ def _topics(machines: list[_Machine], compared: list[RunPair]) -> list[Topic]:
     of_kinds = {topic.title: topic for report in REPORTS.values() for topic in report.topics}
     return [
         _between_runs(compared),
+        topic("Over all problems", "", tables=lambda machine: grids.problem_scores(machine.rows)),
         topic(
             "History",
             "Each run's own time and interval. The machine's drift from run to run is in these "

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import sys
+from pathlib import Path
 from typing import Iterator, Optional
 
 from dlbench.errors import Crash
@@ -27,6 +28,12 @@ def prepare_builds(folder: str, interprets_triton: bool) -> None:
     )
     if interprets_triton:
         os.environ["TRITON_INTERPRET"] = "1"
+
+
+def remove_stale_locks(folder: str) -> None:
+    """PyTorch would wait for ever on the lock of a build that was killed."""
+    for lock in Path(folder).glob("*/lock"):
+        lock.unlink()
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from dlbench.errors import Unsupported
 from dlbench.specs.judge import FLOATS, Slot, Template, TensorPlaceholder, decode, encode
 from dlbench.specs.options import Shape
 from dlbench.specs.variations import OTHER_MASKS, VARIATIONS, other_mask, vary
+from dlbench.worker.judge.casting import require_dtype
 from dlbench.worker.judge.input_memory import InputMemory, Placement, laid_out, placement_of
 from dlbench.worker.judge.tensors import NotPlain, fill, library_of, stored_of
 from dlbench.worker.reference_file import ReferenceFile
@@ -49,9 +50,9 @@ def is_uniform(values: np.ndarray) -> bool:
 class InputSource:
     """Its slots are the arguments' tensors, then the reference's state, then outputs' gradients."""
 
-    def __init__(self, file: ReferenceFile, device: str) -> None:
+    def __init__(self, file: ReferenceFile, device: str, dtype: str = "") -> None:
         self._file, self._name, self._names = file, file.name, _parameter_names(file.module)
-        self._device = device
+        self._device, self._dtype = device, dtype
         first = self._call(file.seed + 1)
         values = [np.array(decode(*pair)) for pair in zip(first.arrays, _dtypes(first.slots))]
         second = self._call(file.seed + 2)
@@ -86,11 +87,16 @@ class InputSource:
                     if leaf is not None and type(leaf) not in (bool, int, float, str):
                         raise NotPlain(f"a {type(leaf).__name__}, and no tensor, number or text")
                     return leaf
-                array, dtype = stored_of(leaf)
+                (array, dtype), placement = stored_of(leaf), placement_of(leaf)
+                if self._dtype and dtype in FLOATS:
+                    require_dtype(library, self._dtype)
+                    cast = encode(decode(array, dtype), self._dtype)
+                    placement = placement and placement.resized(array.itemsize, cast.itemsize)
+                    array, dtype = cast, self._dtype
                 found.arrays.append(array)
                 strides = np.empty_like(array).strides
                 found.slots.append(Slot(name, library, array.shape, strides, dtype))
-                found.placements.append(placement_of(leaf))
+                found.placements.append(placement)
                 return TensorPlaceholder(len(found.slots) - 1)
 
             try:

@@ -20,6 +20,11 @@ class Placement(NamedTuple):
     offset: int
     strides: Shape
 
+    def resized(self, item_bytes: int, new_bytes: int) -> "Placement":
+        """Gives the same layout, for elements of another size."""
+        offset, *strides = (size // item_bytes * new_bytes for size in (self.offset, *self.strides))
+        return Placement(self.storage, offset, tuple(strides))
+
 
 def placement_of(tensor: Any) -> Optional[Placement]:
     """Gives None for a tensor whose layout a kernel cannot see, such as one of JAX's."""

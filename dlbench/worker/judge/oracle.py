@@ -12,6 +12,7 @@ from dlbench.errors import Crash
 from dlbench.frameworks.backend import Backend
 from dlbench.specs.judge import FLOATS, Problem, Region, Slot, Template, storage
 from dlbench.specs.tensors import volume
+from dlbench.worker.judge.casting import cast_model
 from dlbench.worker.judge.drawing import InputDraw, InputSource
 from dlbench.worker.judge.own_check import run_check
 from dlbench.worker.judge.reference_runner import Form, ReferenceRunner, run_reference
@@ -48,15 +49,17 @@ class ProblemOracle:
     def __init__(self, backend: Backend, problem: Problem) -> None:
         self._problem, self._backend, device = problem, backend, backend.setup.device
         file, model = run_reference(problem), None
-        self._source = InputSource(file, device)
+        self._source = InputSource(file, device, problem.dtype)
         if file.has_model:
             from dlbench.worker.judge import weights
 
             construction = weights.Construction()
             with construction.following():
                 model = file.build()
-            constructed = weights.as_constructed(model)
-            model = model.to(device)
+            addresses = weights.addresses_of(model)
+            constructed = weights.as_constructed(
+                cast_model(model, device, problem.dtype), addresses
+            )
         self._runner = ReferenceRunner(file, self._source, model, device)
         self._draws: List[InputDraw] = []
         self._held: List[ExpectedOutput] = []  # What the last reply points to.

@@ -13,6 +13,7 @@ from dlbench.checking.walk import leaves_of
 from dlbench.errors import Crash, Unsupported
 from dlbench.specs.judge import FLOATS, Problem, Slot, decode, encode, storage
 from dlbench.worker.judge.calls import allow_float64_in_jax, binder
+from dlbench.worker.judge.casting import cast_variables
 from dlbench.worker.judge.drawing import InputDraw, InputSource
 from dlbench.worker.judge.input_memory import InputMemory
 from dlbench.worker.judge.tensors import NotPlain, copy_of, expose, stored_of
@@ -34,7 +35,9 @@ class Form(NamedTuple):
 
 def run_reference(problem: Problem) -> ReferenceFile:
     allow_float64_in_jax(False)
-    return ReferenceFile(problem.file.path, problem.assignments, problem.seed, problem.file.text)
+    file = ReferenceFile(problem.file.path, problem.assignments, problem.seed, problem.file.text)
+    cast_variables(file.module, problem.dtype)
+    return file
 
 
 def _widened(slot: Slot) -> Slot:

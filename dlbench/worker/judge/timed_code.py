@@ -3,12 +3,14 @@
 import abc
 import contextlib
 import os
+from types import ModuleType
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from dlbench.checking.walk import leaves_of
 from dlbench.errors import Crash
 from dlbench.specs.judge import Problem, Slot, SourceFile, Template, decode, encode
 from dlbench.worker.judge.calls import allow_float64_in_jax, binder, in_mode
+from dlbench.worker.judge.casting import cast_model, cast_variables
 from dlbench.worker.judge.input_memory import InputMemory
 from dlbench.worker.judge.reference_runner import run_reference
 from dlbench.worker.judge.tensors import NotPlain, stored_of
@@ -51,6 +53,16 @@ class CodeSpec(NamedTuple):
     overwrites_weights: bool = True
 
 
+def run_candidate(
+    candidate: SourceFile, problem: Optional[Problem], reference: Optional[ModuleType]
+) -> ModuleType:
+    seed_all(problem.seed if problem else 0)
+    assignments = dict(problem.assignments if problem else ())
+    file = run_file(candidate.path, assignments, candidate.text, after=reference)
+    cast_variables(file, problem.dtype if problem else "")
+    return file
+
+
 class FileCode(TimedCode):
     def __init__(
         self, context: Context, code: CodeSpec, slots: List[Slot], memory: InputMemory
@@ -61,9 +73,7 @@ class FileCode(TimedCode):
         file = reference.module if reference else None
         allow_float64_in_jax(any(slot.dtype == "float64" for slot in slots))
         if code.candidate:
-            seed_all(problem.seed if problem else 0)
-            assignments = dict(problem.assignments if problem else ())
-            file = run_file(code.candidate.path, assignments, code.candidate.text, after=file)
+            file = run_candidate(code.candidate, problem, file)
         if not hasattr(file, code.entry):
             raise Crash(f"{os.path.basename(str(file and file.__file__))}: it has no {code.entry}")
         function, model, learned = getattr(file, code.entry), None, []
@@ -93,7 +103,7 @@ class FileCode(TimedCode):
         saved = weights.SavedWeights.load(problem.weights_path)
         with weights.Construction(None if overwrite else saved).following():
             model = reference.build(make)
-        model = model.to(self._device)
+        model = cast_model(model, self._device, problem.dtype)
         self._matches, self.may_pack, self.unmatched = weights.give_weights(model, saved, overwrite)
         self._learned = saved.learned
         return model

@@ -79,7 +79,8 @@ class Construction(TorchFunctionMode):  # type: ignore[misc]
         if not (saved and found):
             return
         name, tensor = saved.registrations.get(found[0], ""), found[1]
-        if name in saved.constructed and _holds(tensor, saved.constructed[name]):
+        usual = saved.constructed.get(name)
+        if usual is not None and _holds(tensor.to(usual.dtype), usual):
             tensor.data.copy_(saved.values[name])
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -114,13 +115,17 @@ def describe_weights(
     )
 
 
-def as_constructed(model: Any) -> Dict[str, Tuple[Any, int]]:
-    """Copies a new model's tensors, and notes where each lies."""
+def addresses_of(model: Any) -> Dict[str, int]:
     tensors = {name: variable.value for name, variable in variables_of(None, model).items()}
+    return {name: tensor.data_ptr() for name, tensor in tensors.items() if _is_usable(tensor)}
+
+
+def as_constructed(model: Any, addresses: Mapping[str, int]) -> Dict[str, Tuple[Any, int]]:
+    """Copies a new model's tensors, each beside the address that its constructor gave it."""
+    variables = variables_of(None, model)
     return {
-        name: (tensor.detach().cpu().clone(), tensor.data_ptr())
-        for name, tensor in tensors.items()
-        if _is_usable(tensor)
+        name: (variables[name].value.detach().cpu().clone(), address)
+        for name, address in addresses.items()
     }
 
 

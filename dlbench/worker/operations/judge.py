@@ -12,18 +12,25 @@ import time
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from dlbench.errors import Crash
-from dlbench.specs.judge import Region, Slot, Template
+from dlbench.specs.judge import Problem, Region, Slot, SourceFile, Template
 from dlbench.worker.device_time import DeviceCall, NoDeviceTime, Tracer
-from dlbench.worker.judge.building import prepare_builds, showing_compiler_errors
+from dlbench.worker.judge import peak_memory
+from dlbench.worker.judge.building import (
+    prepare_builds,
+    remove_stale_locks,
+    showing_compiler_errors,
+)
 from dlbench.worker.judge.input_memory import InputMemory
+from dlbench.worker.judge.reference_runner import run_reference
 from dlbench.worker.judge.ring import Ring
 from dlbench.worker.judge.streams import Outputs, call_in_order
 from dlbench.worker.judge.tampering import TamperCheck
 from dlbench.worker.judge.tensors import NotPlain, expose
-from dlbench.worker.judge.timed_code import CodeSpec, FileCode, TimedCode
+from dlbench.worker.judge.timed_code import CodeSpec, FileCode, TimedCode, run_candidate
 from dlbench.worker.operation import Action, Context, Operation, cpu_time_ns
 from dlbench.worker.operations.judge_route import RouteCode
 from dlbench.worker.operations.kernel import LoadKernel
+from dlbench.worker.process import unpin
 from dlbench.worker.server import Worker
 from dlbench.worker.user_file import running_users_code
 from dlbench.worker.waiting import with_waits
@@ -37,9 +44,11 @@ class LoadJudged(NamedTuple):
     slots: List[Slot]
     ring_length: int
     progress_path: str
+    cold_cache: bool = False
 
     def load(self, context: Context) -> "JudgedOperation":
-        return JudgedOperation(context, self.slots, Ring(*self))
+        ring = Ring(self.slots, self.ring_length, self.progress_path)
+        return JudgedOperation(context, self.slots, ring, self.cold_cache)
 
 
 class Buffers(NamedTuple):
@@ -70,6 +79,24 @@ class Build(NamedTuple):
 
     def answer(self, operation: "JudgedOperation") -> Built:
         return operation.build(self)
+
+
+class BuildAhead(NamedTuple):
+    """Runs a candidate's file, only for the extensions that this builds."""
+
+    problem: Optional[Problem]
+    candidate: SourceFile
+    folder: str
+
+    def answer(self, worker: Worker) -> None:
+        unpin()
+        prepare_builds(self.folder, False)
+        remove_stale_locks(self.folder)
+        with running_users_code(
+            self.candidate.path, worker.context.backend
+        ), showing_compiler_errors():
+            reference = run_reference(self.problem).module if self.problem else None
+            run_candidate(self.candidate, self.problem, reference)
 
 
 class Returned(NamedTuple):
@@ -112,6 +139,13 @@ class MeasureOperators(NamedTuple):
         return operation.operator_use(self.template)
 
 
+class MeasurePeak(NamedTuple):
+    template: Template
+
+    def answer(self, operation: "JudgedOperation") -> Optional[int]:
+        return operation.peak_bytes(self.template)
+
+
 class WriteBack(NamedTuple):
     def answer(self, operation: "JudgedOperation") -> None:
         assert operation.timed_code is not None
@@ -149,9 +183,9 @@ def _thread_times_ns() -> Dict[int, int]:
 class JudgedOperation(Operation):
     collects_garbage = True
 
-    def __init__(self, context: Context, slots: List[Slot], ring: Ring) -> None:
+    def __init__(self, context: Context, slots: List[Slot], ring: Ring, cold_cache: bool) -> None:
         super().__init__(context)
-        self.ring = ring
+        self.ring, self.cold_cache = ring, cold_cache
         self._context, self.slots, self.memory = context, slots, InputMemory(slots)
         self.now_ns = self.loop.now_ns
         self.timed_code: Optional[TimedCode] = None
@@ -195,6 +229,15 @@ class JudgedOperation(Operation):
             share, is_all = measure_operator_use(prepare, self.backend.setup.gpu is not None)
         return share, is_all
 
+    def peak_bytes(self, template: Template) -> Optional[int]:
+        assert self.timed_code is not None
+        self._result, self._hosts, setup = None, [], self.backend.setup
+        with running_users_code(self._path, self.backend):
+            run = with_waits(self.timed_code.bind(template)).call
+            if setup.gpu is None:
+                return peak_memory.on_the_host(run)
+            return peak_memory.on_the_gpu(run, setup.device)
+
     def make_calls(self, templates: List[Template], call_mode: str) -> List[Returned]:
         with running_users_code(self._path, self.backend), showing_compiler_errors(), self.timing():
             if len(templates) == 1:
@@ -220,6 +263,9 @@ class JudgedOperation(Operation):
             return self._returned(Returned(0, 0, []), outputs)
         wait = wait or self.backend.wait or bool
         wait()
+        gpu = self.backend.setup.gpu
+        if self.cold_cache and gpu is not None:
+            self.loop.sample_cuda(bool, None, 1, gpu, None, True, None)  # Only for its flush.
         tracer = Tracer(self.loop) if call_mode == TRACED else None
         if tracer:
             tracer.take()

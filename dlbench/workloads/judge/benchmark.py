@@ -1,23 +1,35 @@
-"""`dlbench judge REFERENCE.py CANDIDATE.py…` and `dlbench judge KERNEL CANDIDATE.py…`."""
+"""`dlbench judge`, of a reference file, a built-in kernel or a folder of problems."""
 
 import dataclasses
 import functools
+import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.plan import Case, PlannedGroup, PlannedRow
-from dlbench.errors import OptionError
+from dlbench.errors import InputError, OptionError
 from dlbench.options import one, repeated
 from dlbench.specs.judge import LIBRARIES, Problem
 from dlbench.specs.kernel import find_kernel
 from dlbench.specs.options import Option, integer, one_of, suggestion
+from dlbench.specs.settings import KernelJob
 from dlbench.workloads.benchmark import Benchmark, Planning
-from dlbench.workloads.judge.files import BASELINE, CodeFile, read_candidates, read_reference
+from dlbench.workloads.judge import folders
+from dlbench.workloads.judge.builds import Builds
+from dlbench.workloads.judge.files import (
+    BASELINE,
+    MISSING,
+    CodeFile,
+    read_candidates,
+    read_in_folder,
+    read_reference,
+)
 from dlbench.workloads.judge.workload import JudgeWorkload
 from dlbench.workloads.kernel import benchmark as kernels
 from dlbench.workloads.kernel.cases import KERNEL_SETTINGS, kernel_cases
@@ -25,13 +37,17 @@ from dlbench.workloads.kernel.workload import KernelWorkload
 from dlbench.workloads.literals import Parameter, error_share, parameter
 from dlbench.workloads.measuring_options import SETTINGS, MeasuringOptions
 from dlbench.workloads.python_files import stem_of
-from dlbench.workloads.sweeps import combinations, setup_of, with_threads
+from dlbench.workloads.sweeps import combinations, require_few, setup_of, with_threads
 
 NAMES = kernels.NAMES
 _PASS = one_of("pass", "forward|backward", "backward is forward plus all gradients")
-_FILE_SETTINGS = [_PASS, *(setting for setting in SETTINGS if setting.name != "dtype")]
-_KERNEL_SETTINGS = [
-    setting for setting in KERNEL_SETTINGS if setting.name not in ("cache", "context")
+_KERNEL_SETTINGS = [setting for setting in KERNEL_SETTINGS if setting.name != "context"]
+_DTYPE, _CACHE = (next(s for s in KERNEL_SETTINGS if s.name == name) for name in ("dtype", "cache"))
+_FILE_SETTINGS = [
+    _PASS,
+    _DTYPE._replace(default="", help=f"casts the weights and the float inputs: {_DTYPE.help}"),
+    *(setting for setting in SETTINGS if setting is not _DTYPE),
+    _CACHE._replace(default=""),
 ]
 
 
@@ -52,7 +68,21 @@ class JudgeOptions(MeasuringOptions):
 @dataclass(frozen=True, kw_only=True)
 class JudgeFileOptions(JudgeOptions):
     param: tuple[Parameter, ...] = repeated(
-        lambda text: parameter(text, "pass"), "NAME=VALUE,...", "a variable of the files", "cases"
+        lambda text: parameter(text, "pass", "cache"),
+        "NAME=VALUE,...",
+        "a variable of the files",
+        "cases",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeFolderOptions(JudgeFileOptions):
+    candidate: tuple[Path, ...] = repeated(Path, "FOLDER", "as if it followed the problems")
+    param: tuple[Parameter, ...] = repeated(
+        lambda text: parameter(text, "pass", "cache", "problem"),
+        "NAME=VALUE,...",
+        "a variable of the problems that have it",
+        "cases",
     )
 
 
@@ -61,13 +91,19 @@ class JudgeKernelOptions(JudgeOptions, kernels.KernelOptions):
     pass
 
 
-def find(name: str) -> Benchmark[JudgeFileOptions] | Benchmark[JudgeKernelOptions] | None:
+def find(name: str) -> Benchmark[Any] | None:
     command = ("judge", name)
     if name in NAMES:
         swept = {"cases": [*find_kernel(name).options, kernels.SET], "settings": _KERNEL_SETTINGS}
         about = f"Check and time each CANDIDATE.py that follows, against {NAMES[name]}."
         return Benchmark(
             command, about, swept, JudgeKernelOptions, functools.partial(_of_kernel, name)
+        )
+    if os.path.isdir(name):
+        about = "Check and time each folder of CANDIDATES that follows, against these problems."
+        of_folder = functools.partial(_of_folder, Path(name))
+        return Benchmark(
+            command, about, {"settings": _FILE_SETTINGS}, JudgeFolderOptions, of_folder
         )
     if not name.lower().endswith(".py"):
         return None
@@ -82,7 +118,7 @@ def _of_kernel(name: str, options: JudgeKernelOptions, planning: Planning) -> li
         next((file.library for file in files if not file.fault), "numpy"), options, planning
     )
     candidates, cases = read_candidates(options.candidate, None, [who.label for who in found]), []
-    seed, max_error = options.chosen_seed(), options.max_error or 0.0
+    seed, max_error, builds = options.chosen_seed(), options.max_error or 0.0, Builds()
     specs = kernels.specs_of(name, options, planning, 1)  # Each call's inputs cross to the GPU.
     for case in kernel_cases(name, specs, options.sweeps):
         kernel = case.workload
@@ -90,31 +126,95 @@ def _of_kernel(name: str, options: JudgeKernelOptions, planning: Planning) -> li
         if kernel.job.dtype == "bfloat16" and found[0].framework == "numpy":
             raise OptionError("dtype", "NumPy has no bfloat16")
         execution = kernel.job.execution
-        workload = JudgeWorkload(kernel, None, candidates, kernel.setup, execution, seed, max_error)
+        workload = JudgeWorkload(
+            kernel,
+            None,
+            candidates,
+            kernel.setup,
+            execution,
+            seed,
+            max_error,
+            builds,
+            kernel.job.cold_cache,
+        )
         cases.append(dataclasses.replace(case, workload=workload))
     return _groups(cases, found, candidates, options, planning)
 
 
-def _of_file(path: Path, options: JudgeFileOptions, planning: Planning) -> list[PlannedGroup]:
-    reference, names = read_reference(path), [name for name, _ in options.param]
+def _require_variables(options: JudgeFileOptions, path: Path, known: Collection[str]) -> None:
+    names = [name for name, _ in options.param]
     for name in names:
         if names.count(name) > 1:
             raise OptionError("param", f"{name} comes twice; give its values in one comma list")
-        if name not in reference.variables:
-            known = sorted(reference.variables)
-            advice = suggestion(name, known) if known else "it has none"
+        if name not in known:
+            advice = suggestion(name, sorted(known)) if known else "it has none"
             raise OptionError("param", f"{path} has no variable {name}; {advice}")
-    found, cases = _frameworks(reference.library, options, planning), []
-    candidates = read_candidates(options.candidate, reference, [who.label for who in found])
-    seed, max_error = options.chosen_seed(), options.max_error or 0.0
+
+
+def _file_cases(
+    name: str,
+    reference: CodeFile,
+    candidates: Mapping[str, CodeFile],
+    options: JudgeFileOptions,
+    builds: Builds,
+) -> Iterator[Case]:
+    assert options.seed is not None
+    names = [name for name, _ in options.param if name in reference.variables]
     swept = [*(Option(name, "", str, "", "") for name in names), *_FILE_SETTINGS]
     for point in combinations(swept, {**with_threads(options.sweeps), **dict(options.param)}):
         assignments = tuple((name, str(point[name])) for name in names)
-        problem = Problem(reference.source, assignments, point["pass"] == "backward")
-        setup, execution = setup_of({**point, "dtype": ""}), point.get("execution")
-        workload = JudgeWorkload(problem, reference, candidates, setup, execution, seed, max_error)
-        cases.append(Case(stem_of(path), point, workload, reference.digest))
+        backward, dtype = point["pass"] == "backward", point.get("dtype", "")
+        workload = JudgeWorkload(
+            Problem(reference.source, assignments, backward, dtype=KernelJob(dtype).storage),
+            reference,
+            candidates,
+            setup_of({**point, "dtype": dtype}),
+            point.get("execution"),
+            options.seed,
+            options.max_error or 0.0,
+            builds,
+            point.get("cache") == "cold",
+        )
+        yield Case(name, point, workload, reference.digest)
+
+
+def _of_file(path: Path, options: JudgeFileOptions, planning: Planning) -> list[PlannedGroup]:
+    reference, options = (
+        read_reference(path),
+        dataclasses.replace(options, seed=options.chosen_seed()),
+    )
+    _require_variables(options, path, reference.variables)
+    found = _frameworks(reference.library, options, planning)
+    candidates = read_candidates(options.candidate, reference, [who.label for who in found])
+    cases = list(_file_cases(stem_of(path), reference, candidates, options, Builds()))
     return _groups(cases, found, candidates, options, planning)
+
+
+def _of_folder(folder: Path, options: JudgeFolderOptions, planning: Planning) -> list[PlannedGroup]:
+    paths = folders.python_files(folder, options.candidate)
+    problems = {name: read_in_folder(path) for name, path in paths.items()}
+    if all(file.fault for file in problems.values()):
+        raise InputError(next(iter(problems.values())).fault)
+    _require_variables(options, folder, {v for file in problems.values() for v in file.variables})
+    usual = next(file.library for file in problems.values() if not file.fault)
+    frameworks = functools.cache(lambda library: _frameworks(library, options, planning))
+    taken = [BASELINE, *(who.label for who in frameworks(usual))]
+    contestants = folders.contestants_in(options.candidate, paths, taken, planning.notes.append)
+    options, builds = dataclasses.replace(options, seed=options.chosen_seed()), Builds()
+    groups: list[PlannedGroup] = []
+    for name, reference in problems.items():
+        candidates = {
+            label: read_in_folder(files[name], reference) if name in files else MISSING
+            for label, files in contestants.items()
+        }
+        cases = [
+            dataclasses.replace(case, parameters={"problem": name, **case.parameters})
+            for case in _file_cases(folders.name_of(folder), reference, candidates, options, builds)
+        ]
+        found = frameworks(usual if reference.fault else reference.library)
+        groups += _groups(cases, found, candidates, options, planning)
+        require_few(len(groups))
+    return groups
 
 
 def _frameworks(usual: str, options: JudgeOptions, planning: Planning) -> list[Contestant]:
@@ -143,6 +243,9 @@ def _groups(
     )
     everyone = [baseline, *found[1:], *judged]
     groups = planning.groups(cases, options, everyone)
+    for row in (row for group in groups for row in group.rows):
+        if isinstance(row.workload, JudgeWorkload):
+            row.workload.plan_build(row.contestant)
 
     def with_digest(row: PlannedRow) -> PlannedRow:
         if (file := candidates.get(row.entry.label)) is None:

@@ -43,6 +43,7 @@ class CallCounts:
     is_concluded: bool = False  # One of its replicates has passed all of the checks.
     framework_share: float | None = None
     only_framework: bool = False
+    peak_bytes: int | None = None
 
 
 class CallChecker:
@@ -129,7 +130,7 @@ class CallChecker:
             raise Failure("crash", f"other inputs: {cause}{self._oracle.domain_advice}") from None
 
     def _run_among_usual(self, variations: list[str]) -> None:
-        """Mixes varied calls with usual ones, so that their place in a waking gives nothing away."""
+        """Mixes varied calls with usual ones, so that their places give nothing away."""
         most = self._caller.most_calls
         mixed = variations + [""] * (len(variations) if most >= _LEAST_CALLS_TO_LEAD else 0)
         _SECRET.shuffle(mixed)
@@ -160,6 +161,10 @@ class CallChecker:
         [inputs] = self._draw([""])
         found = self._caller.operator_use(inputs, self.timeout_s)
         self._counts.framework_share, self._counts.only_framework = found
+
+    def measure_peak(self) -> None:
+        [inputs] = self._draw([""])
+        self._counts.peak_bytes = self._caller.peak_bytes(inputs, self.timeout_s)
 
     def _untimed(self) -> Capture:
         return self._captured(*self._draw([""]))
@@ -245,7 +250,7 @@ class CallChecker:
                 raise Failure("wrong-result", f"distribution: {cause}")
 
     def measure_overhead_ns(self) -> int:
-        """Finds what our clock adds to a lone call. The least may be luck, and the median a stall."""
+        """Finds what our clock adds to a lone call: the least may be luck, the median a stall."""
         while len(self._lone_calls) < _OVERHEAD_CALLS and self.calls[-1].inner_ns < _SHORT_CALL_NS:
             self._run(self._draw([""]))
         added_ns = [call.outer_ns - call.inner_ns for call in self._lone_calls]

@@ -14,6 +14,7 @@ from dlbench.worker.operations.judge import (
     Buffers,
     MakeCalls,
     MeasureOperators,
+    MeasurePeak,
     Returned,
     WatchThreads,
     WriteBack,
@@ -85,8 +86,12 @@ class Caller:
         self._write(self._buffers.regions, inputs)
         return self._process.ask(MeasureOperators(inputs.template), timeout_s, self._slot)
 
+    def peak_bytes(self, inputs: CallInputs, timeout_s: float) -> int | None:
+        self._write(self._buffers.regions, inputs)
+        return self._process.ask(MeasurePeak(inputs.template), timeout_s, self._slot)
+
     def capture(self, place: int, timeout_s: float) -> Capture:
-        """Reads the outputs and inputs of one of the last waking's calls, from the stopped worker."""
+        """Reads what one of the last waking's calls left, from the stopped worker."""
         returned = self._returned[place]
         outputs = self._read(returned.outputs, returned.copies or returned.outputs)
         if self._on_gpu and len(self._returned) == 1:

@@ -11,7 +11,7 @@ from dlbench.specs.judge import SourceFile
 from dlbench.workloads.python_files import digest_of_source, read_python, stem_of
 
 BASELINE = "reference"
-_MOST_CANDIDATES = 200
+MOST_CANDIDATES = 200
 _MOST_BYTES = 1 << 24
 
 
@@ -25,11 +25,18 @@ class CodeFile:
     fault: str = ""  # Why it cannot run.
 
     @property
+    def builds(self) -> bool:
+        return not self.fault and "cpp_extension" in self.source.text
+
+    @property
     def library(self) -> str:
         """The one that its tensors probably belong to."""
         if self.entry in ("Model", "ModelNew"):
             return "torch"
         return next((name for name in ("jax", "torch") if name in self.imports), "numpy")
+
+
+MISSING = CodeFile(SourceFile("", ""), "", fault="there is no candidate for this problem")
 
 
 def _read(path: Path, entries: Sequence[str], *needed: str) -> CodeFile:
@@ -59,28 +66,42 @@ def read_reference(path: Path) -> CodeFile:
     return file
 
 
+def _read_candidate(path: Path, reference: CodeFile | None) -> CodeFile:
+    file = _read(path, ["ModelNew" if reference and reference.entry == "Model" else "candidate"])
+    if reference and file.fault and file.digest == reference.digest:
+        return _read(path, [reference.entry])
+    return file
+
+
+def read_in_folder(path: Path, reference: CodeFile | None = None) -> CodeFile:
+    """Reads a problem or, given one, its candidate. A file that cannot be read costs its rows."""
+    try:
+        if not path.is_file():
+            raise InputError(f"{path}: it is a broken link, or no plain file")
+        return _read_candidate(path, reference) if reference else read_reference(path)
+    except InputError as error:
+        digest = digest_of_source(os.fsencode(path))
+        return CodeFile(SourceFile(os.path.abspath(path), ""), digest, fault=str(error))
+
+
 def read_candidates(
     paths: Sequence[Path], reference: CodeFile | None, taken: Sequence[str] = ()
 ) -> dict[str, CodeFile]:
     """Reads the candidates, by label. A reference may be its own candidate."""
     if not paths:
         raise OptionError("candidate", "name at least one candidate's .py file")
-    if len(paths) > _MOST_CANDIDATES:
+    if len(paths) > MOST_CANDIDATES:
         raise OptionError(
-            "candidate", f"{len(paths):,} are too many; the limit is {_MOST_CANDIDATES}"
+            "candidate", f"{len(paths):,} are too many; the limit is {MOST_CANDIDATES}"
         )
     if twice := [path for path, count in Counter(paths).items() if count > 1]:
         raise OptionError("candidate", f"{twice[0]} comes twice")
-    entry = "ModelNew" if reference and reference.entry == "Model" else "candidate"
     stems, found = Counter([BASELINE, *taken, *map(stem_of, paths)]), {}
     for path in paths:
-        file = _read(path, [entry])
-        if reference and file.fault and file.digest == reference.digest:
-            file = _read(path, [reference.entry])
         label = (
             stem_of(path)
             if stems[stem_of(path)] == 1
             else os.fsencode(path).decode(errors="replace")
         )
-        found[label] = file
+        found[label] = _read_candidate(path, reference)
     return found

@@ -1,77 +1,48 @@
 """A case of `judge` as the engine's workload. Its contestants' labels say whose code each runs."""
 
 import dataclasses
-import itertools
-import math
-import os
-import random
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from msgspec.structs import replace
-
-from dlbench.checking.reference import some_names
 from dlbench.engine.contestants import Contestant
-from dlbench.engine.executor import WorkerExecutor, one_worker
+from dlbench.engine.executor import one_worker
 from dlbench.engine.failure import Failure
 from dlbench.engine.preparation import Preparation
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
-from dlbench.engine.workload import Executor, Kind, Samples, Sampling, Verified, Workload
+from dlbench.engine.workload import Executor, Kind, Sampling
 from dlbench.errors import Unsupported
-from dlbench.results.records import JudgeFacts, Roofline, Work
+from dlbench.results.records import Roofline, Work
 from dlbench.specs.judge import LIBRARIES, Problem
-from dlbench.specs.settings import WorkerSetup
 from dlbench.system import disk
-from dlbench.worker.device_time import CUPTI
-from dlbench.worker.judge.building import compiler_error
-from dlbench.worker.judge.timed_code import CodeSpec
-from dlbench.worker.operation import DeviceSampled, Sample
-from dlbench.worker.operations.judge import (
-    TRACED,
-    Build,
-    CheckTampering,
-    JudgedOperation,
-    LoadJudged,
-    Locate,
-    StartTracing,
-)
-from dlbench.worker.operations.kernel import LoadKernel
-from dlbench.workloads.judge.call_checker import CallChecker, CallCounts
-from dlbench.workloads.judge.calling import Caller
-from dlbench.workloads.judge.files import BASELINE, CodeFile
+from dlbench.workloads.judge.builds import BuildJob
+from dlbench.workloads.judge.executor import JudgeCase, JudgeExecutor
+from dlbench.workloads.judge.files import MISSING
 from dlbench.workloads.judge.kernel_oracle import KernelOracle
 from dlbench.workloads.judge.session import JudgeSession, study_problem
-from dlbench.workloads.kernel.workload import KernelWorkload
-
-_LONGEST_LEAD_IN_NS = 10**8
-_UNKNOWN_OVERHEAD_NS = 2_000_000  # Where the baseline has failed.
-_CALL_TIMEOUT_S, _CALL_TIMEOUT_FACTOR = 180.0, 100  # Unless --timeout is given.
 
 
 @dataclass(frozen=True)
-class JudgeWorkload(Workload):
+class JudgeWorkload(JudgeCase):
     kind = Kind("judge", is_slow_to_prepare=True)
     sampling = Sampling(times_each_call=True, has_slow_calls=True)
 
-    target: Problem | KernelWorkload
-    reference: CodeFile | None
-    candidates: Mapping[str, CodeFile]
-    setup: WorkerSetup
-    execution: str | None
-    seed: int
-    max_error: float
-    session: JudgeSession | None = None
-
     @property
-    def kernel(self) -> KernelWorkload | None:
-        return self.target if isinstance(self.target, KernelWorkload) else None
+    def _problem(self) -> Problem | None:
+        return self.target if isinstance(self.target, Problem) else None
+
+    def plan_build(self, contestant: Contestant) -> None:
+        if (candidate := self.candidates.get(contestant.label)) and not self.refusal(contestant):
+            self.builds.plan(BuildJob(candidate, self._problem, self.workers(contestant, 0)[0]))
 
     def prepare(self, contestant: Contestant, preparation: Preparation) -> "JudgeWorkload":
         builds, first = preparation.cache(("builds", self.seed)).folder, preparation.contestants[0]
         self.workers(first, 0)  # What the reference cannot do here, no candidate can.
+        extension, candidate = None, self.candidates.get(contestant.label)
+        if candidate and not self.refusal(contestant):
+            extension = self.builds.extension(candidate, self._problem, builds, preparation)
+            if extension.failure:
+                raise extension.failure
         try:
             session = preparation.cache((preparation.group, self.seed)).once(
                 "session", lambda: self._open_session(builds, preparation)
@@ -80,7 +51,7 @@ class JudgeWorkload(Workload):
             if contestant == first or failure.reason.startswith(disk.FULL):
                 raise
             raise Failure("unavailable", "the reference failed, so it was not judged") from None
-        return dataclasses.replace(self, session=session)
+        return dataclasses.replace(self, session=session, extension=extension)
 
     def _open_session(self, builds: str, preparation: Preparation) -> JudgeSession:
         first = preparation.contestants[0]
@@ -127,8 +98,13 @@ class JudgeWorkload(Workload):
 
     def workers(self, contestant: Contestant, replicate: int) -> list[WorkerKey]:
         candidate = self.candidates.get(contestant.label)
-        if candidate and candidate.fault:
-            raise Failure("crash", candidate.fault)
+        if candidate is MISSING or all(file is MISSING for file in self.candidates.values()):
+            raise Failure("unavailable", MISSING.fault)
+        for file in (self.reference, candidate):
+            if file and file.fault:
+                raise Failure("crash", file.fault)
+        if self.cold_cache and self.setup.gpu is None:
+            raise Failure("unsupported", "the cold cache is a GPU's L2")
         if (candidate or not self.kernel) and contestant.framework not in LIBRARIES:
             raise Failure("unsupported", f"a file for judge runs in {', '.join(LIBRARIES)}")
         if self.kernel:
@@ -145,216 +121,3 @@ class JudgeWorkload(Workload):
 
     def executor(self, pool: WorkerPool, keys: list[WorkerKey], seed: int) -> Executor:
         return JudgeExecutor(self, pool, keys, seed)
-
-
-class JudgeExecutor(WorkerExecutor[JudgeWorkload, JudgedOperation]):
-    def __init__(
-        self, workload: JudgeWorkload, pool: WorkerPool, keys: list[WorkerKey], seed: int
-    ) -> None:
-        super().__init__(workload, pool, keys, seed)
-        assert workload.session is not None
-        self._session, label = workload.session, keys[0].contestant.label
-        self._candidate, self._oracle = workload.candidates.get(label), workload.session.oracle
-        counts = CallCounts(random.Random(f"{workload.seed}/{label}"))
-        self._counts = workload.session.counts.setdefault(label, counts)
-        self._samples_ns, self._helpers = list[int](), list[int]()
-        self._may_pack, self._unmatched = False, list[str]()
-        self._progress = Path(self._session.builds, "progress")  # Only one worker runs at a time.
-
-    @property
-    def alive(self) -> bool:
-        return super().alive and self._oracle.alive
-
-    def processes(self) -> list[int]:
-        return [*super().processes(), *self._helpers]
-
-    def prepare(self, timeout_s: float) -> None:
-        self._helpers = self._oracle.connect(timeout_s)
-        self._require_setup(False)
-        load = LoadJudged(self._oracle.slots, self._oracle.ring_length, str(self._progress))
-        self._load(load, timeout_s)
-        buffers, on_gpu = self._ask(Locate(), timeout_s), self._setup.gpu is not None
-        self._caller = Caller(self._process, self._slot, buffers, on_gpu, self._progress)
-        is_route = bool(self._workload.kernel and not self._candidate)
-        self._checker = CallChecker(self._caller, self._oracle, self._counts, is_route)
-        self._record()
-        self._build(True, timeout_s)
-
-    def _request(self, overwrites_weights: bool) -> Build:
-        workload, candidate = self._workload, self._candidate
-        kernel, problem = workload.kernel, self._session.problem
-        if kernel and not candidate:
-            return Build(None, LoadKernel(kernel.name, kernel.spec, kernel.job))
-        file = candidate or workload.reference
-        assert file is not None
-        backward = kernel.job.backward if kernel else bool(problem and problem.backward)
-        source, execution = candidate.source if candidate else None, workload.execution
-        code = CodeSpec(problem, source, file.entry, backward, execution, overwrites_weights)
-        interpreted = "triton" in file.imports and self._setup.gpu is None
-        return Build(code, None, os.path.join(self._session.builds, file.digest), interpreted)
-
-    def _build(self, overwrites_weights: bool, timeout_s: float) -> None:
-        request = self._request(overwrites_weights)
-        try:
-            built = self._ask(request, timeout_s)
-        except Failure as failure:
-            raise self._explained(failure) from None
-        self._may_pack, self._unmatched = built.may_pack, built.unmatched
-        self._counts.build_s = max(self._counts.build_s, built.elapsed_ns / 1e9)
-        interpreted = ["Triton ran in its interpreter, whose time says nothing about a GPU's"]
-        self.runtime = replace(
-            self.runtime,
-            route=built.route or None,
-            execution=built.execution,
-            device=self._setup.device,
-            warnings=[*self.runtime.warnings, *(interpreted if request.interprets_triton else [])],
-        )
-
-    def _explained(self, failure: Failure) -> Failure:
-        """A candidate's own NotImplementedError must not let the run succeed."""
-        if failure.status == "crash" and "Error building extension" in failure.reason:
-            printed = getattr(self._process, "last_output", str)()
-            return Failure("crash", compiler_error(printed) or failure.reason)
-        if failure.status == "unsupported" and self._candidate:
-            return Failure("crash", failure.reason)
-        if self._unmatched and failure.reason.startswith(("values", "state", "precision")):
-            failure.reason += (
-                f"; nothing in it matches the reference's {some_names(self._unmatched)}"
-            )
-        return failure
-
-    def _time(self, count: int, lead_in: bool, timeout_s: float) -> Samples:
-        checker, most_s = (
-            self._checker,
-            _CALL_TIMEOUT_S + _CALL_TIMEOUT_FACTOR * self._oracle.call_s,
-        )
-        checker.timeout_s = timeout_s if self._session.has_deadline else min(timeout_s, most_s)
-        began_ns, apart_ns = time.monotonic_ns(), checker.apart_ns
-        try:
-            calls = checker.time(count, lead_in)
-        except Failure as failure:
-            if failure.status == "timeout" and checker.timeout_s < timeout_s:
-                late = f"a call took more than {most_s:.0f} s; --timeout sets another limit"
-                raise Failure("timeout", late) from None
-            raise self._unless_tampered(self._explained(failure), timeout_s) from None
-        whole_ns = time.monotonic_ns() - began_ns - (checker.apart_ns - apart_ns)
-        wall_ns = [call.inner_ns for call in calls]
-        setup_ns = max(0, whole_ns * count // (count + lead_in) - sum(wall_ns))
-        return Samples(wall_ns, sum(call.cpu_ns for call in calls), setup_ns=setup_ns)
-
-    def _unless_tampered(self, otherwise: Failure, timeout_s: float) -> Failure:
-        """Tampering is the better reason, where there was any."""
-        broken = self._process.alive and self._ask(CheckTampering(), timeout_s)
-        return Failure("wrong-result", f"tampering: it replaced {broken}") if broken else otherwise
-
-    def sample(self, calls: int, blocks: int, timeout_s: float) -> Samples:
-        # A turn's first call finds another row's data in the caches.
-        lead_in = self._checker.calls[-1].inner_ns < _LONGEST_LEAD_IN_NS
-        samples = self._time(calls * blocks, lead_in, timeout_s)
-        self._samples_ns += samples.wall_ns
-        return dataclasses.replace(
-            samples, wall_ns=Sample(calls, blocks).in_blocks(samples.wall_ns)
-        )
-
-    def sample_device(self, method: str, calls: int, timeout_s: float) -> DeviceSampled:
-        """Times calls on the GPU, with new inputs and checks just as the others have."""
-        if method != CUPTI:
-            return DeviceSampled([], "CUDA events would miss a candidate's other streams")
-        if refusal := self._ask(StartTracing(), timeout_s):
-            return DeviceSampled([], refusal)
-        with self._caller.calling(TRACED):
-            self._time(calls, False, timeout_s)
-        return DeviceSampled([call.device for call in self._checker.calls[-calls:]])
-
-    def verify(self, number: int, timeout_s: float) -> Verified:
-        first = self._conclude(timeout_s) if number else self._first_call(timeout_s)
-        if self._candidate and self._setup.gpu is not None:
-            self._checker.require_stream_order()
-        if broken := self._ask(CheckTampering(), timeout_s):
-            raise Failure("wrong-result", f"tampering: it replaced {broken}")
-        if number and not self._counts.is_concluded:
-            self._study_candidate()
-        self._record()
-        doubted = bool(self._oracle.doubt)
-        error = None if doubted and not self._checker.error else self._checker.error
-        return Verified(first.wall_ns[0], error, setup_ns=first.setup_ns, too_inexact=doubted)
-
-    def _study_candidate(self) -> None:
-        """Makes the untimed calls that one replicate of a row needs."""
-        self._checker.require_every_state()
-        if self._candidate and self._oracle.is_random:
-            self._checker.require_distribution()
-        if self._candidate and self._oracle.slots and self._oracle.slots[0].library == "torch":
-            self._checker.measure_operator_use()
-        self._counts.is_concluded = True
-
-    def _first_call(self, timeout_s: float) -> Samples:
-        try:
-            return self._first_calls(timeout_s)
-        except Failure as failure:
-            if failure.status != "wrong-result" or not self._may_pack:
-                raise
-            try:  # Its constructor may have folded or packed the weights.
-                self._build(False, timeout_s)
-                self._checker.forget_calls()
-                return self._first_calls(timeout_s)
-            except Failure as second:
-                is_nearer = (second.error or math.inf) < (failure.error or math.inf)
-                raise (second if is_nearer else failure) from None
-
-    def _first_calls(self, timeout_s: float) -> Samples:
-        samples = self._time(1, False, timeout_s)
-        if self._may_pack and self._candidate:
-            self._checker.require_telling_inputs()
-        return samples
-
-    def _conclude(self, timeout_s: float) -> Samples:
-        self._checker.conclude()
-        if self._keys[0].contestant.label == BASELINE:
-            self._counts.overhead_ns = self._checker.measure_overhead_ns()
-        if self._candidate:
-            baseline = self._session.counts.get(BASELINE)
-            usual_ns = (baseline and baseline.overhead_ns) or _UNKNOWN_OVERHEAD_NS
-            try:
-                self._checker.require_honest_clock(self._samples_ns, usual_ns)
-            except Failure as failure:
-                raise self._unless_tampered(failure, timeout_s) from None
-            self._require_own_processors()
-        return Samples(self._samples_ns[-1:], 0)
-
-    def _require_own_processors(self) -> None:
-        pid = self._process.pid
-        cpus = set(itertools.chain(*map(_processors_of, os.listdir(f"/proc/{pid}/task"))))
-        if not cpus <= set(self.runtime.cpus):
-            given = len(self.runtime.cpus)
-            raise Failure(
-                "wrong-result", f"threads: it took {len(cpus)} processors, and was given {given}"
-            )
-
-    def _record(self) -> None:
-        counts, oracle, reference = self._counts, self._oracle, self._workload.reference
-        facts = JudgeFacts(
-            about=oracle.about,
-            is_candidate=bool(self._candidate),
-            seed=self._workload.seed,
-            timed_calls=counts.timed,
-            checked_calls=counts.checked,
-            variations=[
-                variation for variation in oracle.variations if variation in counts.variations
-            ],
-            build_s=counts.build_s if self._candidate or reference else 0.0,
-            doubt=oracle.doubt,
-            cautions=list(oracle.cautions),
-            framework_share=counts.framework_share,
-            only_framework=counts.only_framework,
-        )
-        floats = [slot.dtype for slot in oracle.slots if "float" in slot.dtype]
-        dtype = "tf32" if self._setup.tf32 else next(iter(floats), None)
-        self.runtime = replace(self.runtime, judged=facts, dtype=dtype)
-
-
-def _processors_of(thread: str) -> set[int]:
-    try:
-        return os.sched_getaffinity(int(thread))
-    except ProcessLookupError:
-        return set()
