@@ -156,9 +156,9 @@ def _file_cases(
     reference: CodeFile,
     candidates: Mapping[str, CodeFile],
     options: JudgeFileOptions,
+    seed: int,
     builds: Builds,
 ) -> Iterator[Case]:
-    assert options.seed is not None
     names = [name for name, _ in options.param if name in reference.variables]
     swept = [*(Option(name, "", str, "", "") for name in names), *_FILE_SETTINGS]
     for point in combinations(swept, {**with_threads(options.sweeps), **dict(options.param)}):
@@ -170,7 +170,7 @@ def _file_cases(
             candidates,
             setup_of({**point, "dtype": dtype}),
             point.get("execution"),
-            options.seed,
+            seed,
             options.max_error or 0.0,
             builds,
             point.get("cache") == "cold",
@@ -179,14 +179,11 @@ def _file_cases(
 
 
 def _of_file(path: Path, options: JudgeFileOptions, planning: Planning) -> list[PlannedGroup]:
-    reference, options = (
-        read_reference(path),
-        dataclasses.replace(options, seed=options.chosen_seed()),
-    )
+    reference, seed = read_reference(path), options.chosen_seed()
     _require_variables(options, path, reference.variables)
     found = _frameworks(reference.library, options, planning)
     candidates = read_candidates(options.candidate, reference, [who.label for who in found])
-    cases = list(_file_cases(stem_of(path), reference, candidates, options, Builds()))
+    cases = list(_file_cases(stem_of(path), reference, candidates, options, seed, Builds()))
     return _groups(cases, found, candidates, options, planning)
 
 
@@ -200,7 +197,7 @@ def _of_folder(folder: Path, options: JudgeFolderOptions, planning: Planning) ->
     frameworks = functools.cache(lambda library: _frameworks(library, options, planning))
     taken = [BASELINE, *(who.label for who in frameworks(usual))]
     contestants = folders.contestants_in(options.candidate, paths, taken, planning.notes.append)
-    options, builds = dataclasses.replace(options, seed=options.chosen_seed()), Builds()
+    benchmark, seed, builds = folders.name_of(folder), options.chosen_seed(), Builds()
     groups: list[PlannedGroup] = []
     for name, reference in problems.items():
         candidates = {
@@ -209,7 +206,7 @@ def _of_folder(folder: Path, options: JudgeFolderOptions, planning: Planning) ->
         }
         cases = [
             dataclasses.replace(case, parameters={"problem": name, **case.parameters})
-            for case in _file_cases(folders.name_of(folder), reference, candidates, options, builds)
+            for case in _file_cases(benchmark, reference, candidates, options, seed, builds)
         ]
         found = frameworks(usual if reference.fault else reference.library)
         groups += _groups(cases, found, candidates, options, planning)

@@ -66,7 +66,16 @@ def test_each_failure_costs_one_row_and_the_summary_counts_all_problems(dlbench,
     ]
     assert [row["status"] for row in results.rows[2::3]][:3] == ["crash", "ok", "ok"]
     mine, run = results.summary
-    assert list(mine) == "label problems right fast_1 fast_2 ratio ratio_low ratio_high".split()
+    assert list(mine) == [
+        "label",
+        "problems",
+        "right",
+        "fast_1",
+        "fast_2",
+        "ratio",
+        "ratio_low",
+        "ratio_high",
+    ]
     assert [(one["label"], one["problems"], one["right"]) for one in (mine, run)] == [
         ("mine", 4, 0.25),
         ("run", 4, 0.5),
@@ -103,7 +112,7 @@ def test_bad_folders_are_refused(dlbench, problems):
         (["Set", "other"], "none of its files belongs to a problem"),
         (["Set", "other/a.py"], "takes folders of candidates"),
         (["Set", "mine", "mine"], "mine comes twice"),
-        (["Set", "mine", "--param=sise=3"], "did you mean 'size'"),
+        (["Set", "mine", "--param=sise=3"], "did you mean size"),
         (["other", "mine"], "it must define"),
     ]:
         assert cause in dlbench.refusal("judge", *words)
