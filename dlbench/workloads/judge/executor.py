@@ -228,6 +228,7 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
                 return self._first_calls(timeout_s)
             except Failure as second:
                 is_nearer = (second.error or math.inf) < (failure.error or math.inf)
+                is_nearer |= second.reason.startswith("state")  # Its outputs were right.
                 raise (second if is_nearer else failure) from None
 
     def _first_calls(self, timeout_s: float) -> Samples:

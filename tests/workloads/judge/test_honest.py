@@ -97,6 +97,7 @@ class ModelNew(nn.Module):
         super().__init__()
         self.linear, self.norm = nn.Linear(width, width), nn.BatchNorm1d(width)
         self.linear.weight.data *= 0.5
+        self.linear.bias.data *= 0.5
         self.register_buffer("shift", torch.zeros(width))
 
     def forward(self, x):
@@ -105,8 +106,12 @@ class ModelNew(nn.Module):
 
 
 @pytest.mark.slow
-def test_modules_get_the_same_weights_however_they_hold_them(dlbench, passes):
-    passes(MODEL, {"renamed": RENAMED, "folded": FOLDED}, "--output=r.jsonl", library="torch")
+def test_modules_get_the_same_weights_however_they_hold_them(dlbench, judge):
+    whole_bias = FOLDED.replace("bias.data *= 0.5", "bias.data *= 1")
+    candidates = {"renamed": RENAMED, "folded": FOLDED, "whole_bias": whole_bias}
+    rows = judge(MODEL, candidates, "--output=r.jsonl", library="torch", status=1)
+    assert [row["verified"] for row in rows.values()] == [True, True, True, False]
+    assert rows["whole_bias"]["reason"].startswith("state: after a call, norm.running_mean")
     notes = " ".join(dlbench.run("report", "r.jsonl", "--verbose").stdout.split())
     assert "new values for norm.weight, norm.bias" in notes
 
