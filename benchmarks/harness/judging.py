@@ -1,11 +1,13 @@
-"""How often `judge` is wrong, what its fresh inputs cost, and how long it takes.
+"""How often `judge` is wrong, how true its short calls are, and how long it takes.
 
-The targets: an equal candidate is called different at most 2 times in 40, a true 5% is found at
-least 36 times, one candidate takes at most 20 s, and twenty at most ten times as long as one.
+The targets: an equal candidate is called different at most 2 times in 40, and a true 5% is found
+at least 36 times. A 128³ GEMM is within 10% of `micro`'s time, and a 32³ one within 30%. Twice the
+work reads 1.9 to 2.1. Against ffeb3ad, one candidate takes 0.45 of the time, and a folder 0.3.
 """
 
 import argparse
 import dataclasses
+import itertools
 import json
 import statistics
 import subprocess
@@ -21,7 +23,9 @@ from threadpoolctl import threadpool_limits
 
 from dlbench.engine.measuring import Measurer
 from dlbench.options import Given
+from dlbench.report.numbers import ratio_with_interval
 from dlbench.results.rows import summarise
+from dlbench.stats.intervals import Estimate, paired_ratio
 from dlbench.workloads import registry
 from dlbench.workloads.benchmark import Planning
 
@@ -45,13 +49,36 @@ class {name}(torch.nn.Module):
 def get_inputs():
     return [torch.randn(256, 1024)]
 """
+ROTATING = """
+import itertools, torch
+def benchmark(case):
+    m, n, k = map(int, "{shape}".split("x"))
+    a, b = torch.empty(m, k), torch.empty(k, n)
+    ring = itertools.cycle([(torch.randn(m, k), torch.randn(k, n)) for _ in range(64)])
+    def setup():
+        new_a, new_b = next(ring)
+        return a.copy_(new_a), b.copy_(new_b)
+    return setup, torch.mm
+"""
+PRODUCT = """
+import torch
+size = 64
+reference = lambda a, b: torch.mm(a, b)
+get_inputs = lambda: [torch.randn(size, size), torch.randn(size, size)]
+"""
+TWICE = """
+def candidate(a, b):
+    torch.mm(a, b)
+    return torch.mm(a, b)
+"""
 
 
-def judge(folder, *words):
-    command = [sys.executable, "-m", "dlbench", "judge", *words, "--format=jsonl"]
+def judge(folder, *words, python=sys.executable):
+    command = [python, "-m", "dlbench", "judge", *words, "--format=jsonl"]
     began = time.monotonic()
-    lines = subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout
-    return list(map(json.loads, lines.splitlines())), time.monotonic() - began
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.stdout, done.stderr
+    return list(map(json.loads, done.stdout.splitlines())), time.monotonic() - began
 
 
 def verdicts(folder, options):
@@ -68,45 +95,90 @@ def verdicts(folder, options):
 
 
 def duration(folder, options):
+    """One small PyTorch candidate, beside the dlbench of `--old`."""
     (folder / "rmsnorm.py").write_text(RMSNORM.format(name="Model"))
-    names = [f"mine{number}.py" for number in range(20)]
-    for name in names:
-        (folder / name).write_text(RMSNORM.format(name="ModelNew"))
-    one_s, many_s = (judge(folder, "rmsnorm.py", *own)[1] for own in (names[:1], names))
-    print(f"One candidate: {one_s:.1f} s. Twenty: {many_s:.0f} s, {many_s / one_s:.1f} times that.")
+    (folder / "mine.py").write_text(RMSNORM.format(name="ModelNew"))
+    times_s = {sys.executable: [], options.old: []}
+    for number in range(options.pairs):
+        for python in sorted(times_s, reverse=number % 2):
+            times_s[python].append(judge(folder, "rmsnorm.py", "mine.py", python=python)[1])
+    ours, theirs = (f"{statistics.mean(own):.1f} s" for own in times_s.values())
+    print(f"{ours} against {theirs}: {ratio_with_interval(paired_ratio(*times_s.values()))}")
 
 
-def planned(command, **given):
-    benchmark = registry.require_benchmark(command, "gemm")
+def problems(folder, options):
+    """Shrunk KernelBench problems against themselves, as a folder and in a loop over `--old`."""
+    sys.path.append(str(Path(__file__).with_name("mutation")))
+    from shrinking import shrunk
+
+    sources = sorted(options.problems.glob("level[123]/*.py"))[:: options.every]
+    texts = {f"{path.parent.name}_{path.name}": shrunk(path.read_text()) for path in sources}
+    names = [name for name, text in texts.items() if text]
+    for part, ending in [("problems", ""), ("mine", "\nModelNew = Model\n")]:
+        (folder / part).mkdir()
+        for name in names:
+            (folder / part / name).write_text(texts[name] + ending)
+    rows, ours_s = judge(folder, "problems", "mine")
+    right = sum(row["verified"] for row in rows if row["label"] == "mine")
+    print(f"{len(names)} problems, {right} of them right: {ours_s:.0f} s", flush=True)
+    loop_s = sum(judge(folder, f"problems/{n}", f"mine/{n}", python=options.old)[1] for n in names)
+    print(f"The loop: {loop_s:.0f} s. The folder takes {ours_s / loop_s:.2f} of that.")
+
+
+def twice(folder, options):
+    (folder / "product.py").write_text(PRODUCT)
+    (folder / "twice.py").write_text(TWICE)
+    words = ["product.py", "twice.py", f"--param=size={options.size}", "--threads=1"]
+    rows = judge(folder, *words)[0]
+    for once, row in zip(rows[::2], rows[1::2], strict=True):
+        ratio = Estimate(row["ratio"], row["ratio_low"], row["ratio_high"])
+        print(f"{row['size']}³, {1e6 * once['time_s']:.1f} µs: {ratio_with_interval(ratio)}")
+
+
+def planned(command, name, **given):
+    benchmark = registry.require_benchmark(command, name)
     options = benchmark.read({name: Given([str(value)]) for name, value in given.items()})
-    return benchmark.plan(options, Planning())
+    return benchmark.plan(options, Planning())[0]
 
 
 def cost(folder, options):
-    """PyTorch's GEMM as `judge` times it, interleaved with the loop of `micro` on fixed inputs."""
+    """PyTorch's GEMM as `judge` times it, interleaved with two loops of `micro`."""
     (folder / "mine.py").write_text("import torch\ncandidate = torch.mm\n")
-    same = {"shape": options.shape, "framework": "torch", "threads": "1,2", "budget": 2}
-    judged = planned("judge", candidate=folder / "mine.py", **same)
-    print("| case | fresh inputs | the same inputs | ratio |")
+    print("| GEMM | threads | judged | over new inputs | over the same inputs |")
     with side_by_side.new_pool() as pool, threadpool_limits(1):
-        for group, looped in zip(judged, planned("micro", **same), strict=True):
-            loop = looped.rows[0]
-            rows = [
-                group.rows[0],
-                dataclasses.replace(loop, entry=replace(loop.entry, name="loop")),
+        for threads, shape in itertools.product([1, 2], options.shape.split(",")):
+            (folder / "rotating.py").write_text(ROTATING.format(shape=shape))
+            same = {"framework": "torch", "threads": threads, "budget": 2}
+            group = planned("judge", "gemm", candidate=folder / "mine.py", shape=shape, **same)
+            loops = [
+                planned("micro", str(folder / "rotating.py"), **same).rows[0],
+                planned("micro", "gemm", shape=shape, **same).rows[0],
             ]
-            rows = [dataclasses.replace(row, entry=replace(row.entry, baseline=1)) for row in rows]
-            ours, theirs = summarise(*Measurer(pool).measure(dataclasses.replace(group, rows=rows)))
-            print(f"| {group.id} | {side_by_side.describe(ours, theirs)} |", flush=True)
+            rows = [*loops, group.rows[0]]
+            [measured] = Measurer(pool).measure(dataclasses.replace(group, rows=rows))
+            cells = []
+            for place in range(len(loops)):
+                rebased = [
+                    replace(r, entry=replace(r.entry, baseline=place)) for r in measured.rows
+                ]
+                judged = summarise(replace(measured, rows=rebased))[-1]
+                cells.append(ratio_with_interval(judged.ratio))
+            time_us = f"{1e6 * judged.timing.time_s.value:.1f} µs"
+            print("", shape, threads, time_us, *cells, "", sep=" | ", flush=True)
 
 
 def main():
-    parts = {part.__name__: part for part in (verdicts, cost, duration)}
+    parts = {part.__name__: part for part in (verdicts, cost, twice, duration, problems)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--runs", type=int, default=40)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--shape", default="32x32x32,128x128x128,512x512x512")
+    parser.add_argument("--shape", default="32x32x32,128x128x128")
+    parser.add_argument("--size", default="64,80,96")
+    parser.add_argument("--old", help="the Python that has another dlbench")
+    parser.add_argument("--pairs", type=int, default=4)
+    parser.add_argument("--problems", type=Path, help="a KernelBench checkout's folder KernelBench")
+    parser.add_argument("--every", type=int, default=2, help="takes each n-th problem")
     options = parser.parse_args()
     for name in options.parts:
         with tempfile.TemporaryDirectory() as folder:

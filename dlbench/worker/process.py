@@ -109,6 +109,16 @@ def without(modules: Sequence[str]) -> Iterator[None]:
             del sys.modules[name]
 
 
+def settle_heap() -> None:
+    """Fills glibc's caches of small blocks, as a long loop does.
+
+    Until then, the scraps of an aligned block go there, and keep it from being used again.
+    """
+    malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", _LIBC))
+    for block in [malloc(size) for size in range(24, 160, 16) for _ in range(8)]:
+        _LIBC.free(ctypes.c_void_p(block))
+
+
 def return_freed_memory() -> None:
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(0)

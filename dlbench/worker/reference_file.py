@@ -38,7 +38,7 @@ class ReferenceFile:
 
     def draw_arguments(self, seed: int) -> Tuple[List[Any], Dict[str, Any]]:
         """Calls `get_inputs()`, and gives the positional and the keyword arguments of one call."""
-        seed_all(seed)
+        seed_all(seed, is_again=True)
         given = self.module.get_inputs()
         if isinstance(given, Mapping):
             return [], dict(given)

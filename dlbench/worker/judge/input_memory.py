@@ -97,9 +97,8 @@ class InputMemory:
             view[...] = array
         return self
 
-    def copy_from(self, other: "InputMemory") -> None:
-        for owner, block in self._blocks.items():
-            block[...] = other._blocks[owner]
+    def blocks(self) -> List[memoryview]:
+        return [block.view(np.uint8).data for block in self._blocks.values()]
 
     def regions(self) -> List[Region]:
         return [Region.of(array, slot.dtype) for array, slot in zip(self.arrays, self._slots)]

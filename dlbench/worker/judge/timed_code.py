@@ -24,6 +24,7 @@ from dlbench.worker.user_file import run_file
 class TimedCode(abc.ABC):
     route = ""
     execution = "eager"
+    binds_ahead = False  # A bound call reads the buffers only as it runs, and keeps no state.
     may_pack = False  # Its constructor gave it other weights than those that it has now.
     unmatched: Sequence[str] = ()  # The reference's new weights and state that it seems to lack.
     inputs: List[Any]  # The tensors that a file's code was last bound to.
@@ -90,6 +91,8 @@ class FileCode(TimedCode):
         self.unmatched = list(dict.fromkeys([*self.unmatched, *lacking]))
         function = in_mode(function, context.framework, code.execution)
         self.execution = code.execution or "eager"
+        is_in_place = self._device == "cpu" and all(slot.library != "jax" for slot in slots)
+        self.binds_ahead = is_in_place and not names
         self._bind = binder(function, slots, learned, code.backward)
 
     def _holds(self, place: int) -> bool:

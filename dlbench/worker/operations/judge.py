@@ -6,6 +6,7 @@ process is stopped. So nothing here knows the answers, or which calls are checke
 
 import contextlib
 import functools
+import gc
 import os
 import threading
 import time
@@ -20,17 +21,17 @@ from dlbench.worker.judge.building import (
     remove_stale_locks,
     showing_compiler_errors,
 )
-from dlbench.worker.judge.input_memory import InputMemory
 from dlbench.worker.judge.reference_runner import run_reference
 from dlbench.worker.judge.ring import Ring
 from dlbench.worker.judge.streams import Outputs, call_in_order
 from dlbench.worker.judge.tampering import TamperCheck
 from dlbench.worker.judge.tensors import NotPlain, expose
 from dlbench.worker.judge.timed_code import CodeSpec, FileCode, TimedCode, run_candidate
-from dlbench.worker.operation import Action, Context, Operation, cpu_time_ns
+from dlbench.worker.judge.waking import wake_processors
+from dlbench.worker.operation import Action, Context, Operation, Timed, cpu_time_ns
 from dlbench.worker.operations.judge_route import RouteCode
 from dlbench.worker.operations.kernel import LoadKernel
-from dlbench.worker.process import unpin
+from dlbench.worker.process import settle_heap, unpin
 from dlbench.worker.server import Worker
 from dlbench.worker.user_file import running_users_code
 from dlbench.worker.waiting import with_waits
@@ -105,7 +106,8 @@ class Returned(NamedTuple):
     outputs: List[Region]
     not_plain: str = ""  # What it returned instead of a plain tensor.
     device: Optional[DeviceCall] = None  # If it was traced, and no record was lost.
-    copies: Optional[List[Region]] = None  # Of the outputs, if it was one of several calls.
+    copies: Optional[List[int]] = None  # The outputs' addresses, if it was one of several calls.
+    is_lean: bool = False  # Only a few copies need to come between two such calls.
 
 
 class MakeCalls(NamedTuple):
@@ -114,11 +116,13 @@ class MakeCalls(NamedTuple):
     slot: int
     templates: List[Template]
     call_mode: str = ""
+    may_be_lean: bool = True
+    waking_ns: int = 0  # To keep its processors busy for, before the first call.
 
     def answer(self, worker: Worker) -> List[Returned]:
         operation = worker.slots[self.slot]
         assert isinstance(operation, JudgedOperation)
-        return operation.make_calls(self.templates, self.call_mode)
+        return operation.make_calls(self)
 
 
 class StartTracing(NamedTuple):
@@ -186,7 +190,7 @@ class JudgedOperation(Operation):
     def __init__(self, context: Context, slots: List[Slot], ring: Ring, cold_cache: bool) -> None:
         super().__init__(context)
         self.ring, self.cold_cache = ring, cold_cache
-        self._context, self.slots, self.memory = context, slots, InputMemory(slots)
+        self._context, self.slots, self.memory = context, slots, ring.memory
         self.now_ns = self.loop.now_ns
         self.timed_code: Optional[TimedCode] = None
         self.tamper_check: Optional[TamperCheck] = None
@@ -238,19 +242,55 @@ class JudgedOperation(Operation):
                 return peak_memory.on_the_host(run)
             return peak_memory.on_the_gpu(run, setup.device)
 
-    def make_calls(self, templates: List[Template], call_mode: str) -> List[Returned]:
+    def make_calls(self, request: MakeCalls) -> List[Returned]:
+        assert self.timed_code is not None
+        templates, call_mode, ring = request.templates, request.call_mode, self.ring
         with running_users_code(self._path, self.backend), showing_compiler_errors(), self.timing():
             if len(templates) == 1:
                 return [self.call(templates[0], call_mode)]
-            return [self._call_at(*pair, call_mode) for pair in enumerate(templates)]
+            ahead = templates if request.may_be_lean and self.timed_code.binds_ahead else []
+            calls = [with_waits(self.timed_code.bind(template)) for template in ahead]
+            gc.collect(0)  # Or those new objects could set off a collection in a call.
+            wake_processors(self.backend.setup.threads, request.waking_ns)
+            settle_heap()
+            if calls:
+                made = self._call_leanly(self.timed_code, calls)
+            else:
+                made = [self._call_at(*pair, call_mode) for pair in enumerate(templates)]
+        is_lean = self.timed_code.binds_ahead and ring.has_usual_outputs
+        return [
+            returned._replace(outputs=outputs, copies=copies, is_lean=is_lean)
+            for returned, (outputs, copies) in zip(made, map(ring.outputs, range(len(made))))
+        ]
 
     def _call_at(self, place: int, template: Template, call_mode: str) -> Returned:
         assert self.timed_code is not None
-        self.ring.begin(place, self.memory)
+        self.ring.bring_inputs(place)
         returned = self.call(template, call_mode)
         if self.backend.setup.gpu is not None:
             self.timed_code.write_back()
-        return returned._replace(copies=self.ring.end(place, self.memory, returned.outputs))
+        self.ring.keep_inputs(place)
+        self.ring.keep_outputs(place, self._result, returned.outputs)
+        return returned
+
+    def _call_leanly(self, timed_code: TimedCode, calls: List[Timed]) -> List[Returned]:
+        ring, now_ns, times_ns, not_plain, self._hosts = self.ring, self.now_ns, [], "", []
+        cpu_start_ns, began_ns = cpu_time_ns(), now_ns()
+        for place, (run, wait, _) in enumerate(calls):
+            ring.bring_inputs(place)
+            start_ns = now_ns()
+            self._result = None
+            self._result = run()
+            if wait:
+                wait()
+            times_ns.append(now_ns() - start_ns)
+            if not ring.keep_usual_outputs(place, self._result):
+                returned = self._returned(Returned(0, 0, []), timed_code.outputs(self._result))
+                ring.keep_outputs(place, self._result, returned.outputs)
+                not_plain, self._hosts = not_plain or returned.not_plain, []
+            ring.keep_inputs(place)
+        cpu_share = (cpu_time_ns() - cpu_start_ns) / max(1, now_ns() - began_ns)
+        return [Returned(ns, round(cpu_share * ns), [], not_plain) for ns in times_ns]
 
     def call(self, template: Template, call_mode: str) -> Returned:
         timed_code, now_ns = self.timed_code, self.now_ns

@@ -27,6 +27,7 @@ class RouteCode(TimedCode):
     def bind(self, template: Template) -> Callable[[], Any]:
         pairs = zip(self._slots, self._buffers)
         self._kernel.place({s.name: decode(array, s.dtype) for s, array in pairs}, self._shared)
+        self.binds_ahead = self._kernel.follows_its_arrays
         return self._kernel.timed_call()
 
     def outputs(self, result: Any) -> List[Tuple[str, Any]]:

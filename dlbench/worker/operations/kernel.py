@@ -157,6 +157,10 @@ class KernelOperation(Operation):
             else:
                 tensors.append(self.backend.place(array, dtype))
 
+    @property
+    def follows_its_arrays(self) -> bool:
+        return self._adopted == set(self._arguments.names)
+
     def _built(self) -> Call:
         if self._call is None:
             self._call = self.backend.build(self.route, self.job, self.execution, self._arguments)

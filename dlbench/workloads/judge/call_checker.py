@@ -19,6 +19,7 @@ from dlbench.workloads.judge.oracle import CallInputs, ExpectedOutputs, Oracle
 
 _SECRET = random.SystemRandom()
 _LEAST_CALLS_TO_LEAD = 4  # Shorter wakings are those of large tensors, which waking hardly slows.
+_TINY_CALL_NS, _TINY_LEADS = 200_000, 4  # It takes that many untimed calls to warm the caches.
 _OVERHEAD_CALLS, _SHORT_CALL_NS = 5, 10**7
 _EARLY_CHECKS = 2  # The n-th call of a replicate is checked with a chance of at least this over n.
 _CHECKING_SHARE = 0.2  # Of the time, where checks are so cheap that this gives more of them.
@@ -43,6 +44,7 @@ class CallCounts:
     is_concluded: bool = False  # One of its replicates has passed all of the checks.
     framework_share: float | None = None
     only_framework: bool = False
+    is_lean: bool = True  # Its worker does little between two calls.
     peak_bytes: int | None = None
 
 
@@ -79,11 +81,12 @@ class CallChecker:
         if self.calls and _SECRET.random() < (0.25 if self._variations else 0.05):
             varied = self._variations.pop() if self._variations else _SECRET.choice(list(HARD_ROWS))
             left.insert(_SECRET.randint(0, count), varied)
-        leads = int(lead_in)
+        is_tiny = lead_in and self.calls[-1].inner_ns < _TINY_CALL_NS and most > 4 * _TINY_LEADS
+        leads = _TINY_LEADS if is_tiny else int(lead_in)
         while left:
             variations, left = [""] * leads + left[: most - leads], left[most - leads :]
             timed += self._run(self._draw(variations))[leads:]
-            leads = int(lead_in and most >= _LEAST_CALLS_TO_LEAD)
+            leads *= most >= _LEAST_CALLS_TO_LEAD
         self._counts.timed += count
         return timed
 

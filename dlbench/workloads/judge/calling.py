@@ -23,6 +23,8 @@ from dlbench.workloads.judge import memory
 from dlbench.workloads.judge.checks import Capture, Captured
 from dlbench.workloads.judge.oracle import CallInputs
 
+_WAKING_NS = 2_000_000  # A call that takes longer does that by itself.
+
 
 @dataclass(frozen=True)
 class TimedCall:
@@ -41,6 +43,8 @@ class Caller:
         self._process, self._slot, self._buffers, self._on_gpu = process, slot, buffers, on_gpu
         self._progress = progress
         self.most_calls = max(1, len(buffers.ring))  # In one waking.
+        self.may_be_lean = self.is_lean = True
+        self.waking_ns = 0  # Spent on bringing the processors up to speed.
         self._returned: list[Returned] = []
         self._inputs: list[list[Region]] = []
         self._call_mode = ""
@@ -58,7 +62,11 @@ class Caller:
         self._inputs = self._buffers.ring if len(draws) > 1 else [self._buffers.regions]
         for regions, inputs in zip(self._inputs, draws, strict=False):
             self._write(regions, inputs)
-        request = MakeCalls(self._slot, [inputs.template for inputs in draws], self._call_mode)
+        templates = [inputs.template for inputs in draws]
+        last_ns = self._returned[-1].elapsed_ns if self._returned else 0
+        waking_ns = _WAKING_NS if draws[1:] and last_ns < _WAKING_NS and not self._on_gpu else 0
+        request = MakeCalls(self._slot, templates, self._call_mode, self.may_be_lean, waking_ns)
+        self.waking_ns += waking_ns
         began_ns = time.monotonic_ns()
         self._returned = self._process.ask(request, timeout_s)
         outer_ns = time.monotonic_ns() - began_ns
@@ -66,6 +74,7 @@ class Caller:
             raise Failure("wrong-result", "tampering: it left calls out")
         if not_plain := next((one.not_plain for one in self._returned if one.not_plain), ""):
             raise Failure("wrong-result", f"type: {not_plain}")
+        self.is_lean = self._returned[0].is_lean if draws[1:] else self.is_lean
         share_ns = outer_ns // len(draws)
         return [
             TimedCall(max(1, min(one.elapsed_ns, outer_ns)), share_ns, one.cpu_ns, one.device)
@@ -93,15 +102,16 @@ class Caller:
     def capture(self, place: int, timeout_s: float) -> Capture:
         """Reads what one of the last waking's calls left, from the stopped worker."""
         returned = self._returned[place]
-        outputs = self._read(returned.outputs, returned.copies or returned.outputs)
+        outputs = self._read(returned.outputs, returned.copies)
         if self._on_gpu and len(self._returned) == 1:
             self._process.ask(WriteBack(), timeout_s, self._slot)
-        return Capture(outputs, self._read(self._buffers.regions, self._inputs[place]))
+        inputs = [region.address for region in self._inputs[place]]
+        return Capture(outputs, self._read(self._buffers.regions, inputs))
 
-    def _read(self, regions: list[Region], copies: list[Region]) -> list[Captured]:
-        pairs = zip(regions, copies, strict=False)
+    def _read(self, regions: list[Region], copies: list[int] | None) -> list[Captured]:
+        pairs = zip(regions, copies or [region.address for region in regions], strict=False)
         return [
-            Captured(region, memory.read(self._buffers.pid, region._replace(address=copy.address)))
+            Captured(region, memory.read(self._buffers.pid, region._replace(address=copy)))
             for region, copy in pairs
         ]
 

@@ -150,13 +150,18 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
             )
         return failure
 
+    @property
+    def _apart_ns(self) -> int:
+        """The time so far that does not grow with a turn's calls, and so spends no budget."""
+        return self._checker.apart_ns + self._caller.waking_ns
+
     def _time(self, count: int, lead_in: bool, timeout_s: float) -> Samples:
         checker, most_s = (
             self._checker,
             _CALL_TIMEOUT_S + _CALL_TIMEOUT_FACTOR * self._oracle.call_s,
         )
         checker.timeout_s = timeout_s if self._session.has_deadline else min(timeout_s, most_s)
-        began_ns, apart_ns = time.monotonic_ns(), checker.apart_ns
+        began_ns, apart_ns = time.monotonic_ns(), self._apart_ns
         try:
             calls = checker.time(count, lead_in)
         except Failure as failure:
@@ -164,7 +169,7 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
                 late = f"a call took more than {most_s:.0f} s; --timeout sets another limit"
                 raise Failure("timeout", late) from None
             raise self._unless_tampered(self._explained(failure), timeout_s) from None
-        whole_ns = time.monotonic_ns() - began_ns - (checker.apart_ns - apart_ns)
+        whole_ns = time.monotonic_ns() - began_ns - (self._apart_ns - apart_ns)
         wall_ns = [call.inner_ns for call in calls]
         setup_ns = max(0, whole_ns * count // (count + lead_in) - sum(wall_ns))
         return Samples(wall_ns, sum(call.cpu_ns for call in calls), setup_ns=setup_ns)
@@ -177,7 +182,10 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
     def sample(self, calls: int, blocks: int, timeout_s: float) -> Samples:
         # A turn's first call finds another row's data in the caches.
         lead_in = self._checker.calls[-1].inner_ns < _LONGEST_LEAD_IN_NS
+        # What comes between two calls slows the second, so no row is spared more than the baseline.
+        self._caller.may_be_lean = self._session.counts.get(BASELINE, self._counts).is_lean
         samples = self._time(calls * blocks, lead_in, timeout_s)
+        self._counts.is_lean = self._caller.is_lean
         self._samples_ns += samples.wall_ns
         return dataclasses.replace(
             samples, wall_ns=Sample(calls, blocks).in_blocks(samples.wall_ns)

@@ -295,7 +295,7 @@ def candidate(x, w):
     return {}
 def operation_frame():
     frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_name != "_call_at":
+    while frame.f_back and "place" not in frame.f_locals:
         frame = frame.f_back
     return frame
 def no_relu(x, w):
