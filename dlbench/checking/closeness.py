@@ -101,7 +101,8 @@ def _within_rounding(difference: Any, magnitude: Any, precision: Precision) -> J
     size = max(peak * rms(magnitude / peak), least) if peak else 1.0
     # The rounding of the largest values can reach any other, as in a Fourier transform.
     spill = peak * max(4 * unit, limit / 400) / (ELEMENT_ALLOWANCE * limit)
-    floor = min(size, max(4 * median(magnitude), spill, 1.0))
+    is_even = 2 * int((magnitude >= size / 4).sum()) > len(magnitude) + 1  # That spares the median.
+    floor = size if is_even else min(size, max(4 * median(magnitude), spill, 1.0))
     return judge_difference(difference, magnitude, limit, size, floor)
 
 

@@ -46,10 +46,12 @@ each case.
     "judge": """
   dlbench judge rmsnorm.py mine.py --format markdown
   dlbench judge gemm my_gemm.py --shape 512x512x512
+  dlbench judge problems first_try second_try
 
 A reference file defines get_inputs(), a list of random inputs for one call, and either
 reference(*inputs) or a torch.nn.Module called Model. A candidate defines candidate(*inputs), or
-ModelNew. Against a built-in kernel, candidate takes that kernel's inputs.
+ModelNew. Against a built-in kernel, candidate takes that kernel's inputs. In folders, a candidate
+has its problem's relative path, or KernelBench's level_L_problem_N_sample_S_kernel.py.
 """,
     "pytest": """
   dlbench pytest tests/test_speed.py --revision main,. --fail-on-regression 5

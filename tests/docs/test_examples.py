@@ -88,6 +88,9 @@ def home(dlbench):
     (folder / "net.py").write_text(source_with("own-models.md", "def get_inputs"))
     (folder / "rmsnorm.py").write_text(source_with("judge.md", "def get_inputs"))
     (folder / "mine.py").write_text(source_with("judge.md", "def candidate"))
+    for name, file in {"problems": "rmsnorm", "first_try": "mine", "second_try": "mine"}.items():
+        (folder / name).mkdir()
+        shutil.copy(folder / f"{file}.py", folder / name / "rmsnorm.py")
     (folder / "my_gemm.py").write_text("import torch\ncandidate = torch.mm\n")
     (folder / "layers.csv").write_text("input,filters\n2x8x16x16,8x3x3\n")
     (folder / "bench.py").write_text(source_with("commits.md", "normalise"))

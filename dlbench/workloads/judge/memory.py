@@ -10,6 +10,11 @@ from dlbench.specs.judge import Region, storage
 from dlbench.system.process_memory import REFUSALS, read_bytes, write_bytes
 
 
+def reuse_freed_blocks() -> None:
+    """Frees a large block, after which glibc keeps smaller ones, and faults less."""
+    np.empty(31 << 20, np.uint8)
+
+
 @contextlib.contextmanager
 def _reaching() -> Iterator[None]:
     try:

@@ -15,6 +15,7 @@ from dlbench.errors import Unsupported
 from dlbench.results.records import Roofline, Work
 from dlbench.specs.judge import LIBRARIES, Problem
 from dlbench.system import disk
+from dlbench.workloads.judge import memory
 from dlbench.workloads.judge.builds import BuildJob
 from dlbench.workloads.judge.executor import JudgeCase, JudgeExecutor
 from dlbench.workloads.judge.files import MISSING
@@ -55,6 +56,7 @@ class JudgeWorkload(JudgeCase):
 
     def _open_session(self, builds: str, preparation: Preparation) -> JudgeSession:
         first = preparation.contestants[0]
+        memory.reuse_freed_blocks()
         if not isinstance(self.target, Problem):
             oracle = KernelOracle(self.target, first.framework, self.max_error)
             return JudgeSession(oracle, builds, preparation.has_deadline)
@@ -64,7 +66,11 @@ class JudgeWorkload(JudgeCase):
                 WorkerKey(first, self.setup, 0, owner=f"the oracle of {preparation.group}")
             )
         ]
-        keys += [key for who in able for key in self.workers(who, 0)]
+        # Each replicate has an import of its own. These start them together.
+        replicates = range(preparation.replicates)
+        keys += [
+            key for who in able[:1] for number in replicates for key in self.workers(who, number)
+        ]
         problem = self.target._replace(max_error=self.max_error)
         return study_problem(problem, self.seed, builds, keys, preparation)
 
