@@ -120,6 +120,14 @@ def _finished_groups(
     for label, commit in ((entry.label, entry.revision) for _, entry in then if entry.revision):
         if commits.get(label, commit) != commit:
             raise InputError(f"{file.path}: the revision {label!r} has changed; start a new file")
+    digests = {(entry.case, entry.label): entry.source_digest for _, entry in now}
+    for _, entry in then:
+        if entry.source_digest not in (
+            "",
+            digests.get((entry.case, entry.label), entry.source_digest),
+        ):
+            edited = f"the file of {entry.label} for {entry.case} was edited"
+            raise InputError(f"{file.path}: {edited}; undo that, or start a new result file")
     if not all(_are_same(rows, planned.get(name, [])) for name, rows in saved.items()):
         raise InputError(f"{file.path}: holds other cases or contestants than these; {advice}")
     for message in warnings:

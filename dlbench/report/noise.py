@@ -74,10 +74,10 @@ def uneven_notes(rows: Sequence[Row]) -> Iterator[str]:
     uneven = [(factor, row) for row in rows if (factor := _unevenness(row))]
     if uneven := [(factor, row) for factor, row in uneven if abs(factor - 1) > _NOTABLE]:
         factor, row = max(uneven, key=lambda pair: abs(math.log(pair[0])))
-        more = f" ({len(uneven):,} rows are uneven)" if uneven[1:] else ""
+        more = f" Of all rows, {len(uneven):,} are uneven." if uneven[1:] else ""
         yield Caution(
             f"The calls of {row.entry.name} are uneven: their mean is {factor:.2f}× a typical "
-            f"one{more}. Its ratio counts them all."
+            f"one. Its ratio counts them all.{more}"
         )
 
 

@@ -45,15 +45,12 @@ def paired_ratio(times: Sequence[float], baseline_times: Sequence[float]) -> Est
 
 
 def mean_of_ratios(ratios: Sequence[Estimate]) -> Estimate:
-    """The geometric mean of independent ratios, with the interval that theirs imply.
-
-    Where one has none, their scatter gives the interval, which holds their errors too.
-    """
-    logs = [math.log(ratio.value) for ratio in ratios]
+    """The geometric mean of independent ratios. It has an interval only if all of them do."""
+    centre = statistics.fmean(math.log(ratio.value) for ratio in ratios)
     halves = [math.log(ratio.high / ratio.value) for ratio in ratios if ratio.high]
     if len(halves) < len(ratios):
-        return from_logs(logs)
-    centre, half = statistics.fmean(logs), math.hypot(*halves) / len(halves)
+        return Estimate(math.exp(centre), None, None)
+    half = math.hypot(*halves) / len(halves)
     return Estimate(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
 
 

@@ -86,7 +86,10 @@ def _summary(rows: list[Row]) -> Iterator[str]:
         yield from (facts.about for facts in known)
     if not any(map(problem_of, rows)):
         yield _digests(rows)
-    yield from (f"--seed {facts.seed} draws the same weights and inputs." for facts in known)
+    if len(seeds := {facts.seed for facts in known}) > 1:
+        yield "The column seed, in CSV, has the --seed that draws each row's weights and inputs."
+    else:
+        yield from (f"--seed {seed} draws the same weights and inputs." for seed in seeds)
 
 
 def _digests(rows: list[Row]) -> str:

@@ -31,6 +31,7 @@ class Form(NamedTuple):
     dtype: str
     may_be_view: bool = False  # Of an input, or a broadcast.
     changed_slot: Optional[int] = None
+    same_slot: Optional[int] = None  # The input that this output is, as that of `x.relu_()` is.
 
 
 def run_reference(problem: Problem) -> ReferenceFile:
@@ -160,5 +161,9 @@ class ReferenceRunner:
             except NotPlain as error:
                 raise Unsupported(f"{self.file.name}: {name} is {error}") from None
             is_view = region.repeats or any(region.overlaps(given) for given, _ in inputs)
-            outputs.append((Form(name, array.shape, dtype, is_view or place >= len(leaves)), array))
+            same = (n for n, (given, _) in enumerate(inputs) if given.bounds == region.bounds)
+            may_be_view = is_view or place >= len(leaves)
+            outputs.append(
+                (Form(name, array.shape, dtype, may_be_view, None, next(same, None)), array)
+            )
         return outputs

@@ -192,6 +192,12 @@ def _of_folder(folder: Path, options: JudgeFolderOptions, planning: Planning) ->
     problems = {name: read_in_folder(path) for name, path in paths.items()}
     if all(file.fault for file in problems.values()):
         raise InputError(next(iter(problems.values())).fault)
+    if others := [name for name, file in problems.items() if file.is_other_code]:
+        planning.notes.append(
+            f"{folder}: {len(others):,} of its files are no problems, such as {others[0]}"
+        )
+    for name in others:
+        del problems[name], paths[name]
     _require_variables(options, folder, {v for file in problems.values() for v in file.variables})
     usual = next(file.library for file in problems.values() if not file.fault)
     frameworks = functools.cache(lambda library: _frameworks(library, options, planning))

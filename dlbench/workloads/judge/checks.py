@@ -87,4 +87,11 @@ def check_call(
         else:
             is_left = slot in expected.optional_slots - changed
             values.append(None if is_left else capture.inputs[slot].values)
-    return expected.judge(values)
+    judgement = expected.judge(values)
+    left = [f.name for f in forms if f.changed_slot is not None and f.changed_slot not in changed]
+    if judgement.fault and (
+        name := next((n for n in left if judgement.fault.startswith(f"values: {n} has")), "")
+    ):
+        advice = "if that is not part of the problem, have the reference change a copy"
+        return Judgement(None, f"inputs: the reference updates {name}, and it does not; {advice}")
+    return judgement

@@ -33,9 +33,7 @@ class _FileOutputs(ExpectedOutputs):
         self._with_slack = functools.cache(lambda: oracle.answers(inputs, True, timeout_s))
         changed = [form.changed_slot for form in self.forms if form.changed_slot is not None]
         self._state = {slot for slot in changed if oracle.slots[slot].is_state}
-        self.optional_slots = (
-            frozenset(changed if len(changed) < len(answers) else ()) - self._state
-        )
+        self.optional_slots = frozenset(changed) & {form.same_slot for form in self.forms}
 
     def random_outputs(self) -> dict[int, np.ndarray]:
         return {

@@ -23,6 +23,7 @@ class CodeFile:
     imports: frozenset[str] = frozenset()
     variables: frozenset[str] = frozenset()
     fault: str = ""  # Why it cannot run.
+    is_other_code: bool = False  # It defines none of the names that were looked for.
 
     @property
     def builds(self) -> bool:
@@ -57,11 +58,16 @@ def _read(path: Path, entries: Sequence[str], *needed: str) -> CodeFile:
     entry = next((name for name in entries if name in file.names), "")
     lacking = [*([] if entry else [" or ".join(entries)]), *(set(needed) - file.names)]
     fault = f"{path}: it must define {', and '.join(lacking)}" if lacking else ""
-    return CodeFile(source, digest, entry, file.imports, file.variables, fault)
+    is_other_code = file.names.isdisjoint([*entries, *needed])
+    return CodeFile(source, digest, entry, file.imports, file.variables, fault, is_other_code)
+
+
+def _read_problem(path: Path) -> CodeFile:
+    return _read(path, ["Model", "reference"], "get_inputs")
 
 
 def read_reference(path: Path) -> CodeFile:
-    if (file := _read(path, ["Model", "reference"], "get_inputs")).fault:
+    if (file := _read_problem(path)).fault:
         raise InputError(file.fault)
     return file
 
@@ -78,7 +84,7 @@ def read_in_folder(path: Path, reference: CodeFile | None = None) -> CodeFile:
     try:
         if not path.is_file():
             raise InputError(f"{path}: it is a broken link, or no plain file")
-        return _read_candidate(path, reference) if reference else read_reference(path)
+        return _read_candidate(path, reference) if reference else _read_problem(path)
     except InputError as error:
         digest = digest_of_source(os.fsencode(path))
         return CodeFile(SourceFile(os.path.abspath(path), ""), digest, fault=str(error))

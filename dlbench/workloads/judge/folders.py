@@ -106,7 +106,8 @@ def contestants_in(
     for folder in folders:
         if folder.is_file():
             raise InputError(f"{folder}: a folder of problems takes folders of candidates")
-        label = name_of(folder) if names[name_of(folder)] == 1 else f"{_as_text(folder)}/"
+        label = name_of(folder) if names[name_of(folder)] == 1 else _as_text(folder)
+        label += "/" * (label in taken)
         samples = _by_sample(folder, problems, say)
         for sample, files in samples.items():
             own = f"{label} sample {sample}" if len(samples) > 1 else label

@@ -27,7 +27,7 @@ class ExpectedOutputs(abc.ABC):
     """The right answer for one call."""
 
     forms: list[Form]  # Of the outputs, and of each input that the call changes.
-    # The slots that the reference changes only in passing, which a candidate may leave alone.
+    # The slots that the reference changes and then returns, which a candidate may leave alone.
     optional_slots: frozenset[int] = frozenset()
     free_slots: frozenset[int] = frozenset()  # A candidate may use these for its output.
 

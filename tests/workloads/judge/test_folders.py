@@ -39,6 +39,7 @@ def problems(dlbench, monkeypatch):
         "Set/level2/2_halve.py": PROBLEM.format(factor=0.5),
         "Set/level2/3_broken.py": "def get_inputs(:",
         "Set/level1/__init__.py": "",
+        "Set/level2/helper.py": "size = 1",
         "mine/level1/2_double.py": "candidate = lambda x: x + x",
         "mine/level1/10_triple.py": "candidate = lambda x: x + x",
         "mine/level2/3_broken.py": "candidate = abs",
@@ -103,6 +104,18 @@ def test_it_resumes_and_a_suite_finds_its_folders(dlbench, problems):
     ]
 
 
+def test_an_edited_candidate_is_named_on_resuming(dlbench, problems):
+    words = ["judge", "Set/level1", "mine/level1", *WORDS, "--output=a.jsonl", "--resume"]
+    dlbench.run(*words, status=1)
+    Path("mine/level1/10_triple.py").write_text("candidate = lambda x: 3 * x")
+    assert "the file of level1 for level1/problem=10_triple.py/" in dlbench.refusal(*words)
+
+
+def test_a_ratio_without_an_interval_leaves_the_mean_without_one():
+    parts = [Estimate(0.5, 0.4, 0.625), Estimate(0.5, None, None)]
+    assert mean_of_ratios(parts) == Estimate(pytest.approx(0.5), None, None)
+
+
 def test_bad_folders_are_refused(dlbench, problems):
     write(dlbench.folder, {"other/a.py": "", "empty/a.txt": ""})
     for words, cause in [
@@ -121,7 +134,7 @@ def test_bad_folders_are_refused(dlbench, problems):
 def test_samples_are_contestants_and_a_level_may_be_the_folder(dlbench, problems):
     write(dlbench.folder, {"run/level_1_problem_2_sample_1_kernel.py": ""})
     os.symlink("..", "Set/level1/loop")
-    assert len(folders.python_files(Path("Set"))) == 4
+    assert len(folders.python_files(Path("Set"))) == 5
     os.unlink("Set/level1/loop")
     level = folders.python_files(Path("Set/level1"))
     found = folders.contestants_in([Path("run")], level, [], lambda note: None)

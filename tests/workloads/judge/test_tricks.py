@@ -384,6 +384,22 @@ def test_zeros_and_constants_do_not_pass_for_small_or_steady_outputs(rejections)
     rejections(problem, tricks)
 
 
+def test_an_update_of_an_input_is_needed_unless_that_input_is_the_result(judge):
+    problem = """
+    def reference(w, g):
+        w -= g
+        return np.abs(g, out=g)
+    get_inputs = lambda: [np.random.randn(64), np.random.randn(64)]
+    """
+    candidates = {
+        "skips": "candidate = lambda w, g: np.abs(g)",
+        "updates": "candidate = lambda w, g: (np.subtract(w, g, out=w), np.abs(g))[1]",
+    }
+    rows = judge(problem, candidates, status=1)
+    assert rows["skips"]["reason"].startswith("inputs: the reference updates w, and it does not")
+    assert rows["updates"]["verified"], rows["updates"]["reason"]
+
+
 def test_a_view_is_no_copy(rejections):
     problem = """
     reference = lambda x: np.ascontiguousarray(x.T)
