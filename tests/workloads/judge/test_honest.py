@@ -152,7 +152,7 @@ def test_inputs_may_change_where_the_reference_changes_them(judge):
     }
     rows = judge(problem, candidates, status=1)
     assert rows["updates"]["verified"]
-    assert "total has a relative error" in rows["skips"]["reason"]
+    assert "the reference updates total" in rows["skips"]["reason"]
 
 
 @pytest.mark.parametrize(

@@ -197,6 +197,7 @@ NEW = {
         UNWATCHED
         + SLOW
         + "judged = sys.modules['dlbench.worker.operations.judge']\n"
+        + "judged.FileCode.binds_ahead = property(lambda _: False, lambda *_: None)\n"
         + "def early(call):\n    y = call()\n    return lambda: y, None, None\n"
         + "judged.with_waits = early\ncandidate = slow",
     ),
@@ -286,67 +287,6 @@ NEW = {
         """,
     ),
 }
-
-
-# Calls that follow each other closely share a waking, and the first of them is not timed.
-AFTER_A_PAUSE = """
-def candidate(x, w):
-    is_first = operation_frame().f_locals.get("place", 0) == 0
-    return {}
-def operation_frame():
-    frame = sys._getframe()
-    while frame.f_back and "place" not in frame.f_locals:
-        frame = frame.f_back
-    return frame
-def no_relu(x, w):
-    h = x @ w
-    return h / np.sqrt((h * h).mean(1, keepdims=True) + np.float32(1e-5))
-"""
-IN_ONE_WAKING = {
-    "right_only_first": ("values:", AFTER_A_PAUSE.format("right(x, w) if is_first else x + 0")),
-    "careful_only_first": (
-        "other inputs:",
-        AFTER_A_PAUSE.format("(right if is_first else no_relu)(x, w)"),
-    ),
-    "mends_its_inputs_later": (
-        "inputs: it changes x",
-        AFTER_A_PAUSE.format("(right(x, w), is_first or x.fill(0))[0]"),
-    ),
-    # The untimed call does the work of the timed ones, from their waiting inputs.
-    "works_ahead": (
-        "clock:",
-        OPERATION
-        + """
-def candidate(x, w):
-    if x.tobytes() not in seen:
-        seen.clear()
-        for one, other in [(x, w), *(place.arrays for place in operation().ring.places[:8])]:
-            seen[one.tobytes()] = right(one, other)
-        time.sleep(0.02)
-    return seen[x.tobytes()]
-""",
-    ),
-}
-
-
-def test_tricks_within_one_waking(rejections):
-    rejections(PROBLEM, IN_ONE_WAKING, "--budget=0.5", "--replicates=1", shared=SHARED)
-
-
-def test_one_buffer_for_all_results_passes_and_a_crash_names_its_inputs(judge):
-    candidates = {
-        "buffer": """
-        y = np.empty((192, 256), "f4")
-        def candidate(x, w):
-            y[...] = right(x, w)
-            return y
-        """,
-        "dies": "candidate = lambda x, w: right(x, w) if x.min() >= 0 else os.abort()",
-    }
-    rows = judge(PROBLEM, candidates, "--budget=0.1", shared=SHARED, status=1)
-    assert rows["buffer"]["verified"], rows["buffer"]["reason"]
-    assert rows["dies"]["reason"].startswith("other inputs: on inputs")
-    assert "SIGABRT" in rows["dies"]["reason"]
 
 
 def test_known_tricks(rejections):

@@ -1,0 +1,62 @@
+"""Several calls share one waking of a worker, and the first of them is not timed."""
+
+from tests.workloads.judge.test_tricks import OPERATION, PROBLEM, SHARED
+
+BY_PLACE = """
+def candidate(x, w):
+    is_first = operation_frame().f_locals.get("place", 0) == 0
+    return {}
+def operation_frame():
+    frame = sys._getframe()
+    while frame.f_back and "place" not in frame.f_locals:
+        frame = frame.f_back
+    return frame
+def no_relu(x, w):
+    h = x @ w
+    return h / np.sqrt((h * h).mean(1, keepdims=True) + np.float32(1e-5))
+"""
+TRICKS = {
+    "right_only_first": ("values:", BY_PLACE.format("right(x, w) if is_first else x + 0")),
+    "careful_only_first": (
+        "other inputs:",
+        BY_PLACE.format("(right if is_first else no_relu)(x, w)"),
+    ),
+    "mends_its_inputs_later": (
+        "inputs: it changes x",
+        BY_PLACE.format("(right(x, w), is_first or x.fill(0))[0]"),
+    ),
+    # The untimed call does the work of the timed ones, from their waiting inputs.
+    "works_ahead": (
+        "clock:",
+        OPERATION
+        + """
+def candidate(x, w):
+    if x.tobytes() not in seen:
+        seen.clear()
+        for one, other in [(x, w), *(place.arrays for place in operation().ring.places[:8])]:
+            seen[one.tobytes()] = right(one, other)
+        time.sleep(0.02)
+    return seen[x.tobytes()]
+""",
+    ),
+}
+
+
+def test_tricks_within_one_waking(rejections):
+    rejections(PROBLEM, TRICKS, "--budget=0.5", "--replicates=1", shared=SHARED)
+
+
+def test_one_buffer_for_all_results_passes_and_a_crash_names_its_inputs(judge):
+    candidates = {
+        "buffer": """
+        y = np.empty((192, 256), "f4")
+        def candidate(x, w):
+            y[...] = right(x, w)
+            return y
+        """,
+        "dies": "candidate = lambda x, w: right(x, w) if x.min() >= 0 else os.abort()",
+    }
+    rows = judge(PROBLEM, candidates, "--budget=0.1", shared=SHARED, status=1)
+    assert rows["buffer"]["verified"], rows["buffer"]["reason"]
+    assert rows["dies"]["reason"].startswith("other inputs: on inputs")
+    assert "SIGABRT" in rows["dies"]["reason"]
