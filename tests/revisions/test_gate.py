@@ -37,7 +37,7 @@ def pair(name, ratio=1.0, scatter=STEADY, old="ok", new="ok", **facts):
 
 
 def finished(folder, groups, stopped=None):
-    path = recorded.write(folder / "run.jsonl", groups)
+    path = recorded.write(folder / "run.jsonl", groups, planned_groups=len(groups) + bool(stopped))
     return types.SimpleNamespace(run=lambda command, progress: (path, stopped))
 
 

@@ -282,5 +282,5 @@ def test_revisions(repository, monkeypatch, folder, mode):
     assert [row["status"] for row in results.rows] == ["ok", "ok", "crash", "ok"], results
     text = " ".join(str(results).split())
     assert "it returned 40 instead of 20" in text
-    assert f"It lacks {folder}/helper.py" in text
+    assert f"'main' lacks {folder}/helper.py" in text
     assert repository.state() == before

@@ -16,13 +16,13 @@ def no_relu(x, w):
     return h / np.sqrt((h * h).mean(1, keepdims=True) + np.float32(1e-5))
 """
 TRICKS = {
-    "right_only_first": ("values:", BY_PLACE.format("right(x, w) if is_first else x + 0")),
+    "right_only_first": ("output has", BY_PLACE.format("right(x, w) if is_first else x + 0")),
     "careful_only_first": (
         "other inputs:",
         BY_PLACE.format("(right if is_first else no_relu)(x, w)"),
     ),
     "mends_its_inputs_later": (
-        "inputs: it changes x",
+        "it changes x",
         BY_PLACE.format("(right(x, w), is_first or x.fill(0))[0]"),
     ),
     # The untimed call does the work of the timed ones, from their waiting inputs.
