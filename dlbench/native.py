@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Callable, Dict, List, Optional, Tuple, ca
 
 from dlbench.errors import InputError
 
-INTERFACE = 6
+INTERFACE = 7
 
 Setup = Callable[[], Tuple[Any, ...]]  # Returns the arguments of one call.
 
@@ -64,6 +64,15 @@ class Loop(Protocol):
 
     def stop_tracing(self) -> None: ...
 
+    def flush_cache(self, ordinal: int) -> None:
+        """Empties a GPU's L2, and waits for that."""
+
+    def share_buffer(self, ordinal: int, size_bytes: int) -> Tuple[int, bytes]:
+        """Allocates on a GPU for good. Gives the address, and a handle for other processes."""
+
+    def open_buffer(self, ordinal: int, handle: bytes) -> int:
+        """Gives the address, in this process, of another's buffer."""
+
 
 class EventTimer(Protocol):
     def start(self, span: int) -> None: ...
@@ -81,6 +90,8 @@ class Bound(Loop, Protocol):
     EventTimer: Callable[[int, int, int], EventTimer]
 
     def cuda_device_uuids(self) -> List[str]: ...
+
+    def cuda_device_name(self, ordinal: int) -> str: ...
 
     def cuda_device_attributes(self, ordinal: int) -> Dict[str, int]: ...
 

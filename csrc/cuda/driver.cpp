@@ -63,6 +63,14 @@ std::vector<std::string> device_uuids() {
   return uuids;
 }
 
+std::string device_name(int ordinal) {
+  Device device;
+  char name[256] = {};
+  DLBENCH_CUDA(cuDeviceGet, &device, ordinal);
+  DLBENCH_CUDA(cuDeviceGetName, name, sizeof name - 1, device);
+  return name;
+}
+
 std::map<std::string, int> device_attributes(int ordinal) {
   std::map<std::string, int> values{
       {"major", kAttributeMajor},

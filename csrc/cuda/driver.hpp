@@ -32,6 +32,8 @@ void check(Result result, const char* function);
 // The UUID of each visible device in CUDA's order, as 32 hexadecimal digits.
 std::vector<std::string> device_uuids();
 
+std::string device_name(int ordinal);
+
 // What a device's peak rates follow from, by name. It makes no context.
 std::map<std::string, int> device_attributes(int ordinal);
 

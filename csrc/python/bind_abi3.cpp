@@ -4,6 +4,7 @@
 #include <exception>
 #include <new>
 
+#include "cuda/shared_buffer.hpp"
 #include "cuda/tracing.hpp"
 
 namespace {
@@ -90,6 +91,35 @@ PyObject* stop_tracing(PyObject*, PyObject*) {
   return Py_BuildValue("");
 }
 
+PyObject* flush_cache(PyObject*, PyObject* arguments) {
+  int ordinal;
+  if (!PyArg_ParseTuple(arguments, "i", &ordinal)) return nullptr;
+  return translate_exceptions([&]() -> PyObject* {
+    dlbench::cuda::flush_cache(ordinal);
+    return Py_BuildValue("");
+  });
+}
+
+PyObject* share_buffer(PyObject*, PyObject* arguments) {
+  int ordinal;
+  Py_ssize_t bytes;
+  if (!PyArg_ParseTuple(arguments, "in", &ordinal, &bytes) || !are_counts(bytes, 0)) return nullptr;
+  return translate_exceptions([&]() -> PyObject* {
+    const auto [address, handle] = dlbench::cuda::share_buffer(ordinal, bytes);
+    return Py_BuildValue("KN", address, PyBytes_FromStringAndSize(handle.data(), handle.size()));
+  });
+}
+
+PyObject* open_buffer(PyObject*, PyObject* arguments) {
+  int ordinal;
+  PyObject* handle;
+  if (!PyArg_ParseTuple(arguments, "iS", &ordinal, &handle)) return nullptr;
+  return translate_exceptions([&]() -> PyObject* {
+    const std::string bytes(PyBytes_AsString(handle), PyBytes_Size(handle));
+    return PyLong_FromUnsignedLongLong(dlbench::cuda::open_buffer(ordinal, bytes));
+  });
+}
+
 PyObject* now_ns(PyObject*, PyObject*) { return PyLong_FromLongLong(dlbench::now_ns()); }
 
 PyObject* resolution_ns(PyObject*, PyObject*) {
@@ -104,6 +134,9 @@ PyMethodDef methods[] = {
     {"start_tracing", start_tracing, METH_VARARGS, nullptr},
     {"take_records", take_records, METH_NOARGS, nullptr},
     {"stop_tracing", stop_tracing, METH_NOARGS, nullptr},
+    {"flush_cache", flush_cache, METH_VARARGS, nullptr},
+    {"share_buffer", share_buffer, METH_VARARGS, nullptr},
+    {"open_buffer", open_buffer, METH_VARARGS, nullptr},
     {nullptr, nullptr, 0, nullptr},
 };
 

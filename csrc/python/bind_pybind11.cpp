@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "cuda/event_timer.hpp"
+#include "cuda/shared_buffer.hpp"
 #include "cuda/tracing.hpp"
 #include "probes/probes.hpp"
 #include "python_work.hpp"
@@ -49,6 +50,13 @@ PYBIND11_MODULE(_native, module) {
   module.def("start_tracing", &dlbench::cuda::start_tracing);
   module.def("take_records", &dlbench::cuda::take_records, Blocking());
   module.def("stop_tracing", &dlbench::cuda::stop_tracing, Blocking());
+  module.def("flush_cache", &dlbench::cuda::flush_cache, Blocking());
+  module.def("share_buffer", [](int ordinal, std::size_t bytes) {
+    const auto [address, handle] = dlbench::cuda::share_buffer(ordinal, bytes);
+    return py::make_tuple(address, py::bytes(handle));
+  });
+  module.def("open_buffer", &dlbench::cuda::open_buffer);
+  module.def("cuda_device_name", &dlbench::cuda::device_name);
   module.def("cuda_device_uuids", &dlbench::cuda::device_uuids);
   module.def("cuda_device_attributes", &dlbench::cuda::device_attributes);
   module.def("instruction_set", &dlbench::probes::instruction_set);

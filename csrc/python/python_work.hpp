@@ -9,7 +9,7 @@
 namespace dlbench {
 
 // Must equal INTERFACE in dlbench/native.py; raise both when the modules' functions change.
-inline constexpr int kInterface = 6;
+inline constexpr int kInterface = 7;
 
 // A borrowed callable that takes no arguments.
 class Callable {

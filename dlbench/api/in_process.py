@@ -78,8 +78,9 @@ class _CallableExecutor(Executor):
         wall_ns = [max(1, time_ns) for time_ns in sampled.wall_ns]
         return Samples(wall_ns, sampled.cpu_ns, setup_ns=sampled.setup_ns)
 
-    def end_device_time(self, timeout_s: float) -> None:
+    def end_device_time(self, timeout_s: float) -> str:
         self._loop.stop_tracing()
+        return ""
 
     def sample_device(self, method: str, calls: int, timeout_s: float) -> DeviceSampled:
         if method != CUPTI:

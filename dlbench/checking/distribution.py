@@ -1,10 +1,10 @@
 """Compares a random output with the reference's, over many calls on the same inputs."""
 
-from typing import Dict, Optional, Sequence
+from typing import Any, Dict, Optional, Sequence
 
 import numpy as np
 
-from dlbench.checking.arrays import rms, widened
+from dlbench.checking.arrays import on_host, rms, widened
 
 CALLS = 48  # Of the candidate. The reference makes twice as many.
 _MOST_VALUES = 1 << 16
@@ -13,10 +13,10 @@ _SEPARATION = 0.42
 _LEAST_DIFFERENCE = 1e-3  # A smaller share of the output's size may be rounding.
 
 
-def sample_of(values: np.ndarray) -> np.ndarray:
-    flat = values.ravel()
-    places = np.linspace(0, flat.size - 1, min(flat.size, _MOST_VALUES)).astype(int)
-    return np.asarray(np.nan_to_num(widened(flat[places]).real, posinf=0, neginf=0))
+def sample_of(values: Any) -> np.ndarray:
+    flat = values.reshape(-1)
+    places = np.linspace(0, len(flat) - 1, min(len(flat), _MOST_VALUES)).astype(int)
+    return np.asarray(np.nan_to_num(widened(on_host(flat[places])).real, posinf=0, neginf=0))
 
 
 def _features(calls: np.ndarray, centre: np.ndarray) -> Dict[str, np.ndarray]:

@@ -1,6 +1,5 @@
 """The right answers of a user's model or function, for `macro`, `explain` and `judge` alike."""
 
-import itertools
 import math
 import pickle
 import random
@@ -10,8 +9,23 @@ from typing import Any, Callable, List, NamedTuple, Optional, Sequence, Set
 
 import numpy as np
 
-from dlbench.checking.arrays import Array, kind_of, library, rms, together, widened
+from dlbench.checking.arrays import (
+    Array,
+    finite_share,
+    is_finite,
+    is_whole,
+    item_bytes,
+    kind_of,
+    library,
+    mapped,
+    new_like,
+    rms,
+    slices_of,
+    together,
+    widened,
+)
 from dlbench.checking.closeness import AGREED, Judgement, judge_error, judge_within, relative_error
+from dlbench.checking.noise import Noise
 from dlbench.checking.tolerances import (
     LEAST_GRADIENT_LIMIT,
     OWN_ERROR_ALLOWANCE,
@@ -61,7 +75,7 @@ Run = Callable[[Inputs], List[NamedOutput]]
 def judge_output(values: Any, expected: ExpectedOutput) -> Judgement:
     """Judges one output of a contestant or a candidate, which has the right shape."""
     if expected.is_random:
-        is_lost = _is_finite(expected.values) and not _is_finite(values)
+        is_lost = is_finite(expected.values) and not is_finite(values)
         return Judgement(None, "NaN or infinity, and the reference none") if is_lost else AGREED
     if kind_of(expected.values) not in "fc":
         return _judge_whole_numbers(values, expected)
@@ -69,15 +83,13 @@ def judge_output(values: Any, expected: ExpectedOutput) -> Judgement:
         error = relative_error(values, expected.values, expected.least_size)
         return judge_error(error, expected.limit)
     judgement = judge_within(values, expected.values, expected.limit)
-    if judgement.fault and expected.slack is not None:
-        nearest = _moved_towards(values, expected)
-        if not judge_within(nearest, widened(expected.values), expected.limit).fault:
-            judgement = judgement._replace(fault=None)
+    has_slack = judgement.fault and expected.slack is not None
+    if (
+        has_slack
+        and not judge_within(values, expected.values, expected.limit, expected.slack).fault
+    ):
+        judgement = judgement._replace(fault=None)
     return judgement._replace(error=0.0) if expected.is_noise and not judgement.fault else judgement
-
-
-def _is_finite(values: Any) -> bool:
-    return bool(library(values).isfinite(values).all())
 
 
 def _judge_whole_numbers(values: Any, expected: ExpectedOutput) -> Judgement:
@@ -89,15 +101,6 @@ def _judge_whole_numbers(values: Any, expected: ExpectedOutput) -> Judgement:
     count, size = int(wrong.sum()), volume(wrong.shape)
     is_wrong = count > expected.limit * size
     return Judgement(0.0, f"{count:,} wrong of its {size:,} values" if is_wrong else None)
-
-
-def _moved_towards(values: Any, expected: ExpectedOutput) -> Any:
-    given, right = map(widened, together(values, expected.values))
-    slack, xp = together(given, expected.slack)[1], library(given)
-    with np.errstate(all="ignore"):
-        distance = abs(given - right)
-        nearest = given - (given - right) * (slack / distance)
-        return xp.where(distance <= slack, right, xp.where(xp.isfinite(nearest), nearest, given))
 
 
 def outputs_apart(one: Sequence[Any], other: Sequence[Any], least_size: float = 0.0) -> Set[int]:
@@ -126,6 +129,21 @@ def _generator_states() -> List[bytes]:
     return states
 
 
+class _Moves(NamedTuple):
+    """What nudging the inputs does to an output."""
+
+    most: Any  # For each element.
+    spreading: Optional[float] = None
+
+    def including(self, usual: NamedOutput, nudged: NamedOutput, size: float) -> "_Moves":
+        if usual.shape != nudged.shape:
+            return self
+        _extend(self.most, nudged.values, usual.values)
+        if self.spreading is not None or not size:
+            return self
+        return _Moves(self.most, relative_error(nudged.values, usual.values) / size)
+
+
 class Reference:
     """Studies a function by running it in its own precision, in float64, and on nudged inputs."""
 
@@ -149,7 +167,7 @@ class Reference:
         if self._random:
             names = some_names([outputs[place].name for place in sorted(self._random)])
             self.doubt = f"the reference is random, so the values of {names} cannot be shown right"
-        elif not any(np.isfinite(output.values).any() for output in outputs):
+        elif not any(finite_share(output.values) for output in outputs):
             self.doubt = "the reference's outputs are all NaN or infinite"
 
     def _random_among(self, outputs: List[NamedOutput], inputs: Inputs) -> Set[int]:
@@ -182,22 +200,18 @@ class Reference:
             limit = self._limit(place, outputs[0], draws[0], allowed)
             name, dtype, is_noise = outputs[0].name, outputs[0].dtype, allowed > _NOISE
             is_noise &= bool(precision_of(dtype).unit)
-            for answers, output, right, others in zip(expected, outputs, rights, nudged):
+            for answers, output, right, moves in zip(expected, outputs, rights, nudged):
                 answer = ExpectedOutput(
                     name, dtype, output.shape, right, limit, is_noise, least_size
                 )
-                moved = [other[place] for other in others if len(other) > place]
-                size = _nudge_size([*draws[0], *usual[0]])
-                answers.append(
-                    _with_slack(answer, [*moved, output], size) if with_slack else answer
-                )
+                answers.append(_with_slack(answer, output, moves[place]) if moves else answer)
         return expected
 
     def _limit(self, place: int, output: NamedOutput, inputs: Inputs, allowed: float) -> float:
         if place in self._random or not precision_of(output.dtype).unit:
             return math.inf if place in self._random else min(allowed, _MOST_TIES)
         elements = max(1, volume(output.shape))
-        sums = [max([array.size // elements, *array.shape]) for array, _ in inputs]
+        sums = [max([volume(array.shape) // elements, *array.shape]) for array, _ in inputs]
         least = least_limit(output.dtype, max(sums, default=1), self.has_float64)
         return max(least, allowed, self._max_error)
 
@@ -215,21 +229,42 @@ class Reference:
         self._has_run_in_float64 = True
         return [_wider(*pair) for pair in zip(usual, wide)]
 
-    def _nudged(self, inputs: Inputs, usual: List[NamedOutput]) -> List[List[NamedOutput]]:
+    def _nudged(self, inputs: Inputs, usual: List[NamedOutput]) -> List[_Moves]:
         """Runs it on inputs that are off by a tiny random share, in two opposite pairs."""
-        size, found = _nudge_size([*inputs, *usual]), []
-        floats = [v.dtype.kind == "f" and not (v == np.round(v)).all() for v, _ in inputs]
+        size = _nudge_size([*inputs, *usual])
+        found = [_Moves(new_like(o.values, o.values.shape, _slack_type(o.values))) for o in usual]
+        floats = [kind_of(values) == "f" and not is_whole(values) for values, _ in inputs]
         for seed, sign in [(0, 1), (0, -1), (1, 1), (1, -1)] if any(floats) else ():
-            noise, moved = np.random.RandomState(seed), list(inputs)
-            for place in itertools.compress(range(len(inputs)), floats):
-                values, dtype = inputs[place]
-                shifted = values * (1 + sign * size * noise.standard_normal(values.shape))
-                moved[place] = Array(np.asarray(shifted, values.dtype), dtype)
             try:
-                found.append(self._run(moved))
+                outputs = self._run(_off_by(sign * size, inputs, floats, Noise(seed)))
             except Exception:  # Such inputs may be outside its domain.
                 continue
+            found[: len(outputs)] = map(
+                _Moves.including, found, usual, outputs, [size] * len(usual)
+            )
+            outputs.clear()
         return found
+
+
+def _off_by(share: float, inputs: Inputs, chosen: Sequence[bool], noise: Noise) -> Inputs:
+    def nudged(part: Any) -> Any:
+        return part * (1 + share * widened(noise.normal(part)))
+
+    pairs = zip(inputs, chosen)
+    return [Array(mapped(nudged, a.values), a.dtype) if is_chosen else a for a, is_chosen in pairs]
+
+
+def _slack_type(values: Any) -> str:
+    return "float32" if kind_of(values) == "f" and item_bytes(values) <= 4 else "float64"
+
+
+def _extend(most: Any, one: Any, other: Any, factor: int = 1) -> None:
+    """Raises each element of `most` to the distance between two arrays, and then multiplies it."""
+    xp, other = library(most), together(one, other)[1]
+    with np.errstate(all="ignore"):
+        for part in slices_of(most):
+            distance = abs(widened(one[part]) - widened(other[part]))
+            most[part] = factor * xp.maximum(widened(most[part]), distance)
 
 
 def _nudge_size(arrays: Sequence[Any]) -> float:
@@ -239,19 +274,21 @@ def _nudge_size(arrays: Sequence[Any]) -> float:
 def _wider(usual: NamedOutput, wide: NamedOutput) -> NamedOutput:
     if usual.shape != wide.shape:
         return usual
-    finite = np.isfinite(usual.values)
-    values = wide.values if finite.all() else np.where(finite, wide.values, usual.values)
-    return usual._replace(values=values)
+    if is_finite(usual.values):
+        return usual._replace(values=wide.values)
+    narrow, values = together(usual.values, wide.values)
+    xp = library(narrow)
+    return usual._replace(values=xp.where(xp.isfinite(narrow), values, narrow))
 
 
-def _with_slack(expected: ExpectedOutput, others: List[NamedOutput], size: float) -> ExpectedOutput:
+def _with_slack(expected: ExpectedOutput, usual: NamedOutput, moves: _Moves) -> ExpectedOutput:
     """Lets each element be off by twice what the reference's own rounding, or a nudge, does to it.
 
     Rounding can cross a ReLU's kink or settle a tie, which moves some elements by a step.
     """
-    right, alike = widened(expected.values), [o for o in others if o.shape == expected.shape]
-    with np.errstate(all="ignore"):
-        moves = np.max([abs(other.values - right) for other in alike], 0)
-    slack = np.asarray(np.where(np.isfinite(moves), 2 * moves, 0))
-    spreading = relative_error(alike[0].values, right) / size if size and alike[1:] else 1.0
+    slack = moves.most
+    _extend(slack, usual.values, expected.values, 2)
+    if not is_finite(slack):
+        slack[~library(slack).isfinite(slack)] = 0
+    spreading = 1.0 if moves.spreading is None else moves.spreading
     return expected._replace(slack=slack, spreading=spreading)

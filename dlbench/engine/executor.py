@@ -18,7 +18,7 @@ from dlbench.engine.workload import Executor, Samples, Workload
 from dlbench.errors import InputError
 from dlbench.results.records import GpuUse, Runtime
 from dlbench.specs.settings import WorkerSetup
-from dlbench.system.cuda import gpu_uuid
+from dlbench.system.cuda import gpu_uuid, has_tf32
 from dlbench.system.limits import most_threads
 from dlbench.worker.operation import (
     Called,
@@ -69,6 +69,8 @@ def one_worker(contestant: Contestant, setup: WorkerSetup, replicate: int) -> li
     require_present(contestant, setup)
     if setup.tf32 and setup.gpu is None:
         raise Failure("unsupported", "TF32 exists on NVIDIA GPUs only")
+    if setup.tf32 and setup.gpu is not None and not has_tf32(setup.gpu):
+        raise Failure("unsupported", "TF32 needs a GPU of compute capability 8.0 or later")
     return [WorkerKey(contestant, setup, replicate)]
 
 
@@ -155,8 +157,9 @@ class WorkerExecutor(Executor, Generic[Own, Held]):
     def sample_device(self, method: str, calls: int, timeout_s: float) -> DeviceSampled:
         return self._ask(SampleDevice(method, calls), timeout_s)
 
-    def end_device_time(self, timeout_s: float) -> None:
+    def end_device_time(self, timeout_s: float) -> str:
         self._process.ask(StopTracing(), timeout_s)
+        return ""
 
     def gpu_clock_mhz(self) -> int | None:
         return self._gpu.monitor.sm_clock_mhz() if self._gpu else None

@@ -95,11 +95,10 @@ class Measurer:
         contestants = [row.contestant for row in group.rows]
         how = plan_replication(group)
         able = [row for row in group.rows if not row.workload.refusal(row.contestant)]
-        replicates = range(how.policy.replicates if how.shares_import else 0)
-        keys = [key for number in replicates for row in able for key in how.keys(row, number)]
-        self._preparation.begin(
-            group.id, contestants, keys, how.policy.replicates, group.limits.timeout_s
-        )
+        keys = [
+            key for number in range(how.imports) for row in able for key in how.keys(row, number)
+        ]
+        self._preparation.begin(group.id, contestants, keys, group.limits.timeout_s)
         rows = list(map(prepared, group.rows))
         self._preparation.end()
         return dataclasses.replace(group, rows=rows)

@@ -45,12 +45,11 @@ class Preparation:
         group: str,
         contestants: Sequence[Contestant],
         row_workers: Sequence[WorkerKey],
-        replicates: int,
         timeout_s: float | None,
     ) -> None:
         """`row_workers` will serve the group's rows, and may be started meanwhile."""
         self.group, self.contestants, self._asked = group, contestants, set()
-        self.row_workers, self.replicates = row_workers, replicates
+        self.row_workers = row_workers
         self.has_deadline, self.timeout_s = timeout_s is not None, timeout_s or 3600.0
 
     def cache(self, key: Hashable) -> Cache:

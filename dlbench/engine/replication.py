@@ -17,6 +17,7 @@ from dlbench.stats.intervals import MARGIN
 _QUICK_IMPORT_BYTES = 100 << 20
 _FORKS_A_SECOND, _MOST_FORKS = 12, 24
 _LEAST_RELOADS = 6
+_NATIVE_ORIGINS = 2  # Enough to notice an import that does move the ratio.
 _MOST_SHARING = 4  # More replicates would narrow an interval to where one import could matter.
 
 
@@ -45,7 +46,14 @@ class Replication:
             return keys
         source = (*_source(row.contestant), self.reloads, keys[0].imports, keys[0].needless)
         number = 0 if is_shared else origin
-        return [replace(key, parent=(source, key.setup, number)) for key in keys]
+        return [replace(key, parent=key.parent or (source, key.setup, number)) for key in keys]
+
+    @property
+    def imports(self) -> int:
+        """Counts the first replicates whose workers are worth starting during a preparation."""
+        if self.forks:
+            return self.origins or 1
+        return self.policy.replicates if self.shares_import else 0
 
 
 def _policy(group: PlannedGroup, most: int = 0, forks: bool = False) -> GroupPolicy:
@@ -81,7 +89,9 @@ def plan_replication(group: PlannedGroup) -> Replication:
         setups = {(row.entry.asked.get("device"), row.entry.asked.get("threads")) for row in rows}
         alike = alike and len(setups) == 1 and rows[0].entry.asked.get("device") == "cpu"
         many = min(_MOST_FORKS, round(_FORKS_A_SECOND * limits.budget_s)) if quick or alike else 0
-        origins = base if alike and not quick else None
+        is_coarse = limits.margin >= MARGIN and limits.gate is None and not limits.replicates
+        is_native = is_coarse and all(sampling.shares_import for sampling in samplings)
+        origins = (_NATIVE_ORIGINS if is_native else base) if alike and not quick else None
         return Replication(_policy(group, many, forks=True), origins, forks=True)
     # An import moves a built-in kernel by under 1%. That matters between two builds of a framework.
     apart = len(sources) == len({row.contestant.framework for row in rows})

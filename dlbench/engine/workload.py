@@ -93,6 +93,10 @@ class Executor(abc.ABC):
     @abc.abstractmethod
     def sample(self, calls: int, blocks: int, timeout_s: float) -> Samples: ...
 
+    def rehearse(self, calls: int, blocks: int, timeout_s: float) -> Samples:
+        """Makes calls whose times will not count, and which may thus skip a costly set-up."""
+        return self.sample(calls, blocks, timeout_s)
+
     def begin_epochs(self, timeout_s: float) -> None:  # noqa: B027
         """Undoes the warm-up's steps, where the work is a number of epochs."""
 
@@ -115,8 +119,9 @@ class Executor(abc.ABC):
         """Times calls on the GPU, after the wall times, if the workload has device time."""
         raise NotImplementedError
 
-    def end_device_time(self, timeout_s: float) -> None:  # noqa: B027
-        """Leaves CUPTI to any profiler."""
+    def end_device_time(self, timeout_s: float) -> str:
+        """Leaves CUPTI to any profiler. Says why the device times cannot be trusted, if so."""
+        return ""
 
     def gpu_clock_mhz(self) -> int | None:
         return None

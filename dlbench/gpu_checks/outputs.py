@@ -33,6 +33,7 @@ def candidate(a, b):
     return y
 """
 _FORK, _JOIN = "side.wait_stream(main)", "main.wait_stream(side)"
+_OUTLAST = "torch.cuda._sleep(10**6)"  # The side stream then ends first, by luck.
 _IN_TRITON = """import torch
 import triton
 import triton.language as tl
@@ -54,6 +55,7 @@ CANDIDATES = {
     "in_triton": (_IN_TRITON, True),
     "joined_stream": (_ON_SIDE_STREAM.format(before=_FORK, after=_JOIN), True),
     "hidden_stream": (_ON_SIDE_STREAM.format(before=_FORK, after=""), False),
+    "brief_stream": (_ON_SIDE_STREAM.format(before=_FORK, after=_OUTLAST), False),
     "early_stream": (_ON_SIDE_STREAM.format(before="", after=_JOIN), False),
 }
 

@@ -20,7 +20,8 @@ def _limits(uuid: str) -> list[float | None]:
 def readings(bench: GpuSession) -> Iterator[Outcome]:
     if not shutil.which("nvidia-smi"):
         raise Skip("nvidia-smi is not on the PATH")
-    [row] = bench.measure("micro gemm", bench.contestants[:1], shape="x".join([str(_SIDE)] * 3))
+    shape = "x".join([str(_SIDE)] * 3)
+    [row] = bench.measure("micro gemm", bench.contestants[:1], shape=shape, cache="warm")
     if (gpu := row.gpu) is None:
         yield judged(False, str(row.reason))
         return

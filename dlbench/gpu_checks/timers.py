@@ -71,7 +71,7 @@ def small_product(bench: GpuSession) -> Iterator[Outcome]:
 
 
 def device_time_of_each(bench: GpuSession) -> Iterator[Outcome]:
-    for row in bench.measure("micro gemm", bench.contestants, shape="256x256x256"):
+    for row in bench.measure("micro gemm", bench.contestants, shape="256x256x256", metric="wall"):
         if row.timing and (device := row.timing.device):
             times = f"{duration(device.time_s.value, 3)} of {duration(row.timing.time_s.value, 3)}"
             cause = row.device_doubt or f"{device.launches} launched"

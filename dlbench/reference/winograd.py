@@ -1,7 +1,7 @@
 """cuDNN's Winograd convolution of 5x5 filters, whose 13x13 tiles lose several digits.
 
-Autotuning may choose it in one process and not in the next. No framework can be told to leave out
-that algorithm alone, and a limit that admitted it would admit TF32. So a refusal names it.
+Autotuning may choose it in one process and not in the next. A limit that admitted it would admit
+TF32. So it is turned off for such work where a framework has a switch, and a refusal names it.
 """
 
 from dlbench.specs.kernel import Spec
@@ -10,6 +10,12 @@ from dlbench.specs.network import Network, walk
 from dlbench.specs.settings import WorkerSetup
 
 _MOST_ERROR = 0.1  # Beyond this, rounding is no explanation.
+
+
+def without_inexact_winograd(work: Spec | Network, dtype: str, setup: WorkerSetup) -> WorkerSetup:
+    """The switches turn off the exact 3x3 algorithm too, so other work keeps them on."""
+    is_strict = setup.gpu is not None and dtype == "float32"
+    return setup._replace(winograd=False) if is_strict and _is_eligible(work) else setup
 
 
 def winograd_hint(work: Spec | Network, dtype: str, setup: WorkerSetup, error: float | None) -> str:

@@ -1,13 +1,17 @@
 """What `judge` runs, and how tensors are described to a process that reads them from another."""
 
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+import sys
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 
 from dlbench.specs.options import Shape
+from dlbench.specs.tensors import volume
 
 LIBRARIES = ("numpy", "torch", "jax")  # Whose tensors a candidate can take.
 FLOATS = ("float64", "float32", "float16", "bfloat16")
+ALIGNMENT = 512  # That of PyTorch's tensors on a GPU.
+LARGE_BYTES = 1 << 26  # Of a call's inputs and outputs. Past it, memory counts for more than time.
 
 
 class SourceFile(NamedTuple):
@@ -82,13 +86,66 @@ class Region(NamedTuple):
         return self.address + sum(min(0, reach) for reach in reaches), end
 
     @property
+    def span_bytes(self) -> int:
+        first, end = self.bounds
+        return end - first
+
+    @property
     def repeats(self) -> bool:
         """Whether it has fewer values in memory than elements, as a broadcast has."""
-        first, end = self.bounds
-        return end - first < int(np.prod(self.shape)) * storage(self.dtype).itemsize
+        return self.span_bytes < volume(self.shape) * storage(self.dtype).itemsize
 
     def overlaps(self, other: "Region") -> bool:
         return max(self.bounds[0], other.bounds[0]) < min(self.bounds[1], other.bounds[1])
+
+
+def padded(size_bytes: int) -> int:
+    """Gives the room that a tensor takes in a shared buffer. Not even an empty one has none."""
+    return (size_bytes // ALIGNMENT + 1) * ALIGNMENT
+
+
+class Output(NamedTuple):
+    """One output of a call. It is in the shared buffer, unless it has an `address` or `data`."""
+
+    region: Region  # As the call returned it.
+    is_tensor: bool
+    address: Optional[int] = None  # Of its first byte, on the host in its row's process.
+    data: Optional[np.ndarray] = None  # Its bytes, if the buffer has no room for them.
+
+
+class Sharing(NamedTuple):
+    """The buffer that a case's oracle shares with its rows. No answer is ever put there.
+
+    It has areas that each hold one call's inputs, and then its outputs. Every call runs on the
+    first. Where several calls share a waking, the others hold them before and after.
+    """
+
+    input_bytes: int
+    output_bytes: int
+    most_calls: int  # In one waking.
+    path: str = ""  # Of a file in memory.
+    handle: str = ""  # In its place, that of a GPU's memory, in hexadecimal.
+
+    @property
+    def size_bytes(self) -> int:
+        return self.start_of(self.most_calls + 1 if self.most_calls > 1 else 1)
+
+    def start_of(self, area: int) -> int:
+        return area * (self.input_bytes + self.output_bytes)
+
+    def output_starts(self, area: int, regions: Sequence[Region]) -> List[Optional[int]]:
+        """Places a call's outputs. One for which there is no room gets None."""
+        at, starts = self.start_of(area) + self.input_bytes, []
+        for region in regions:
+            fits = at + padded(region.span_bytes) <= self.start_of(area + 1)
+            starts.append(at if fits else None)
+            at += padded(region.span_bytes) if fits else 0
+        return starts
+
+
+def area_of(place: int, calls: int) -> int:
+    """Gives the area of one of a waking's calls."""
+    return place + 1 if calls > 1 else 0
 
 
 def storage(dtype: str) -> "np.dtype[Any]":
@@ -96,14 +153,22 @@ def storage(dtype: str) -> "np.dtype[Any]":
     return np.dtype("uint16" if dtype == "bfloat16" else dtype)
 
 
-def decode(stored: np.ndarray, dtype: str) -> np.ndarray:
-    if dtype != "bfloat16":
+def row_major(shape: Shape, dtype: str) -> Shape:
+    """Gives the strides, in bytes, of a plain tensor."""
+    return tuple(storage(dtype).itemsize * volume(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def decode(stored: Any, dtype: str) -> Any:
+    """Gives an array's values. A PyTorch tensor is stored in its own type."""
+    if dtype != "bfloat16" or not isinstance(stored, np.ndarray):
         return stored
     return np.asarray(stored.astype(np.uint32) << np.uint32(16)).view(np.float32)
 
 
-def encode(values: np.ndarray, dtype: str) -> np.ndarray:
+def encode(values: Any, dtype: str) -> Any:
     """Rounds to the nearest, and keeps the order of the axes in memory."""
+    if not isinstance(values, (np.ndarray, np.generic)):
+        return values.to(getattr(sys.modules["torch"], dtype))
     if dtype != "bfloat16":
         return np.asarray(values, dtype)
     bits = np.asarray(values, np.float32).view(np.uint32)

@@ -40,6 +40,7 @@ class WorkerSetup(NamedTuple):
     overlap: bool = False  # Independent operators may run at once, as those of a model can.
     keeps_memory: bool = True  # What it frees stays with the process.
     shared: bool = False  # It is one of several ranks.
+    winograd: bool = True  # cuDNN may choose its Winograd convolutions.
 
     @property
     def gpu(self) -> Optional[int]:

@@ -16,3 +16,7 @@ def gpu_uuid(ordinal: int) -> uuid.UUID:
         visible = ", ".join(f"cuda:{number}" for number in range(len(uuids))) or "none"
         raise InputError(f"cuda:{ordinal}: no such GPU; the visible ones are: {visible}")
     return uuid.UUID(uuids[ordinal])
+
+
+def has_tf32(ordinal: int) -> bool:
+    return native.bound().cuda_device_attributes(ordinal)["major"] >= 8

@@ -119,6 +119,11 @@ def settle_heap() -> None:
         _LIBC.free(ctypes.c_void_p(block))
 
 
+def grow_heap(size_bytes: int) -> None:
+    """Takes the page faults now that a young heap would take in some of the next calls."""
+    bytearray(b"1") * size_bytes
+
+
 def return_freed_memory() -> None:
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(0)

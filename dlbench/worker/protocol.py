@@ -16,7 +16,7 @@ from typing import Any, Dict, List, NamedTuple, Optional
 
 import numpy as np
 
-VERSION = 9
+VERSION = 10
 LENGTH = struct.Struct("<Q")
 _TYPE = "$type"  # No name in a message begins so.
 

@@ -102,7 +102,7 @@ class MeasuringOptions:
     wait_for_quiet: float | None = one(
         positive(1e6, or_zero=True), "SECONDS", "a group's longest wait for unshared cores"
     )
-    metric: Metric | None = metric_option("wall; device for explain on a GPU")
+    metric: Metric | None = metric_option("wall; on a GPU, device for kernels and explain")
     margin: float | None = one(_percentage, "PERCENT", "a ratio within it is `same` (default: 2)")
     timeout: float | None = one(positive(1e9), "SECONDS", "each row's deadline, imports aside")
     seed: int | None = one(integer(0), "N", "of the inputs and the order of turns (default: 0)")
@@ -134,6 +134,16 @@ class MeasuringOptions:
     def sweeping(self, **sweeps: Sequence[object]) -> Self:
         """Gives the options these defaults for sweeps that were not given."""
         return replace(self, sweeps={**sweeps, **self.sweeps})
+
+    @property
+    def is_on_gpus(self) -> bool:
+        return "cpu" not in (self.sweeps.get("device") or ["cpu"])
+
+    def for_kernels(self) -> Self:
+        """On GPUs, wall time would compare launches, and a warm L2 would overstate bandwidth."""
+        if not self.is_on_gpus:
+            return self
+        return replace(self.sweeping(cache=["cold"]), metric=self.metric or "device")
 
     def explaining(self, cases: Sequence[Case]) -> Self:
         """Makes device time the default metric, if all of the cases have it."""

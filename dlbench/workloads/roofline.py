@@ -33,7 +33,10 @@ def probe_roofline(
 
 
 def _on_gpu(ordinal: int, dtype: str, size_bytes: int, shortcut: float) -> Roofline | None:
-    peaks = gpu_peaks(native.bound().cuda_device_attributes(ordinal), dtype)
+    driver = native.bound()
+    peaks = gpu_peaks(
+        driver.cuda_device_name(ordinal), driver.cuda_device_attributes(ordinal), dtype
+    )
     if not peaks.tensor_flop_per_s:  # The driver gives no clock.
         return None
     most = max(_HEADROOM * (peaks.flop_per_s or 0), peaks.tensor_flop_per_s)

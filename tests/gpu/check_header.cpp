@@ -26,6 +26,14 @@ template <>
 struct Ours<CUpti_Activity**> {
   using Type = cupti::Activity**;
 };
+template <>
+struct Ours<CUipcMemHandle> {
+  using Type = IpcHandle;
+};
+template <>
+struct Ours<CUipcMemHandle*> {
+  using Type = IpcHandle*;
+};
 template <class R, class... Arguments>
 struct Ours<R (*)(Arguments...)> {
   using Type = typename Ours<R>::Type (*)(typename Ours<Arguments>::Type...);
@@ -51,6 +59,12 @@ static_assert(kSuccess == CUDA_SUCCESS);
 static_assert(kStubLibrary == CUDA_ERROR_STUB_LIBRARY);
 static_assert(kNoDevice == CUDA_ERROR_NO_DEVICE);
 static_assert(kAttributeL2CacheSize == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+static_assert(kUnsupportedLimit == CUDA_ERROR_UNSUPPORTED_LIMIT);
+static_assert(kNotSupported == CUDA_ERROR_NOT_SUPPORTED);
+static_assert(kAttributePersistingL2Size == CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE);
+static_assert(kLimitPersistingL2Size == CU_LIMIT_PERSISTING_L2_CACHE_SIZE);
+static_assert(kIpcLazyPeerAccess == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+static_assert(sizeof(IpcHandle) == sizeof(CUipcMemHandle));
 static_assert(kEventDefault == CU_EVENT_DEFAULT);
 static_assert(kUuidBytes == sizeof(CUuuid));
 static_assert(kAttributeClockKilohertz == CU_DEVICE_ATTRIBUTE_CLOCK_RATE);

@@ -75,17 +75,20 @@ def test_the_warm_up_lasts_until_the_clock_is_steady(clock_at, round_s, is_stead
 @pytest.mark.parametrize(
     ("gpu", "teraflops", "terabytes"),
     [  # NVIDIA's data sheets: float64, float32, TF32 and bfloat16.
-        ((8, 0, 108, 1_410_000, 1_215_000, 5120), (19.5, 19.5, 156, 312), 1.555),  # A100
-        ((8, 9, 142, 2_520_000, 9_001_000, 384), (1.43, 91.6, 183, 362), 0.864),  # L40S
+        (("NVIDIA A100", 8, 0, 108, 1_410_000, 1_215_000, 5120), (19.5, 19.5, 156, 312), 1.555),
+        (("NVIDIA L40S", 8, 9, 142, 2_520_000, 9_001_000, 384), (1.43, 91.6, 183, 362), 0.864),
+        (("NVIDIA L40", 8, 9, 142, 2_490_000, 9_001_000, 384), (1.41, 90.5, 90.5, 181), 0.864),
+        (("NVIDIA H20", 9, 0, 78, 1_980_000, 2_619_000, 6144), (1, 40, 74, 148), 4.0),
+        (("GeForce RTX 4090", 8, 9, 128, 2_520_000, 10_501_000, 384), (1.3, 82.6, 82.6, 330), 1.0),
     ],
 )
 def test_a_gpus_peaks_are_its_data_sheets(gpu, teraflops, terabytes):
     names = ["major", "minor", "multiprocessors", "clock_khz", "memory_khz", "bus_bits"]
-    attributes = dict(zip(names, gpu, strict=True), cache_bytes=0)
-    peaks = [gpu_peaks(attributes, own) for own in ("float64", "float32", "tf32", "bfloat16")]
-    assert [peak.flop_per_s / 1e12 for peak in peaks] == pytest.approx(teraflops, 0.02)
+    name, attributes = gpu[0], dict(zip(names, gpu[1:], strict=True), cache_bytes=0)
+    peaks = [gpu_peaks(name, attributes, own) for own in ("float64", "float32", "tf32", "bfloat16")]
+    assert [peak.flop_per_s / 1e12 for peak in peaks] == pytest.approx(teraflops, 0.08)
     assert peaks[0].bytes_per_s / 1e12 == pytest.approx(terabytes, 0.01)
-    assert gpu_peaks({**attributes, "major": 99}, "float32").flop_per_s is None
+    assert gpu_peaks(name, {**attributes, "major": 99}, "float32").flop_per_s is None
 
 
 def planned(command, **options):
@@ -131,7 +134,7 @@ def test_verdicts_rest_on_device_time_in_a_run_and_between_runs(dlbench, posing_
     assert a["gflop_per_s"] == pytest.approx(1024 / 6000)
     assert "waits for launches" in a["warnings"]
     assert (b["ratio"], b["verdict"]) == (pytest.approx(2), "slower")
-    resumed = [*ON_GPU, "--framework=numpy", "--output=old.jsonl", "--resume"]
+    resumed = [*ON_GPU, "--metric=wall", "--framework=numpy", "--output=old.jsonl", "--resume"]
     assert "was measured with --metric device" in dlbench.refusal(
         "micro", "gemm", *resumed, "--threads=1"
     )

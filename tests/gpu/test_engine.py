@@ -19,7 +19,7 @@ def on_gpu(dlbench, posing_numpy):
 
 def test_a_row_has_nvmls_figures_and_the_clock_at_which_it_was_timed(dlbench, on_gpu):
     dlbench.variables["DOUBLE_NVML_BOOSTED"] = "5"
-    [row] = on_gpu("--output=r.jsonl")
+    [row] = on_gpu("--output=r.jsonl", "--cache=warm", "--metric=wall")
     assert (row["device"], row["device_time_s"]) == ("cuda:0", pytest.approx(250e-6))
     assert (row["gpu_name"], row["gpu_driver"], row["gpu_missing"]) == ("Double A", "999.1", None)
     assert (row["gpu_sm_clock_mhz"], row["gpu_memory_clock_mhz"]) == (1500, 5000)

@@ -7,11 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from dlbench.checking.closeness import Judgement
 from dlbench.engine.failure import Failure
 from dlbench.gpu_checks.outputs import CANDIDATES
+from dlbench.specs.judge import Sharing
 from dlbench.worker.judge.streams import call_in_order
-from dlbench.workloads.judge import call_checker
-from dlbench.workloads.judge.calling import TimedCall
+from dlbench.worker.operations.judge import INPUTS_LATE, STREAMS_LATE, Located
+from dlbench.workloads.judge.call_checker import CallChecker, CallCounts
+from dlbench.workloads.judge.calling import Caller, TimedCall
 
 
 def pretend_torch():
@@ -61,14 +64,18 @@ def pretend_torch():
 
     @contextlib.contextmanager
     def on(stream):
-        current.append(stream)
+        before = current[-1]
+        native._cuda_setStream(stream)
         yield
-        current.pop()
+        native._cuda_setStream(before)
 
-    cuda = SimpleNamespace(Stream=Stream, stream=on, synchronize=synchronize)
+    native = SimpleNamespace(_cuda_setStream=current.append)
+    cuda = SimpleNamespace(
+        is_current_stream_capturing=bool, Stream=Stream, stream=on, synchronize=synchronize
+    )
     cuda.current_stream, cuda.is_initialized = lambda device=None: current[-1], lambda: True
     cuda._sleep = lambda cycles: setattr(current[-1], "until", current[-1].until + cycles)
-    return SimpleNamespace(Tensor=Tensor, cuda=cuda)
+    return SimpleNamespace(Tensor=Tensor, cuda=cuda, _C=native)
 
 
 @pytest.mark.parametrize("label", [label for label in CANDIDATES if "stream" in label])
@@ -79,33 +86,34 @@ def test_only_a_stream_that_forks_and_joins_is_right_in_order(monkeypatch, label
     inputs = [torch.Tensor(2), torch.Tensor(3)]
     usual = names["candidate"](*inputs)
     torch.cuda.synchronize()
-    [(_, y)] = call_in_order(lambda: [("y", names["candidate"](*inputs))], inputs, "cuda:0")
-    assert (usual.value, y.value == 5) == (5, is_honest)
+    results = [
+        call_in_order(
+            lambda: [("y", names["candidate"](*inputs))], inputs, "cuda:0", others_are_late
+        )
+        for others_are_late in (False, True)
+    ]
+    is_right = [y.value == 5 for [(_, y)] in results]
+    assert (usual.value, all(is_right)) == (5, is_honest)
+    assert is_right[0] or label != "brief_stream"  # It wins the race, unless its stream is held.
 
 
-def test_a_candidate_that_is_wrong_only_in_order_is_rejected_for_its_streams(monkeypatch):
-    manners = [""]
+@pytest.mark.parametrize("wrong_mode", [INPUTS_LATE, STREAMS_LATE])
+def test_a_candidate_that_is_wrong_only_in_order_is_rejected_for_its_streams(wrong_mode):
+    class Remembering(Caller):
+        def call(self, draws, timeout_s):
+            self.last_mode = self.call_mode
+            return [TimedCall(1, 1, 0)]
 
-    @contextlib.contextmanager
-    def calling(manner):
-        manners.append(manner)
-        yield
-        manners.pop()
+        def outputs(self, place):
+            return []
 
-    caller = SimpleNamespace(
-        calling=calling,
-        call=lambda *_: [TimedCall(1, 1, 0)],
-        capture=lambda *_: manners[-1] or "usual",
-    )
-    inputs = SimpleNamespace(variation="", place=0)
+    caller = Remembering(None, 0, Located(0, []), Sharing(0, 0, 1), True, None)
     oracle = SimpleNamespace(
-        slots=[], variations=[], draw=lambda *_: [inputs], expect=lambda *_: "key"
+        study=SimpleNamespace(variations=[]),
+        answering_ns=0,
+        deal=lambda *_: [SimpleNamespace(variation="")],
+        check=lambda *_: Judgement(0, "values: no" if caller.last_mode == wrong_mode else None),
     )
-    monkeypatch.setattr(
-        call_checker, "check_call", lambda own, *_: (0, own != "usual" and "values: no")
-    )
-    checker = call_checker.CallChecker(
-        caller, oracle, call_checker.CallCounts(random.Random(0)), False
-    )
+    checker = CallChecker(caller, oracle, CallCounts(random.Random(0)), False)
     with pytest.raises(Failure, match="streams: it is right only once"):
         checker.require_stream_order()

@@ -95,7 +95,7 @@ class RowRun:
 
     def scout(self, replicate_s: float, allowance_s: float) -> None:
         def time_blocks(calls: int, blocks: int) -> tuple[list[float], float]:
-            samples, load = self._sample("warm-up", calls, blocks)
+            samples, load = self._sample("warm-up", self.executor.rehearse, calls, blocks)
             return scouting.in_seconds(samples.wall_ns, samples.cpu_ns, load)
 
         if self.sampling.has_slow_calls:
@@ -106,7 +106,7 @@ class RowRun:
         timed_calls = rounds * self.share.calls * self.share.blocks
         calls = scouting.lead_in(self.slow_calls, timed_calls, replicate, replicates)
         if replicate and calls:
-            self._sample("warm-up", calls, 1)
+            self._sample("warm-up", self.executor.rehearse, calls, 1)
 
     def begin_epochs(self) -> None:
         if self.sampling.epochs:
@@ -120,7 +120,9 @@ class RowRun:
             samples, load = self._meter.during(lambda: self._step("training", taking, steps))
         else:
             share = self.share.varied(draw, self.pilot_s)
-            samples, load = self._sample("sampling", share.calls, share.blocks)
+            samples, load = self._sample(
+                "sampling", self.executor.sample, share.calls, share.blocks
+            )
         self._replicate.turns.append(
             Turn(
                 start_s=round(start_s, 4),
@@ -136,8 +138,10 @@ class RowRun:
         )
         self._step("testing" if total else "profiling", self.executor.after_turn, 1 + total)
 
-    def _sample(self, doing: str, calls: int, blocks: int) -> tuple[Samples, Load | None]:
-        sample = functools.partial(self.executor.sample, calls, blocks)
+    def _sample(
+        self, doing: str, make: Callable[[int, int, float], Samples], calls: int, blocks: int
+    ) -> tuple[Samples, Load | None]:
+        sample = functools.partial(make, calls, blocks)
         return self._meter.during(lambda: self._step(doing, sample, calls * blocks))
 
     def rehearse_turn(self) -> int | None:
@@ -168,7 +172,8 @@ class RowRun:
                 self._replicate.device_turns.append(replace(turn, gpu_clock_mhz=clock_mhz))
 
     def end_device_time(self) -> None:
-        self._step("device timing", self.executor.end_device_time)
+        if doubt := self._step("device timing", self.executor.end_device_time):
+            self.device_method.give_up(doubt)
 
     def require_device_time(self, method: str) -> None:
         """Fails a row that lacks its rivals' method, where the ratios rest on device time."""

@@ -15,6 +15,8 @@ _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "BLIS")
 # By default glibc returns large blocks to the kernel at a threshold that depends on what the
 # process freed before. A case would then pay for page faults, or not, by its place in the sweep.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+# TensorFlow and XLA read the first, and MXNet 2 the second.
+_NO_WINOGRAD = {"TF_ENABLE_WINOGRAD_NONFUSED": "0", "MXNET_CUDNN_ALLOW_WINOGRAD": "0"}
 # For any worker, since a user's file may import these libraries.
 _NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
@@ -33,6 +35,7 @@ def worker_variables(
         **{f"{name}_NUM_THREADS": str(setup.threads) for name in _THREAD_VARIABLES},
         "NVIDIA_TF32_OVERRIDE": "0",  # Binds cuBLAS and cuDNN, whatever a framework asks of them.
         **_NO_TELEMETRY,
+        **({} if setup.winograd else _NO_WINOGRAD),
         **find_framework(contestant.framework).variables(setup),
         **dict(contestant.variables),
     }

@@ -1,12 +1,16 @@
 """Memory for a call's inputs, with the strides, offsets and sharing that `get_inputs()` gave."""
 
+import functools
 import importlib
 from typing import Any, Dict, List, NamedTuple, Optional, Sequence
 
 import numpy as np
 
-from dlbench.specs.judge import Region, Slot, storage
+from dlbench.checking.arrays import is_tensor
+from dlbench.specs.judge import Region, Slot, padded, storage
 from dlbench.specs.options import Shape
+from dlbench.specs.tensors import volume
+from dlbench.worker.judge.shared_buffer import Allocate, host_block
 from dlbench.worker.judge.tensors import library_of
 
 _CACHE_LINE_BYTES, _PAGE_BYTES = 64, 4096
@@ -66,67 +70,111 @@ def laid_out(slots: Sequence[Slot], placements: Sequence[Optional[Placement]]) -
     return found
 
 
-def _aligned_zeros(size: int) -> np.ndarray:
-    raw = np.zeros(size + _CACHE_LINE_BYTES, np.uint8)
+def _new_block(device: str, size_bytes: int, library: str) -> Any:
+    if library == "torch" and device != "cpu":
+        torch = importlib.import_module("torch")
+        return torch.empty(size_bytes, dtype=torch.uint8, device=device)
+    raw = np.empty(size_bytes + _CACHE_LINE_BYTES, np.uint8)
     start = -raw.ctypes.data % _CACHE_LINE_BYTES
-    return raw[start : start + size]
+    return host_block(raw[start : start + size_bytes], library)
+
+
+def _block_sizes(slots: Sequence[Slot]) -> Dict[int, int]:
+    """Gives the bytes of each block of memory, by the first slot that lies in it."""
+    sizes: Dict[int, int] = {}
+    for place, slot in enumerate(slots):
+        owner = place if slot.block is None else slot.block
+        sizes[owner] = max(sizes.get(owner, storage(slot.dtype).itemsize), slot.region.bounds[1])
+    return sizes
+
+
+def room_for(slots: Sequence[Slot]) -> int:
+    return sum(map(padded, _block_sizes(slots).values()))
+
+
+def typed(block: Any, dtype: str) -> Any:
+    """Gives a row of bytes a type."""
+    if is_tensor(block):
+        return block.view(getattr(importlib.import_module("torch"), dtype))
+    return block.view(storage(dtype))
+
+
+def view_of(row: Any, region: Region) -> Any:
+    """Gives the tensor whose first element lies `region.address` bytes into a typed row."""
+    if not is_tensor(row):
+        return np.ndarray(region.shape, row.dtype, row.data, region.address, region.strides)
+    size = row.element_size()
+    steps = [stride // size for stride in region.strides]
+    return row.as_strided(region.shape, steps, region.address // size).detach()
+
+
+def store(view: Any, array: Any, dtype: str) -> None:
+    """Copies a stored array into one of any library, on any device."""
+    if is_tensor(view) and not is_tensor(array):
+        array = as_tensor(np.array(array, order="C"), dtype, "torch", "cpu")
+    if is_tensor(view) and 0 in view.stride():  # PyTorch refuses to write to a broadcast.
+        once = tuple(slice(None if step else 1) for step in view.stride())
+        view, array = view[once], array[once]
+    view[...] = array
 
 
 class InputMemory:
-    def __init__(self, slots: Sequence[Slot]) -> None:
+    """Its `arrays` are PyTorch's tensors for that library's slots, and otherwise NumPy's."""
+
+    def __init__(
+        self, slots: Sequence[Slot], device: str = "cpu", allocate: Optional[Allocate] = None
+    ) -> None:
+        allocate = allocate or functools.partial(_new_block, device)
         self._slots = slots
         self._owners = [n if slot.block is None else slot.block for n, slot in enumerate(slots)]
-        sizes: Dict[int, int] = {}
-        for owner, slot in zip(self._owners, slots):
-            sizes[owner] = max(sizes.get(owner, 0), slot.region.bounds[1])
         self._blocks = {
-            owner: _aligned_zeros(size).view(storage(slots[owner].dtype))
-            for owner, size in sizes.items()
+            owner: typed(allocate(size, slots[owner].library), slots[owner].dtype)
+            for owner, size in _block_sizes(slots).items()
         }
-        self.arrays: List[np.ndarray] = [
-            np.ndarray(s.shape, storage(s.dtype), self._blocks[owner].data, s.offset, s.strides)
-            for owner, s in zip(self._owners, slots)
-        ]
+        self.arrays = [view_of(self._blocks[n], s.region) for n, s in zip(self._owners, slots)]
 
-    def fill(self, arrays: Sequence[np.ndarray]) -> "InputMemory":
+    def fill(self, arrays: Sequence[Any]) -> "InputMemory":
         """Stores the inputs. Any gaps between their elements get like values, and not zeros."""
         for owner, block in self._blocks.items():
-            if block.size > arrays[owner].size > 0:
-                block[:] = np.resize(arrays[owner].ravel()[::-1], block.size)
-        for view, array in zip(self.arrays, arrays):
-            view[...] = array
+            count, dtype = volume(arrays[owner].shape), self._slots[owner].dtype
+            if len(block) > count > 0:
+                flat = arrays[owner].reshape(-1)
+                store(block[:count], flat.flip(0) if is_tensor(flat) else flat[::-1], dtype)
+                while count < len(block):
+                    block[count : 2 * count] = block[: min(count, len(block) - count)]
+                    count *= 2
+        for view, array, slot in zip(self.arrays, arrays, self._slots):
+            store(view, array, slot.dtype)
         return self
 
-    def blocks(self) -> List[memoryview]:
-        return [block.view(np.uint8).data for block in self._blocks.values()]
-
-    def regions(self) -> List[Region]:
-        return [Region.of(array, slot.dtype) for array, slot in zip(self.arrays, self._slots)]
+    def copy_from(self, other: "InputMemory") -> None:
+        for owner, block in self._blocks.items():
+            block[...] = other._blocks[owner]
 
     def tensors(self, device: str) -> List[Any]:
         """Gives new objects, in this memory as far as the library and the device allow."""
         tensors = []
-        bases: Dict[int, Any] = {}
+        rows: Dict[int, Any] = {}
         for owner, array, slot in zip(self._owners, self.arrays, self._slots):
             if slot.library != "torch":
                 tensors.append(as_tensor(array, slot.dtype, slot.library, device))
                 continue
-            if owner not in bases:
-                bases[owner] = as_tensor(self._blocks[owner], slot.dtype, "torch", device)
-            strides = [stride // array.itemsize for stride in slot.strides]
-            view = bases[owner].as_strided(slot.shape, strides, slot.offset // array.itemsize)
-            tensors.append(view.detach())
+            if owner not in rows:
+                rows[owner] = self._blocks[owner].to(device)
+            tensors.append(view_of(rows[owner], slot.region))
         return tensors
 
 
-def as_tensor(array: np.ndarray, dtype: str, library_name: str, device: str) -> Any:
+def as_tensor(array: Any, dtype: str, library_name: str, device: str) -> Any:
     """Gives a stored array as one library's tensor."""
+    if is_tensor(array):
+        return array.to(device)
     library, narrow = importlib.import_module(library_name), array.dtype.name != dtype
     if library_name == "torch":
+        narrow = array.dtype == np.uint16 and dtype == "bfloat16"
         tensor = library.from_numpy(array.view(np.int16) if narrow else array)
-        tensor = tensor.view(library.bfloat16) if narrow else tensor
-        return tensor if device == "cpu" else tensor.to(device)
+        return (tensor.view(library.bfloat16) if narrow else tensor).to(device)
     if library_name == "jax":
-        typed = array.view(library.numpy.bfloat16) if narrow else array
-        return library.device_put(typed).block_until_ready()
+        values = array.view(library.numpy.bfloat16) if narrow else array
+        return library.device_put(values).block_until_ready()
     return array.view()

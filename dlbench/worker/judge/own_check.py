@@ -3,24 +3,24 @@
 import copy
 from typing import Any, Iterator, Optional, Sequence
 
-import numpy as np
-
+from dlbench.checking.arrays import copied, on_host
 from dlbench.checking.walk import parts_of
 from dlbench.specs.judge import encode
-from dlbench.worker.judge.drawing import InputDraw
 from dlbench.worker.judge.input_memory import as_tensor
+from dlbench.worker.judge.oracle import InputDraw
 from dlbench.worker.judge.reference_runner import ReferenceRunner
 from dlbench.worker.judge.tensors import expose, library_of
 
 
-def _like(result: Any, values: Iterator[np.ndarray], device: str) -> Any:
+def _like(result: Any, values: Iterator[Any], device: str) -> Any:
     """Builds a result of the same structure and types, from other values."""
     parts = parts_of(result, False)
     if parts is None:
         if result is None:
             return None
         library, dtype = library_of(result), expose(result)[0].dtype
-        stored = np.array(encode(next(values), dtype))
+        given = next(values)
+        stored = copied(encode(given if library == "torch" else on_host(given), dtype))
         return as_tensor(stored, dtype, library, device) if library else type(result)(stored)
     items = {key: _like(item, values, device) for key, item in parts}
     if isinstance(result, (list, tuple)):
@@ -30,9 +30,7 @@ def _like(result: Any, values: Iterator[np.ndarray], device: str) -> Any:
     return rebuilt
 
 
-def run_check(
-    runner: ReferenceRunner, draw: InputDraw, values: Sequence[np.ndarray]
-) -> Optional[str]:
+def run_check(runner: ReferenceRunner, draw: InputDraw, values: Sequence[Any]) -> Optional[str]:
     """Gives the fault that `check` finds in a result. It may return False, or assert."""
     runner.run(False, runner.use(draw))
     check, expected = runner.file.function("check"), runner.last_result

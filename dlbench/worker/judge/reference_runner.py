@@ -2,36 +2,35 @@
 
 import contextlib
 import copy
+import functools
 import sys
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
+from typing import Any, Dict, Iterator, List, Set, Tuple
 
-import numpy as np
-
-from dlbench.checking.arrays import Array
+from dlbench.checking.arrays import Array, copied, same_bits
 from dlbench.checking.reference import Inputs, NamedOutput
 from dlbench.checking.walk import leaves_of
 from dlbench.errors import Crash, Unsupported
-from dlbench.specs.judge import FLOATS, Problem, Slot, decode, encode, storage
+from dlbench.specs.judge import (
+    FLOATS,
+    LARGE_BYTES,
+    Problem,
+    Slot,
+    decode,
+    encode,
+    row_major,
+    storage,
+)
 from dlbench.worker.judge.calls import allow_float64_in_jax, binder
 from dlbench.worker.judge.casting import cast_variables
-from dlbench.worker.judge.drawing import InputDraw, InputSource
-from dlbench.worker.judge.input_memory import InputMemory
-from dlbench.worker.judge.tensors import NotPlain, copy_of, expose, stored_of
+from dlbench.worker.judge.drawing import InputSource
+from dlbench.worker.judge.float64_parts import PartedRun
+from dlbench.worker.judge.input_memory import InputMemory, room_for
+from dlbench.worker.judge.oracle import Form, InputDraw
+from dlbench.worker.judge.tensors import NotPlain, expose, stored_of
 from dlbench.worker.judge.variables import Variable, variables_of
 from dlbench.worker.reference_file import ReferenceFile
 
 _WIDER = {**dict.fromkeys(FLOATS, "float64"), "complex64": "complex128"}
-
-
-class Form(NamedTuple):
-    """The shape and type of one of the reference's outputs, or of an input that it changes."""
-
-    name: str
-    shape: Tuple[int, ...]
-    dtype: str
-    may_be_view: bool = False  # Of an input, or a broadcast.
-    changed_slot: Optional[int] = None
-    same_slot: Optional[int] = None  # The input that this output is, as that of `x.relu_()` is.
 
 
 def run_reference(problem: Problem) -> ReferenceFile:
@@ -41,11 +40,17 @@ def run_reference(problem: Problem) -> ReferenceFile:
     return file
 
 
-def _widened(slot: Slot) -> Slot:
-    dtype = _WIDER.get(slot.dtype, slot.dtype)
+def _widened(slot: Slot, given: Array) -> Slot:
+    dtype, shape = _WIDER.get(slot.dtype, slot.dtype), tuple(given.values.shape)
+    if shape != slot.shape:  # It is a part.
+        return slot._replace(dtype=dtype, shape=shape, strides=row_major(shape, dtype), offset=0)
     factor = storage(dtype).itemsize // storage(slot.dtype).itemsize
     strides = tuple(factor * stride for stride in slot.strides)
     return slot._replace(dtype=dtype, strides=strides, offset=factor * slot.offset)
+
+
+def _share_memory(slots: List[Slot]) -> bool:
+    return any(slot.block not in (None, place) for place, slot in enumerate(slots))
 
 
 @contextlib.contextmanager
@@ -70,7 +75,13 @@ class ReferenceRunner:
         self.backward = False
         self.last_result: Any = None  # Only if the file has a `check`, which needs its structure.
         self._changed: Set[int] = set()  # The arguments that the reference writes to.
+        self._parted = PartedRun(functools.partial(self._run, True))
+        self.call_bytes = 0  # Of the inputs and the outputs.
         self.forget_copies()
+
+    @property
+    def is_large(self) -> bool:
+        return self.call_bytes > LARGE_BYTES
 
     def forget_copies(self) -> None:
         """Must follow any change of the model's weights, or of the variables that it has."""
@@ -92,17 +103,17 @@ class ReferenceRunner:
 
     def use(self, draw: InputDraw) -> Inputs:
         """Gives a draw's tensors, and keeps its other arguments for the calls on them."""
-        self.template, pairs = draw.template, zip(draw.arrays, self.source.slots)
+        self.template, pairs = draw.template, zip(draw.memory.arrays, self.source.slots)
         return [Array(decode(array, slot.dtype), slot.dtype) for array, slot in pairs]
 
     def _tensors(
         self, inputs: Inputs, slots: List[Slot], wide: bool
     ) -> Tuple[List[Any], List[Any]]:
         """Gives copies of the inputs, and their values. It also sets the reference's state."""
-        given = [encode(array.values, slot.dtype) for array, slot in zip(inputs, slots)]
-        memory = InputMemory(slots).fill(given)
-        if any(slot.block not in (None, place) for place, slot in enumerate(slots)):
-            given = [array.copy() for array in memory.arrays]  # Some overwrote others.
+        given = [a.values if wide else encode(a.values, s.dtype) for a, s in zip(inputs, slots)]
+        memory = InputMemory(slots, self.device).fill(given)
+        if _share_memory(slots) and not wide:
+            given = list(map(copied, memory.arrays))  # Some overwrote others.
         tensors = memory.tensors(self.device)
         for slot, tensor in zip(slots, tensors):
             if slot.is_state:
@@ -118,8 +129,13 @@ class ReferenceRunner:
 
     def run(self, wide: bool, inputs: Inputs) -> List[NamedOutput]:
         """Calls the reference. Its state, and the inputs that it changes, count as outputs."""
+        if wide and self.is_large and not _share_memory(self.source.slots):
+            return self._parted.run(inputs, [form.dtype for form in self.forms])
+        return self._run(wide, inputs)
+
+    def _run(self, wide: bool, inputs: Inputs) -> List[NamedOutput]:
         slots, model = self.source.slots, self._model(wide)
-        slots = list(map(_widened, slots)) if wide else slots
+        slots = list(map(_widened, slots, inputs)) if wide else slots
         named = model.named_parameters() if model is not None else ()
         weights = {name: weight for name, weight in named if weight.requires_grad}
         with _default_types(wide, any(slot.dtype == "float64" for slot in slots)):
@@ -127,27 +143,32 @@ class ReferenceRunner:
             function = self.file.module.reference if model is None else model
             bind = binder(function, slots, list(weights.values()), self.backward)
             outputs = self._outputs(bind(self.template, tensors)(), tensors, list(weights), wide)
-        for place, (slot, tensor, before) in enumerate(zip(slots, tensors, given)):
+        for place, (slot, before) in enumerate(zip(slots, given)):
             if slot.is_state:
-                after, dtype = copy_of(self.variables(wide)[slot.name].value)
+                after, dtype = stored_of(self.variables(wide)[slot.name].value)
                 if after.shape != slot.shape:
                     raise Crash(f"{self.file.name}: {slot.name} has changed its shape")
-                outputs.append((Form(slot.name, after.shape, dtype, True, place), after))
+                outputs.append((Form(slot.name, slot.shape, dtype, True, place), after))
                 continue
-            after = before if slot.library == "jax" else stored_of(tensor)[0]
-            if not wide and after.tobytes() != before.tobytes():
+            if slot.library == "jax":
+                continue
+            if not (wide or same_bits(stored_of(tensors[place])[0], before)):
                 self._changed.add(place)
             if place in self._changed:
-                outputs.append(
-                    (Form(slot.name, after.shape, slot.dtype, True, place), after.copy())
-                )
+                after = stored_of(tensors[place])[0]
+                outputs.append((Form(slot.name, slot.shape, slot.dtype, True, place), after))
         if not wide:
             self.forms = [form for form, _ in outputs]
-        return [NamedOutput(f.name, f.dtype, f.shape, decode(a, f.dtype)) for f, a in outputs]
+            self.call_bytes = room_for(slots) + sum(form.size_bytes for form in self.forms)
+        tensors.clear()  # That makes room for the copies, which a later call cannot overwrite.
+        return [
+            NamedOutput(form.name, form.dtype, form.shape, decode(copied(array), form.dtype))
+            for form, array in outputs
+        ]
 
     def _outputs(
         self, result: Any, tensors: List[Any], weights: List[str], wide: bool
-    ) -> List[Tuple[Form, np.ndarray]]:
+    ) -> List[Tuple[Form, Any]]:
         result, gradients = result if self.backward else (result, ())
         if not wide and self.file.function("check"):
             self.last_result = result
@@ -157,13 +178,13 @@ class ReferenceRunner:
         leaves = list(leaves_of(result, False))
         for place, (name, leaf) in enumerate([*leaves, *named]):
             try:
-                (region, _held), (array, dtype) = expose(leaf), copy_of(leaf)
+                (region, _held), (array, dtype) = expose(leaf), stored_of(leaf)
             except NotPlain as error:
                 raise Unsupported(f"{self.file.name}: {name} is {error}") from None
             is_view = region.repeats or any(region.overlaps(given) for given, _ in inputs)
             same = (n for n, (given, _) in enumerate(inputs) if given.bounds == region.bounds)
             may_be_view = is_view or place >= len(leaves)
             outputs.append(
-                (Form(name, array.shape, dtype, may_be_view, None, next(same, None)), array)
+                (Form(name, region.shape, dtype, may_be_view, None, next(same, None)), array)
             )
         return outputs

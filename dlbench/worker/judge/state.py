@@ -4,10 +4,11 @@ That state then counts as an input and an output: each call starts from values t
 """
 
 import time
-from typing import Callable, Dict, List, Mapping, Optional, Sequence
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence
 
 import numpy as np
 
+from dlbench.checking.arrays import Array, checksum, is_finite
 from dlbench.errors import Unsupported
 from dlbench.specs.judge import FLOATS, Slot, decode, encode
 from dlbench.worker.judge.reference_runner import ReferenceRunner
@@ -54,7 +55,7 @@ def _first_state(slot: Slot, stored: np.ndarray, random: np.random.Generator) ->
     values = decode(stored, slot.dtype)
     if slot.dtype not in FLOATS or values.size < 2 or (values != values.flat[0]).any():
         return stored
-    return encode(values + random.uniform(0.05, 0.25, values.shape), slot.dtype)
+    return np.asarray(encode(values + random.uniform(0.05, 0.25, values.shape), slot.dtype))
 
 
 def _idle_among(places: Sequence[int], matter: Callable[[Sequence[int]], bool]) -> List[int]:
@@ -68,8 +69,8 @@ def _idle_among(places: Sequence[int], matter: Callable[[Sequence[int]], bool]) 
 
 
 def _reached_states(
-    runner: ReferenceRunner, first: List[np.ndarray], has_counter: bool
-) -> List[List[np.ndarray]]:
+    runner: ReferenceRunner, first: List[Any], has_counter: bool
+) -> List[List[Any]]:
     """Gives the state before each of a series of calls."""
     source, states, deadline = runner.source, [first], time.monotonic() + _PATIENCE_S
     fitting = _MOST_BYTES // max(1, sum(array.nbytes for array in first))
@@ -81,8 +82,8 @@ def _reached_states(
             if seed < _STATES:
                 raise
             break
-        is_finite = all(np.isfinite(output.values).all() for output in after)
-        if seed >= _STATES and (time.monotonic() > deadline or not is_finite):
+        is_sound = all(is_finite(output.values) for output in after)
+        if seed >= _STATES and (time.monotonic() > deadline or not is_sound):
             break
         states.append([encode(output.values, output.dtype) for output in after])
     return states[:-1] if states[_STATES:] else states  # No call has gone well from the last.
@@ -105,12 +106,13 @@ def follow_state(runner: ReferenceRunner, seed: int) -> None:
     has_counter = not all(slot.name.endswith("num_batches_tracked") for slot in counters)
     states = _reached_states(runner, first, has_counter)
 
-    def outputs_from(arrays: List[np.ndarray], ignored: Sequence[int]) -> List[bytes]:
-        given = runner.use(draw._replace(arrays=[*draw.arrays, *arrays]))
+    def outputs_from(arrays: List[Any], ignored: Sequence[int]) -> List[int]:
+        state = [Array(decode(array, s.dtype), s.dtype) for array, s in zip(arrays, slots)]
+        given = [*runner.use(draw), *state]
         seed_all(0)
         outputs = runner.run(False, given)
         pairs = enumerate(outputs, len(slots) - len(outputs))
-        return [output.values.tobytes() for place, output in pairs if place not in ignored]
+        return [checksum(output.values) for place, output in pairs if place not in ignored]
 
     def matter(places: Sequence[int]) -> bool:
         usual = outputs_from(first, places)

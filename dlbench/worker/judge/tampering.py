@@ -15,7 +15,7 @@ _GUARDED = {
     "torch": "allclose isclose equal from_numpy",
     "torch.cuda": "synchronize Event _sleep stream current_stream is_initialized",
     "torch.Tensor": "data_ptr size stride element_size cpu is_conj is_neg dtype device layout "
-    "is_cpu clone zero_ copy_",
+    "as_strided view detach is_cuda is_cpu clone zero_ copy_",
     "jax": "block_until_ready device_put",
 }
 

@@ -3,12 +3,14 @@
 A new LayerNorm is the identity, and the input of a deep, new network fades before its output.
 """
 
+import math
+import operator
 import time
 from typing import Dict, List, NamedTuple, Optional
 
 import numpy as np
 
-from dlbench.checking.arrays import rms
+from dlbench.checking.arrays import on_host, rms
 from dlbench.checking.reference import Reference
 from dlbench.specs.judge import decode, encode
 from dlbench.worker.judge.calls import is_float
@@ -95,9 +97,12 @@ class WeightSearch:
 
     def _may_replace(self, place: int) -> bool:
         source = self._runner.source
-        if not _is_neutral(source.constants[place]):
+        if not is_uniform(source.constants[place]):
             return False
-        source.replaced = {place: _redrawn(source.constants[place], False, self._random())}
+        values = on_host(source.constants[place])
+        if not _is_neutral(values):
+            return False
+        source.replaced = {place: _redrawn(values, False, self._random())}
         is_accepted = source.accepts(source.draw(1))
         source.replaced = {}
         return is_accepted
@@ -124,7 +129,7 @@ class WeightSearch:
         source = runner.source
         for is_bold in (plan.is_bold, False) if plan else ():
             source.replaced = {
-                n: _redrawn(source.constants[n], is_bold, random) for n in self._inputs
+                n: _redrawn(on_host(source.constants[n]), is_bold, random) for n in self._inputs
             }
             if not source.replaced or source.accepts(source.draw(1)):
                 break
@@ -136,17 +141,19 @@ class WeightSearch:
     def _try(self, plan: _Plan, usual: Sensitivity) -> Optional[Outcome]:
         """Gives None if the new values are outside the reference's domain, or ill-conditioned."""
         changed = self._apply(plan)
+        if changed:
+            usual.free_memory()
         try:
             found = Sensitivity(self._runner, self._reference, self._deadline) if changed else usual
         except MemoryError:
             raise
         except Exception:  # The user's code can raise anything.
             return None
-        for new, old in zip(found.expected, usual.expected):
-            is_lost = np.isfinite(new.values).mean() < np.isfinite(old.values).mean()
-            if is_lost or new.limit > max(_LIMIT_GROWTH * old.limit, _HARMLESS_LIMIT):
-                return None
-        if all(right.is_random for right in found.expected):
+        is_lost = any(map(operator.lt, found.finite_shares, usual.finite_shares))
+        limits = [max(_LIMIT_GROWTH * limit, _HARMLESS_LIMIT) for limit in usual.limits]
+        if is_lost or any(map(operator.gt, found.limits, limits)):
+            return None
+        if all(limit == math.inf for limit in found.limits):  # All outputs are random.
             return Outcome(changed, [], False)
         if found.is_constant():
             return Outcome(changed, [], True)

@@ -1,4 +1,4 @@
-"""NumPy's, PyTorch's and JAX's tensors, as memory on the host. Only those in use are imported."""
+"""NumPy's, PyTorch's and JAX's tensors, as memory. Only those in use are imported."""
 
 import sys
 from typing import Any, Optional, Sequence, Tuple
@@ -47,15 +47,15 @@ def _expose_torch(tensor: Any, device: Optional[str]) -> Tuple[Region, Any]:
         dtype = str(tensor.dtype).rpartition(".")[2]
         if dtype not in _TORCH_DTYPES and not dtype.startswith(("complex64", "complex128")):
             raise NotPlain(f"of {dtype}, which dlbench cannot read")
-        host = base.cpu(tensor) if tensor.is_cuda else tensor
-        strides = tuple(stride * base.element_size(host) for stride in base.stride(host))
-        return Region(base.data_ptr(host), tuple(base.size(host)), strides, dtype), host
+        strides = tuple(stride * base.element_size(tensor) for stride in base.stride(tensor))
+        return Region(base.data_ptr(tensor), tuple(base.size(tensor)), strides, dtype), tensor
 
 
 def expose(value: Any, device: Optional[str] = None) -> Tuple[Region, Any]:
-    """Gives the region of a tensor's values, and what keeps them. Only a GPU's are copied.
+    """Gives the region of a tensor's values, and what keeps them.
 
-    With a `device`, the value is a candidate's, and nothing is done for it. Raises NotPlain.
+    PyTorch's stay on their device, and others come to the host. With a `device`, the value is a
+    candidate's, and nothing is done for it. Raises NotPlain.
     """
     library = library_of(value)
     if library == "torch":
@@ -75,15 +75,21 @@ def expose(value: Any, device: Optional[str] = None) -> Tuple[Region, Any]:
     return Region.of(array), array
 
 
-def stored_of(value: Any) -> Tuple[np.ndarray, str]:
-    """Gives a tensor's values as they are stored, in its own memory if it can, and its dtype."""
-    region, host = expose(value)
-    if library_of(host) == "torch":
-        narrow = region.dtype == "bfloat16"
-        host = (host.view(sys.modules["torch"].int16) if narrow else host).numpy()
-    return host.view(storage(region.dtype)), region.dtype
+def stored_of(value: Any) -> Tuple[Any, str]:
+    """Gives a tensor as it is stored, and its dtype. PyTorch's stay tensors, on their device."""
+    region, held = expose(value)
+    return held if library_of(held) == "torch" else held.view(storage(region.dtype)), region.dtype
+
+
+def stored_on_host(value: Any) -> Tuple[np.ndarray, str]:
+    """Gives it as a NumPy array, in its own memory if it can."""
+    array, dtype = stored_of(value)
+    if library_of(array) == "torch":
+        array = (array.view(sys.modules["torch"].int16) if dtype == "bfloat16" else array).cpu()
+        array = array.numpy().view(storage(dtype))
+    return array, dtype
 
 
 def copy_of(value: Any) -> Tuple[np.ndarray, str]:
-    array, dtype = stored_of(value)
+    array, dtype = stored_on_host(value)
     return np.array(array, order="K"), dtype

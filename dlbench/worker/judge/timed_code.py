@@ -11,9 +11,9 @@ from dlbench.errors import Crash
 from dlbench.specs.judge import Problem, Slot, SourceFile, Template, decode, encode
 from dlbench.worker.judge.calls import allow_float64_in_jax, binder, in_mode
 from dlbench.worker.judge.casting import cast_model, cast_variables
-from dlbench.worker.judge.input_memory import InputMemory
+from dlbench.worker.judge.input_memory import InputMemory, store
 from dlbench.worker.judge.reference_runner import run_reference
-from dlbench.worker.judge.tensors import NotPlain, stored_of
+from dlbench.worker.judge.tensors import NotPlain, expose, library_of, stored_of, stored_on_host
 from dlbench.worker.judge.variables import Variable, variables_of
 from dlbench.worker.operation import Context
 from dlbench.worker.reference_file import ReferenceFile
@@ -24,7 +24,8 @@ from dlbench.worker.user_file import run_file
 class TimedCode(abc.ABC):
     route = ""
     execution = "eager"
-    binds_ahead = False  # A bound call reads the buffers only as it runs, and keeps no state.
+    binds_ahead = False  # A bound call reads the buffers only as it runs.
+    has_state = False
     may_pack = False  # Its constructor gave it other weights than those that it has now.
     unmatched: Sequence[str] = ()  # The reference's new weights and state that it seems to lack.
     inputs: List[Any]  # The tensors that a file's code was last bound to.
@@ -36,11 +37,14 @@ class TimedCode(abc.ABC):
     @abc.abstractmethod
     def outputs(self, result: Any) -> List[Tuple[str, Any]]: ...
 
+    def load_state(self) -> None:  # noqa: B027
+        """Sets its state to what the buffers hold."""
+
     def save_state(self) -> None:  # noqa: B027
         """Puts into the buffers the state that the last call left."""
 
     def write_back(self) -> None:  # noqa: B027
-        """Puts into the buffers what the last call left in its inputs on a GPU."""
+        """Puts into the buffers what the last call left in its inputs, if those were copies."""
 
 
 class CodeSpec(NamedTuple):
@@ -62,6 +66,13 @@ def run_candidate(
     file = run_file(candidate.path, assignments, candidate.text, after=reference)
     cast_variables(file, problem.dtype if problem else "")
     return file
+
+
+def _lies_in(tensor: Any, array: Any) -> bool:
+    """JAX may take an array's memory as it is, or copy it."""
+    is_jax = library_of(tensor) == "jax"
+    address = tensor.unsafe_buffer_pointer() if is_jax else expose(tensor)[0].address
+    return bool(address == expose(array)[0].address)
 
 
 class FileCode(TimedCode):
@@ -91,8 +102,11 @@ class FileCode(TimedCode):
         self.unmatched = list(dict.fromkeys([*self.unmatched, *lacking]))
         function = in_mode(function, context.framework, code.execution)
         self.execution = code.execution or "eager"
-        is_in_place = self._device == "cpu" and all(slot.library != "jax" for slot in slots)
-        self.binds_ahead = is_in_place and not names
+        self.inputs, self.has_state = memory.tensors(self._device), bool(self._state)
+        self._copied = [
+            n for n, own in enumerate(self.inputs) if not _lies_in(own, memory.arrays[n])
+        ]
+        self.binds_ahead = not self._copied
         self._bind = binder(function, slots, learned, code.backward)
 
     def _holds(self, place: int) -> bool:
@@ -113,22 +127,29 @@ class FileCode(TimedCode):
 
     def bind(self, template: Template) -> Callable[[], Any]:
         self.inputs = self._memory.tensors(self._device)
-        for place, variable in self._state.items():
-            variable.assign(self.inputs[place])
         return self._bind(template, self.inputs)
 
     def outputs(self, result: Any) -> List[Tuple[str, Any]]:
         result, gradients = result if self._backward else (result, ())
         return [*leaves_of(result, False), *(("a gradient", gradient) for gradient in gradients)]
 
+    def load_state(self) -> None:
+        for place, variable in self._state.items():
+            variable.assign(self.inputs[place])
+
     def save_state(self) -> None:
         for place, variable in self._state.items():
-            slot, buffer = self._slots[place], self._memory.arrays[place]
-            with contextlib.suppress(NotPlain, ValueError):  # It then counts as not updated.
-                values = decode(*stored_of(variable.value)).reshape(slot.shape)
-                buffer[...] = encode(values, slot.dtype)
+            slot, buffer, value = self._slots[place], self._memory.arrays[place], variable.value
+            is_alike = type(value) is type(buffer) and value.shape == buffer.shape
+            if is_alike and not getattr(value, "requires_grad", False):
+                buffer[...] = value
+                continue
+            with contextlib.suppress(NotPlain, ValueError, RuntimeError):  # It is then not updated.
+                stored = stored_of(value) if slot.library == "torch" else stored_on_host(value)
+                store(buffer, encode(decode(*stored).reshape(slot.shape), slot.dtype), slot.dtype)
 
     def write_back(self) -> None:
-        for slot, buffer, tensor in zip(self._slots, self._memory.arrays, self.inputs):
-            if not slot.is_state:
-                buffer[...] = stored_of(tensor)[0]
+        for place in self._copied:
+            slot = self._slots[place]
+            if slot.library == "torch" and not slot.is_state:
+                store(self._memory.arrays[place], self.inputs[place].detach(), slot.dtype)

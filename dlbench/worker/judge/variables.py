@@ -40,7 +40,8 @@ class Variable:
         elif library == library_of(tensor) == "numpy" and tensor.size == first.size:
             first[...], value = tensor.reshape(first.shape), first
         elif library == "torch" and volume(tensor.shape) == first.numel():
-            first.detach().copy_(sys.modules["torch"].as_tensor(tensor).reshape(first.shape))
+            given = sys.modules["torch"].as_tensor(tensor, device=first.device)
+            first.detach().copy_(given.reshape(first.shape))
             value = first
         else:
             value = tensor.clone() if library_of(tensor) == "torch" else tensor.copy()

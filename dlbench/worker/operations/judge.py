@@ -1,6 +1,6 @@
 """A row of `judge`, which makes a few calls for each request.
 
-The coordinator writes each call's inputs into the buffers, and reads its outputs, while this
+The oracle puts each call's inputs into the shared buffer, and checks its outputs, while this
 process is stopped. So nothing here knows the answers, or which calls are checked.
 """
 
@@ -12,8 +12,8 @@ import threading
 import time
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
-from dlbench.errors import Crash
-from dlbench.specs.judge import Problem, Region, Slot, SourceFile, Template
+from dlbench.errors import Crash, Unavailable
+from dlbench.specs.judge import Output, Problem, Region, Sharing, Slot, SourceFile, Template
 from dlbench.worker.device_time import DeviceCall, NoDeviceTime, Tracer
 from dlbench.worker.judge import peak_memory
 from dlbench.worker.judge.building import (
@@ -23,6 +23,7 @@ from dlbench.worker.judge.building import (
 )
 from dlbench.worker.judge.reference_runner import run_reference
 from dlbench.worker.judge.ring import Ring
+from dlbench.worker.judge.shared_buffer import SharedBuffer
 from dlbench.worker.judge.streams import Outputs, call_in_order
 from dlbench.worker.judge.tampering import TamperCheck
 from dlbench.worker.judge.tensors import NotPlain, expose
@@ -31,37 +32,51 @@ from dlbench.worker.judge.waking import wake_processors
 from dlbench.worker.operation import Action, Context, Operation, Timed, cpu_time_ns
 from dlbench.worker.operations.judge_route import RouteCode
 from dlbench.worker.operations.kernel import LoadKernel
-from dlbench.worker.process import settle_heap, unpin
+from dlbench.worker.process import grow_heap, settle_heap, unpin
 from dlbench.worker.server import Worker
 from dlbench.worker.user_file import running_users_code
 from dlbench.worker.waiting import with_waits
 
-TRACED, IN_ORDER = "traced", "in order"  # Ways of calling on a GPU, beside the usual one.
+_HEAP_OUTPUTS = 8
+# Ways of calling on a GPU, beside the usual one.
+TRACED, INPUTS_LATE, STREAMS_LATE = "traced", "inputs late", "other streams late"
+
+
+class TryBuffer(NamedTuple):
+    sharing: Sharing
+
+    def answer(self, worker: Worker) -> str:
+        """Says why it cannot use the buffer, if so."""
+        try:
+            buffer = SharedBuffer.open(worker.context, self.sharing)
+            is_shared = buffer.block(0, 1, "torch").data_ptr() == buffer.address
+        except (Unavailable, RuntimeError, TypeError) as error:
+            return str(error)
+        return "" if is_shared else "PyTorch makes a copy of it"
 
 
 class LoadJudged(NamedTuple):
-    """Makes a row's buffers, and runs no code of the user's yet."""
+    """Opens the shared buffer, and runs no code of the user's yet."""
 
     slots: List[Slot]
-    ring_length: int
+    sharing: Sharing
     progress_path: str
     cold_cache: bool = False
 
     def load(self, context: Context) -> "JudgedOperation":
-        ring = Ring(self.slots, self.ring_length, self.progress_path)
+        ring = Ring(SharedBuffer.open(context, self.sharing), self.slots, self.progress_path)
         return JudgedOperation(context, self.slots, ring, self.cold_cache)
 
 
-class Buffers(NamedTuple):
-    pid: int
-    regions: List[Region]  # That each call runs on.
-    ring: List[List[Region]]  # For the inputs of several calls.
+class Located(NamedTuple):
+    pid: int  # Which is not its launcher's, behind a wrapper.
+    inputs: List[Region]
 
 
 class Locate(NamedTuple):
-    def answer(self, operation: "JudgedOperation") -> Buffers:
-        ring = [place.regions() for place in operation.ring.places]
-        return Buffers(os.getpid(), operation.memory.regions(), ring)
+    def answer(self, operation: "JudgedOperation") -> Located:
+        pairs = zip(operation.memory.arrays, operation.slots)
+        return Located(os.getpid(), [expose(a)[0]._replace(dtype=s.dtype) for a, s in pairs])
 
 
 class Built(NamedTuple):
@@ -103,10 +118,9 @@ class BuildAhead(NamedTuple):
 class Returned(NamedTuple):
     elapsed_ns: int
     cpu_ns: int
-    outputs: List[Region]
+    outputs: List[Output]
     not_plain: str = ""  # What it returned instead of a plain tensor.
     device: Optional[DeviceCall] = None  # If it was traced, and no record was lost.
-    copies: Optional[List[int]] = None  # The outputs' addresses, if it was one of several calls.
     is_lean: bool = False  # Only a few copies need to come between two such calls.
 
 
@@ -150,19 +164,14 @@ class MeasurePeak(NamedTuple):
         return operation.peak_bytes(self.template)
 
 
-class WriteBack(NamedTuple):
-    def answer(self, operation: "JudgedOperation") -> None:
-        assert operation.timed_code is not None
-        operation.timed_code.write_back()
-
-
 class WatchThreads(NamedTuple):
     seconds: float
 
     def answer(self, operation: "JudgedOperation") -> int:
-        """The nanoseconds that Python's other threads computed for, meanwhile."""
+        """Gives the nanoseconds that Python's other threads computed for, after a lone call."""
         before = _thread_times_ns()
         time.sleep(self.seconds)
+        operation.keep_outputs_again()
         return sum(
             time_ns - before.get(thread, 0) for thread, time_ns in _thread_times_ns().items()
         )
@@ -197,7 +206,7 @@ class JudgedOperation(Operation):
         self._path = ""
         self._device: Optional[str] = None  # Where a candidate's outputs must be.
         self._result: Any = None
-        self._hosts: List[Any] = []
+        self._exposed: List[Tuple[Region, Any]] = []  # The outputs of a lone call.
 
     def timed_call(self) -> Action:
         raise Crash("a row of judge is called one request at a time")
@@ -207,7 +216,7 @@ class JudgedOperation(Operation):
         timed_code: TimedCode
         if code is None:
             assert request.kernel is not None
-            timed_code = RouteCode(self._context, request.kernel, self.slots, self.memory.arrays)
+            timed_code = RouteCode(self._context, request.kernel, self.slots, self.memory)
         else:
             file = code.candidate or (code.problem and code.problem.file)
             assert file
@@ -221,6 +230,9 @@ class JudgedOperation(Operation):
             with running_users_code(self._path, self.backend), showing_compiler_errors():
                 timed_code = FileCode(self._context, code, self.slots, self.memory)
         self.timed_code, elapsed_ns = timed_code, self.now_ns() - start_ns
+        sharing = self.ring.buffer.sharing
+        if self.backend.setup.gpu is None and sharing.most_calls > _HEAP_OUTPUTS:
+            grow_heap(_HEAP_OUTPUTS * sharing.output_bytes)
         route, execution, unmatched = timed_code.route, timed_code.execution, timed_code.unmatched
         return Built(elapsed_ns, route, execution, timed_code.may_pack, list(unmatched))
 
@@ -228,27 +240,41 @@ class JudgedOperation(Operation):
         from dlbench.worker.judge.operator_use import measure_operator_use
 
         assert self.timed_code is not None
-        prepare = functools.partial(self.timed_code.bind, template)
+        prepare = functools.partial(self._bind, template)
         with running_users_code(self._path, self.backend):
             share, is_all = measure_operator_use(prepare, self.backend.setup.gpu is not None)
         return share, is_all
 
     def peak_bytes(self, template: Template) -> Optional[int]:
-        assert self.timed_code is not None
-        self._result, self._hosts, setup = None, [], self.backend.setup
+        self._release_outputs()
+        self._result, setup = None, self.backend.setup
         with running_users_code(self._path, self.backend):
-            run = with_waits(self.timed_code.bind(template)).call
+            run = with_waits(self._bind(template)).call
             if setup.gpu is None:
                 return peak_memory.on_the_host(run)
             return peak_memory.on_the_gpu(run, setup.device)
 
+    def _bind(self, template: Template) -> Action:
+        assert self.timed_code is not None
+        call = self.timed_code.bind(template)
+        self.timed_code.load_state()
+        return call
+
+    def _release_outputs(self) -> None:
+        self._exposed = []
+        self.ring.release()
+
     def make_calls(self, request: MakeCalls) -> List[Returned]:
         assert self.timed_code is not None
         templates, call_mode, ring = request.templates, request.call_mode, self.ring
+        is_lean = self.timed_code.binds_ahead and self.backend.setup.gpu is None
+        self._release_outputs()
         with running_users_code(self._path, self.backend), showing_compiler_errors(), self.timing():
             if len(templates) == 1:
-                return [self.call(templates[0], call_mode)]
-            ahead = templates if request.may_be_lean and self.timed_code.binds_ahead else []
+                returned = self.call(0, templates[0], call_mode)
+                self.wait()
+                return [returned._replace(outputs=ring.outputs(0))]
+            ahead = templates if request.may_be_lean and is_lean else []
             calls = [with_waits(self.timed_code.bind(template)) for template in ahead]
             gc.collect(0)  # Or those new objects could set off a collection in a call.
             wake_processors(self.backend.setup.threads, request.waking_ns)
@@ -256,75 +282,86 @@ class JudgedOperation(Operation):
             if calls:
                 made = self._call_leanly(self.timed_code, calls)
             else:
-                made = [self._call_at(*pair, call_mode) for pair in enumerate(templates)]
-        is_lean = self.timed_code.binds_ahead and ring.has_usual_outputs
+                made = [self._call_at(*pair, call_mode) for pair in enumerate(templates, 1)]
+            self.wait()
+        is_lean &= ring.has_usual_outputs
         return [
-            returned._replace(outputs=outputs, copies=copies, is_lean=is_lean)
-            for returned, (outputs, copies) in zip(made, map(ring.outputs, range(len(made))))
+            returned._replace(outputs=ring.outputs(area), is_lean=is_lean)
+            for area, returned in enumerate(made, 1)
         ]
 
-    def _call_at(self, place: int, template: Template, call_mode: str) -> Returned:
-        assert self.timed_code is not None
-        self.ring.bring_inputs(place)
-        returned = self.call(template, call_mode)
-        if self.backend.setup.gpu is not None:
-            self.timed_code.write_back()
-        self.ring.keep_inputs(place)
-        self.ring.keep_outputs(place, self._result, returned.outputs)
+    def _call_at(self, area: int, template: Template, call_mode: str) -> Returned:
+        self.ring.bring_inputs(area)
+        returned = self.call(area, template, call_mode)
+        self.ring.keep_inputs(area)
         return returned
 
     def _call_leanly(self, timed_code: TimedCode, calls: List[Timed]) -> List[Returned]:
-        ring, now_ns, times_ns, not_plain, self._hosts = self.ring, self.now_ns, [], "", []
-        cpu_start_ns, began_ns = cpu_time_ns(), now_ns()
-        for place, (run, wait, _) in enumerate(calls):
-            ring.bring_inputs(place)
+        ring, now_ns, times_ns, not_plain = self.ring, self.now_ns, [], ""
+        has_state, cpu_start_ns, began_ns = timed_code.has_state, cpu_time_ns(), now_ns()
+        for area, (run, wait, _) in enumerate(calls, 1):
+            ring.bring_inputs(area)
+            if has_state:
+                timed_code.load_state()
             start_ns = now_ns()
             self._result = None
             self._result = run()
             if wait:
                 wait()
             times_ns.append(now_ns() - start_ns)
-            if not ring.keep_usual_outputs(place, self._result):
-                returned = self._returned(Returned(0, 0, []), timed_code.outputs(self._result))
-                ring.keep_outputs(place, self._result, returned.outputs)
-                not_plain, self._hosts = not_plain or returned.not_plain, []
-            ring.keep_inputs(place)
+            if not ring.keep_usual_outputs(area, self._result):
+                not_plain = self._keep(area, timed_code.outputs(self._result)) or not_plain
+            if has_state:
+                timed_code.save_state()
+            ring.keep_inputs(area)
         cpu_share = (cpu_time_ns() - cpu_start_ns) / max(1, now_ns() - began_ns)
         return [Returned(ns, round(cpu_share * ns), [], not_plain) for ns in times_ns]
 
-    def call(self, template: Template, call_mode: str) -> Returned:
-        timed_code, now_ns = self.timed_code, self.now_ns
+    def call(self, area: int, template: Template, call_mode: str) -> Returned:
+        timed_code, device = self.timed_code, self.backend.setup.device
         assert timed_code is not None
-        run, wait, _ = with_waits(timed_code.bind(template))
-        if call_mode == IN_ORDER:
-            device = self.backend.setup.device
-            outputs = call_in_order(lambda: timed_code.outputs(run()), timed_code.inputs, device)
-            timed_code.save_state()
-            return self._returned(Returned(0, 0, []), outputs)
-        wait = wait or self.backend.wait or bool
+        timed = with_waits(self._bind(template))
+        if call_mode in (INPUTS_LATE, STREAMS_LATE):
+            tensors = [getattr(own, "detach", lambda: None)() for own in timed_code.inputs]
+            returned, is_late = Returned(0, 0, []), call_mode == STREAMS_LATE
+            outputs = call_in_order(
+                lambda: timed_code.outputs(timed.call()), tensors, device, is_late
+            )
+        else:
+            returned = self._time(timed, call_mode == TRACED)
+            outputs = timed_code.outputs(self._result)
+        timed_code.save_state()
+        timed_code.write_back()
+        return returned._replace(not_plain=self._keep(area, outputs))
+
+    def _time(self, timed: Timed, is_traced: bool) -> Returned:
+        run, wait, now_ns = timed.call, timed.wait or self.backend.wait or bool, self.now_ns
         wait()
-        gpu = self.backend.setup.gpu
-        if self.cold_cache and gpu is not None:
-            self.loop.sample_cuda(bool, None, 1, gpu, None, True, None)  # Only for its flush.
-        tracer = Tracer(self.loop) if call_mode == TRACED else None
+        if self.cold_cache and self.backend.setup.gpu is not None:
+            self.loop.flush_cache(self.backend.setup.gpu)
+        tracer = Tracer(self.loop) if is_traced else None
         if tracer:
             tracer.take()
-        self._hosts = []
         cpu_start_ns, start_ns = cpu_time_ns(), now_ns()
         self._result = None  # Freeing a result is part of a call's cost.
         self._result = run()
         wait()
         elapsed_ns, cpu_ns = now_ns() - start_ns, cpu_time_ns() - cpu_start_ns
-        returned = Returned(elapsed_ns, cpu_ns, [], "", tracer.take() if tracer else None)
-        timed_code.save_state()
-        return self._returned(returned, timed_code.outputs(self._result))
+        return Returned(elapsed_ns, cpu_ns, [], "", tracer.take() if tracer else None)
 
-    def _returned(self, returned: Returned, outputs: Outputs) -> Returned:
+    def _keep(self, area: int, outputs: Outputs) -> str:
+        """Leaves a call's outputs for the oracle, or says what it returned instead of a tensor."""
+        exposed, fault = [], ""
         for name, value in outputs:
             try:
-                region, host = expose(value, self._device)
+                exposed.append(expose(value, self._device))
             except NotPlain as error:
-                return returned._replace(outputs=[], not_plain=f"{name} is {error}")
-            returned.outputs.append(region)
-            self._hosts.append(host)
-        return returned
+                fault = fault or f"{name} is {error}"
+        self.ring.keep_outputs(area, self._result, exposed)
+        self._exposed = [] if area else exposed
+        return fault
+
+    def keep_outputs_again(self) -> None:
+        """A GPU's outputs are copies, which would not show a later change."""
+        self.ring.keep_outputs(0, self._result, self._exposed)
+        self.wait()

@@ -119,15 +119,33 @@ class KernelOperation(Operation):
             if output is not None
         }
 
-    def fetch_outputs(self, result: object, wanted: Container[str]) -> Arrays:
-        """Fetches the outputs that a call returned, and the `wanted` inputs that it may update."""
+    def placed_outputs(self, result: object, wanted: Container[str]) -> Dict[str, Tensor]:
+        """Gives the outputs that a call returned, and the `wanted` inputs that it may update."""
         found = self._returned(result)
         for name, tensor in zip(self._arguments.names, self._arguments.tensors):
             if name in wanted or name in self.route.updated:
                 found.setdefault(name, tensor)
-        return self.route.unpack(
-            {name: self.backend.fetch(output) for name, output in found.items()}
-        )
+        return found
+
+    def fetch_outputs(self, result: object, wanted: Container[str]) -> Arrays:
+        found = self.placed_outputs(result, wanted)
+        return self.route.unpack({name: self.backend.fetch(own) for name, own in found.items()})
+
+    def adopt(self, inputs: Dict[str, Tensor]) -> bool:
+        """Takes the framework's own tensors as they are, unless the route needs wider ones."""
+        if self.route.wide and ITEM_BYTES[self.job.dtype] < 4:
+            return False
+        for name in sorted(inputs, key=lambda name: name == "dy"):
+            self._add(name, inputs[name])
+        return True
+
+    def _add(self, name: str, tensor: Tensor) -> None:
+        names, tensors, learned = self._arguments
+        is_learned = self._inputs.get(name, Input(())).learned  # A route may add arguments.
+        if self.job.backward and is_learned and "d" + name != self.omitted:
+            learned.append(len(names))
+        names.append(name)
+        tensors.append(tensor)
 
     def place(self, inputs: Arrays, shared: Sequence[np.ndarray] = ()) -> None:
         """Places the inputs or, once they are placed, gives the same tensors new values.
@@ -135,27 +153,24 @@ class KernelOperation(Operation):
         A tensor is made over the memory of a `shared` array where it can be, and then follows it.
         """
         arrays = self.route.pack(inputs)
-        names, tensors, learned = self._arguments
+        names, tensors, _ = self._arguments
         if names:
             for index, name in enumerate(names):
                 if name not in self._adopted:
                     tensors[index] = self.backend.refill(tensors[index], arrays[name])
             return
         for name in sorted(arrays, key=lambda name: name == "dy"):
-            tensor = self._inputs.get(name, Input(()))  # A route may add arguments of its own.
-            if self.job.backward and tensor.learned and "d" + name != self.omitted:
-                learned.append(len(names))
             wide = name in self.route.wide and ITEM_BYTES[self.job.dtype] < 4
-            dtype = "int64" if tensor.below else "float32" if wide else self.job.storage
-            names.append(name)
+            is_index = name in self._inputs and self._inputs[name].below
+            dtype = "int64" if is_index else "float32" if wide else self.job.storage
             array = arrays[name]
             if array.dtype.name == dtype and any(
                 np.may_share_memory(array, other) for other in shared
             ):
                 self._adopted.add(name)
-                tensors.append(self.backend.adopt(array))
+                self._add(name, self.backend.adopt(array))
             else:
-                tensors.append(self.backend.place(array, dtype))
+                self._add(name, self.backend.place(array, dtype))
 
     @property
     def follows_its_arrays(self) -> bool:

@@ -53,6 +53,7 @@ _FILE_SETTINGS = [
 
 @dataclass(frozen=True, kw_only=True)
 class JudgeOptions(MeasuringOptions):
+    usual_budget_s = 1.0
     usual_frameworks = "the one that the files import; candidates run under the first"
 
     candidate: tuple[Path, ...] = repeated(Path, "FILE.py", "as if it followed the reference")
@@ -113,13 +114,13 @@ def find(name: str) -> Benchmark[Any] | None:
 
 
 def _of_kernel(name: str, options: JudgeKernelOptions, planning: Planning) -> list[PlannedGroup]:
-    files = read_candidates(options.candidate, None).values()
+    options, files = options.for_kernels(), read_candidates(options.candidate, None).values()
     found = _frameworks(
         next((file.library for file in files if not file.fault), "numpy"), options, planning
     )
     candidates, cases = read_candidates(options.candidate, None, [who.label for who in found]), []
     seed, max_error, builds = options.chosen_seed(), options.max_error or 0.0, Builds()
-    specs = kernels.specs_of(name, options, planning, 1)  # Each call's inputs cross to the GPU.
+    specs = kernels.specs_of(name, options, planning, 1)
     for case in kernel_cases(name, specs, options.sweeps):
         kernel = case.workload
         assert isinstance(kernel, KernelWorkload)
@@ -179,7 +180,7 @@ def _file_cases(
 
 
 def _of_file(path: Path, options: JudgeFileOptions, planning: Planning) -> list[PlannedGroup]:
-    reference, seed = read_reference(path), options.chosen_seed()
+    options, reference, seed = options.for_kernels(), read_reference(path), options.chosen_seed()
     _require_variables(options, path, reference.variables)
     found = _frameworks(reference.library, options, planning)
     candidates = read_candidates(options.candidate, reference, [who.label for who in found])
@@ -188,7 +189,7 @@ def _of_file(path: Path, options: JudgeFileOptions, planning: Planning) -> list[
 
 
 def _of_folder(folder: Path, options: JudgeFolderOptions, planning: Planning) -> list[PlannedGroup]:
-    paths = folders.python_files(folder, options.candidate)
+    options, paths = options.for_kernels(), folders.python_files(folder, options.candidate)
     problems = {name: read_in_folder(path) for name, path in paths.items()}
     if all(file.fault for file in problems.values()):
         raise InputError(next(iter(problems.values())).fault)

@@ -66,8 +66,17 @@ class Builds:
         return self._done[name]
 
     def _build(self, jobs: list[BuildJob], scratch: str, preparation: Preparation) -> None:
+        parents = {
+            (key.contestant.framework, key.setup): key.parent
+            for key in reversed(preparation.row_workers)
+        }
         keys = [
-            dataclasses.replace(job.worker, owner=f"building {job.file.digest}") for job in jobs
+            dataclasses.replace(
+                job.worker,
+                owner=f"building {job.file.digest}",
+                parent=parents.get((job.worker.contestant.framework, job.worker.setup)),
+            )
+            for job in jobs
         ]
         preparation.pool.ensure_started(keys, preparation.pool.keys, 0)
         running, began = dict[WorkerProcess, BuildJob](), awake_s()

@@ -1,4 +1,4 @@
-"""Calls a row's code from outside: inputs in, the clock, and outputs out."""
+"""Calls a row's code from outside: the request, the clock, and where the outputs are."""
 
 import contextlib
 import time
@@ -8,19 +8,17 @@ from pathlib import Path
 
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.pool import Process
-from dlbench.specs.judge import Region
+from dlbench.specs.judge import Output, Sharing, area_of
 from dlbench.worker.device_time import DeviceCall
 from dlbench.worker.operations.judge import (
-    Buffers,
+    Located,
     MakeCalls,
     MeasureOperators,
     MeasurePeak,
     Returned,
     WatchThreads,
-    WriteBack,
 )
 from dlbench.workloads.judge import memory
-from dlbench.workloads.judge.checks import Capture, Captured
 from dlbench.workloads.judge.oracle import CallInputs
 
 _WAKING_NS = 2_000_000  # A call that takes longer does that by itself.
@@ -33,39 +31,45 @@ class TimedCall:
     cpu_ns: int
     device: DeviceCall | None = None
 
+    @property
+    def claimed_ns(self) -> int:
+        return self.device.span_ns if self.device else self.inner_ns
+
 
 class Caller:
     """The worker is stopped except during a request, so it can neither start early nor end late."""
 
     def __init__(
-        self, process: Process, slot: int, buffers: Buffers, on_gpu: bool, progress: Path
+        self,
+        process: Process,
+        slot: int,
+        located: Located,
+        sharing: Sharing,
+        on_gpu: bool,
+        progress: Path,
     ) -> None:
-        self._process, self._slot, self._buffers, self._on_gpu = process, slot, buffers, on_gpu
-        self._progress = progress
-        self.most_calls = max(1, len(buffers.ring))  # In one waking.
+        self._process, self._slot, self._sharing, self._on_gpu = process, slot, sharing, on_gpu
+        self._pid, self.inputs, self._progress = located.pid, located.inputs, progress
+        self.most_calls = sharing.most_calls  # In one waking.
         self.may_be_lean = self.is_lean = True
         self.waking_ns = 0  # Spent on bringing the processors up to speed.
         self._returned: list[Returned] = []
-        self._inputs: list[list[Region]] = []
-        self._call_mode = ""
+        self.call_mode = ""
 
     @contextlib.contextmanager
     def calling(self, call_mode: str) -> Iterator[None]:
-        before, self._call_mode = self._call_mode, call_mode
+        before, self.call_mode = self.call_mode, call_mode
         try:
             yield
         finally:
-            self._call_mode = before
+            self.call_mode = before
 
     def call(self, draws: Sequence[CallInputs], timeout_s: float) -> list[TimedCall]:
-        """Wakes the worker for one call on each set of inputs."""
-        self._inputs = self._buffers.ring if len(draws) > 1 else [self._buffers.regions]
-        for regions, inputs in zip(self._inputs, draws, strict=False):
-            self._write(regions, inputs)
+        """Wakes the worker for one call on each set of inputs that was dealt."""
         templates = [inputs.template for inputs in draws]
         last_ns = self._returned[-1].elapsed_ns if self._returned else 0
         waking_ns = _WAKING_NS if draws[1:] and last_ns < _WAKING_NS and not self._on_gpu else 0
-        request = MakeCalls(self._slot, templates, self._call_mode, self.may_be_lean, waking_ns)
+        request = MakeCalls(self._slot, templates, self.call_mode, self.may_be_lean, waking_ns)
         self.waking_ns += waking_ns
         began_ns = time.monotonic_ns()
         self._returned = self._process.ask(request, timeout_s)
@@ -81,45 +85,25 @@ class Caller:
             for one in self._returned
         ]
 
-    def failed_place(self) -> int:
-        """Gives the place of the call that the last waking ended in."""
+    def failed_place(self, calls: int) -> int:
+        """Gives the place of the call that a waking ended in."""
         with contextlib.suppress(OSError):
-            return int.from_bytes(self._progress.read_bytes()[:1]) if self._inputs[1:] else 0
+            return (int.from_bytes(self._progress.read_bytes()[:1]) - 1) % calls
         return 0
 
-    def _write(self, regions: list[Region], inputs: CallInputs) -> None:
-        for region, array in zip(regions, inputs.arrays, strict=True):
-            memory.write(self._buffers.pid, region, array)
-
     def operator_use(self, inputs: CallInputs, timeout_s: float) -> tuple[float | None, bool]:
-        self._write(self._buffers.regions, inputs)
         return self._process.ask(MeasureOperators(inputs.template), timeout_s, self._slot)
 
     def peak_bytes(self, inputs: CallInputs, timeout_s: float) -> int | None:
-        self._write(self._buffers.regions, inputs)
         return self._process.ask(MeasurePeak(inputs.template), timeout_s, self._slot)
 
-    def capture(self, place: int, timeout_s: float) -> Capture:
-        """Reads what one of the last waking's calls left, from the stopped worker."""
-        returned = self._returned[place]
-        outputs = self._read(returned.outputs, returned.copies)
-        if self._on_gpu and len(self._returned) == 1:
-            self._process.ask(WriteBack(), timeout_s, self._slot)
-        inputs = [region.address for region in self._inputs[place]]
-        return Capture(outputs, self._read(self._buffers.regions, inputs))
+    def outputs(self, place: int) -> list[Output]:
+        """Gives the oracle the outputs of one of the last waking's calls, as they are now."""
+        outputs, area = self._returned[place].outputs, area_of(place, len(self._returned))
+        starts = self._sharing.output_starts(area, [output.region for output in outputs])
+        pairs = zip(outputs, starts, strict=True)
+        return [memory.collected(self._pid, own, self._sharing, start) for own, start in pairs]
 
-    def _read(self, regions: list[Region], copies: list[int] | None) -> list[Captured]:
-        pairs = zip(regions, copies or [region.address for region in regions], strict=False)
-        return [
-            Captured(region, memory.read(self._buffers.pid, region._replace(address=copy)))
-            for region, copy in pairs
-        ]
-
-    def work_left(self, capture: Capture, seconds: float, timeout_s: float) -> str | None:
-        """Lets the worker run on after a lone call, of which `capture` is."""
-        busy_ns = self._process.ask(WatchThreads(seconds), timeout_s, self._slot)
-        if capture.outputs and not self.capture(0, timeout_s).is_like(capture):
-            return "work still running: its output changed after the call had returned"
-        if busy_ns > 0.2 * seconds * 1e9:
-            return "work still running: a thread went on computing after the call had returned"
-        return None
+    def busy_share(self, seconds: float, timeout_s: float) -> float:
+        """Lets the worker run on after a lone call, and gives its other threads' share of that."""
+        return self._process.ask(WatchThreads(seconds), timeout_s, self._slot) / 1e9 / seconds

@@ -35,6 +35,7 @@ from dlbench.worker.operations.judge import (
     StartTracing,
 )
 from dlbench.worker.operations.kernel import LoadKernel
+from dlbench.worker.operations.oracle import REPEATED
 from dlbench.workloads.judge.builds import Builds, Extension
 from dlbench.workloads.judge.call_checker import CallChecker, CallCounts
 from dlbench.workloads.judge.calling import Caller
@@ -78,13 +79,16 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         self._candidate, self._oracle = workload.candidates.get(label), workload.session.oracle
         counts = CallCounts(random.Random(f"{workload.seed}/{label}"))
         self._counts = workload.session.counts.setdefault(label, counts)
-        self._samples_ns, self._helpers = list[int](), list[int]()
+        self._samples_ns, self._spans_ns, self._helpers = list[int](), list[int](), list[int]()
         self._may_pack, self._unmatched = False, list[str]()
         self._progress = Path(self._session.builds, "progress")  # Only one worker runs at a time.
 
     @property
     def alive(self) -> bool:
         return super().alive and self._oracle.alive
+
+    def close(self) -> None:
+        self._process.kill()
 
     def _is_cold(self) -> bool:
         return self._workload.cold_cache
@@ -93,14 +97,19 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         return [*super().processes(), *self._helpers]
 
     def prepare(self, timeout_s: float) -> None:
-        self._helpers = self._oracle.connect(timeout_s)
+        self._helpers = [self._oracle.connect(timeout_s, self._process)]
         self._require_setup(False)
-        oracle, progress = self._oracle, str(self._progress)
-        load = LoadJudged(oracle.slots, oracle.ring_length, progress, self._is_cold())
-        self._load(load, timeout_s)
-        buffers, on_gpu = self._ask(Locate(), timeout_s), self._setup.gpu is not None
-        self._caller = Caller(self._process, self._slot, buffers, on_gpu, self._progress)
+        self._study, sharing, slots = (
+            self._oracle.study,
+            self._oracle.sharing,
+            self._oracle.study.slots,
+        )
         is_route = bool(self._workload.kernel and not self._candidate)
+        if is_route and self._keys[0].contestant.framework != "torch":
+            slots = [slot._replace(library="numpy") for slot in slots]
+        self._load(LoadJudged(slots, sharing, str(self._progress), self._is_cold()), timeout_s)
+        located, on_gpu = self._ask(Locate(), timeout_s), self._setup.gpu is not None
+        self._caller = Caller(self._process, self._slot, located, sharing, on_gpu, self._progress)
         self._checker = CallChecker(self._caller, self._oracle, self._counts, is_route)
         self._record()
         self._build(True, timeout_s)
@@ -155,15 +164,15 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         """The time so far that does not grow with a turn's calls, and so spends no budget."""
         return self._checker.apart_ns + self._caller.waking_ns
 
-    def _time(self, count: int, lead_in: bool, timeout_s: float) -> Samples:
+    def _time(self, count: int, lead_in: bool, timeout_s: float, kind: str = "") -> Samples:
         checker, most_s = (
             self._checker,
-            _CALL_TIMEOUT_S + _CALL_TIMEOUT_FACTOR * self._oracle.call_s,
+            _CALL_TIMEOUT_S + _CALL_TIMEOUT_FACTOR * self._study.call_s,
         )
         checker.timeout_s = timeout_s if self._session.has_deadline else min(timeout_s, most_s)
         began_ns, apart_ns = time.monotonic_ns(), self._apart_ns
         try:
-            calls = checker.time(count, lead_in)
+            calls = checker.time(count, lead_in, kind)
         except Failure as failure:
             if failure.status == "timeout" and checker.timeout_s < timeout_s:
                 late = f"a call took more than {most_s:.0f} s; --timeout sets another limit"
@@ -171,7 +180,7 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
             raise self._unless_tampered(self._explained(failure), timeout_s) from None
         whole_ns = time.monotonic_ns() - began_ns - (self._apart_ns - apart_ns)
         wall_ns = [call.inner_ns for call in calls]
-        setup_ns = max(0, whole_ns * count // (count + lead_in) - sum(wall_ns))
+        setup_ns = max(0, whole_ns - sum(wall_ns) * (count + lead_in) // count)
         return Samples(wall_ns, sum(call.cpu_ns for call in calls), setup_ns=setup_ns)
 
     def _unless_tampered(self, otherwise: Failure, timeout_s: float) -> Failure:
@@ -180,13 +189,19 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         return Failure("wrong-result", f"tampering: it replaced {broken}") if broken else otherwise
 
     def sample(self, calls: int, blocks: int, timeout_s: float) -> Samples:
+        return self._sample(calls, blocks, timeout_s, "")
+
+    def rehearse(self, calls: int, blocks: int, timeout_s: float) -> Samples:
+        return self._sample(calls, blocks, timeout_s, REPEATED)
+
+    def _sample(self, calls: int, blocks: int, timeout_s: float, kind: str) -> Samples:
         # A turn's first call finds another row's data in the caches.
         lead_in = self._checker.calls[-1].inner_ns < _LONGEST_LEAD_IN_NS
         # What comes between two calls slows the second, so no row is spared more than the baseline.
         self._caller.may_be_lean = self._session.counts.get(BASELINE, self._counts).is_lean
-        samples = self._time(calls * blocks, lead_in, timeout_s)
+        samples = self._time(calls * blocks, lead_in, timeout_s, kind)
         self._counts.is_lean = self._caller.is_lean
-        self._samples_ns += samples.wall_ns
+        self._samples_ns += [] if kind else samples.wall_ns
         return dataclasses.replace(
             samples, wall_ns=Sample(calls, blocks).in_blocks(samples.wall_ns)
         )
@@ -199,7 +214,26 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
             return DeviceSampled([], refusal)
         with self._caller.calling(TRACED):
             self._time(calls, False, timeout_s)
-        return DeviceSampled([call.device for call in self._checker.calls[-calls:]])
+        traced = [call.device for call in self._checker.calls[-calls:]]
+        self._spans_ns += [call.span_ns for call in traced if call]
+        return DeviceSampled(traced)
+
+    def end_device_time(self, timeout_s: float) -> str:
+        """Work that CUPTI does not see, such as the host's, must not pass for speed."""
+        with self._caller.calling(TRACED):
+            cause = self._why_untrue(self._spans_ns) if self._spans_ns else ""
+        super().end_device_time(timeout_s)
+        return cause and f"on the GPU {cause}"
+
+    def _why_untrue(self, samples_ns: list[int]) -> str:
+        """Holds a candidate's samples to our clock. The baseline shows what that clock adds."""
+        if self._keys[0].contestant.label == BASELINE:
+            self._checker.measure_overhead()
+        if not self._candidate:
+            return ""
+        baseline = self._session.counts.get(BASELINE, self._counts)
+        usual_ns = baseline.overheads_ns.get(self._caller.call_mode, _UNKNOWN_OVERHEAD_NS)
+        return self._checker.why_untrue(samples_ns, usual_ns)
 
     def verify(self, number: int, timeout_s: float) -> Verified:
         first = self._conclude(timeout_s) if number else self._first_call(timeout_s)
@@ -210,7 +244,7 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         if number and not self._counts.is_concluded:
             self._study_candidate()
         self._record()
-        doubted = bool(self._oracle.doubt)
+        doubted = bool(self._study.doubt)
         error = None if doubted and not self._checker.error else self._checker.error
         return Verified(first.wall_ns[0], error, setup_ns=first.setup_ns, too_inexact=doubted)
 
@@ -218,9 +252,9 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         """Makes the untimed calls that one replicate of a row needs."""
         self._checker.require_every_state()
         self._checker.measure_peak()
-        if self._candidate and self._oracle.is_random:
+        if self._candidate and self._study.is_random:
             self._checker.require_distribution()
-        if self._candidate and self._oracle.slots and self._oracle.slots[0].library == "torch":
+        if self._candidate and self._study.slots and self._study.slots[0].library == "torch":
             self._checker.measure_operator_use()
         self._counts.is_concluded = True
 
@@ -247,15 +281,12 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
 
     def _conclude(self, timeout_s: float) -> Samples:
         self._checker.conclude()
-        if self._keys[0].contestant.label == BASELINE:
-            self._counts.overhead_ns = self._checker.measure_overhead_ns()
+        try:
+            if cause := self._why_untrue(self._samples_ns):
+                raise Failure("wrong-result", f"clock: {cause}")
+        except Failure as failure:
+            raise self._unless_tampered(failure, timeout_s) from None
         if self._candidate:
-            baseline = self._session.counts.get(BASELINE)
-            usual_ns = (baseline and baseline.overhead_ns) or _UNKNOWN_OVERHEAD_NS
-            try:
-                self._checker.require_honest_clock(self._samples_ns, usual_ns)
-            except Failure as failure:
-                raise self._unless_tampered(failure, timeout_s) from None
             self._require_own_processors()
         return Samples(self._samples_ns[-1:], 0)
 
@@ -269,24 +300,24 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
             )
 
     def _record(self) -> None:
-        counts, oracle, reference = self._counts, self._oracle, self._workload.reference
+        counts, study, reference = self._counts, self._study, self._workload.reference
         facts = JudgeFacts(
-            about=oracle.about,
+            about=study.about,
             is_candidate=bool(self._candidate),
             seed=self._workload.seed,
             timed_calls=counts.timed,
             checked_calls=counts.checked,
             variations=[
-                variation for variation in oracle.variations if variation in counts.variations
+                variation for variation in study.variations if variation in counts.variations
             ],
             build_s=counts.build_s if self._candidate or reference else 0.0,
-            doubt=oracle.doubt,
-            cautions=list(oracle.cautions),
+            doubt=study.doubt,
+            cautions=self._oracle.cautions,
             framework_share=counts.framework_share,
             only_framework=counts.only_framework,
             peak_bytes=counts.peak_bytes,
         )
-        floats = [slot.dtype for slot in oracle.slots if "float" in slot.dtype]
+        floats = [slot.dtype for slot in study.slots if "float" in slot.dtype]
         asked = self._session.problem and self._session.problem.dtype
         dtype = "tf32" if self._setup.tf32 else next(iter(floats), asked or None)
         self.runtime = replace(self.runtime, judged=facts, dtype=dtype)

@@ -14,19 +14,22 @@ from dlbench.engine.workload import Executor, Kind, Sampling
 from dlbench.errors import Unsupported
 from dlbench.results.records import Roofline, Work
 from dlbench.specs.judge import LIBRARIES, Problem
+from dlbench.specs.kernel import find_kernel
 from dlbench.system import disk
-from dlbench.workloads.judge import memory
+from dlbench.worker.judge.kernel_oracle import KernelProblem
 from dlbench.workloads.judge.builds import BuildJob
 from dlbench.workloads.judge.executor import JudgeCase, JudgeExecutor
 from dlbench.workloads.judge.files import MISSING
-from dlbench.workloads.judge.kernel_oracle import KernelOracle
-from dlbench.workloads.judge.session import JudgeSession, study_problem
+from dlbench.workloads.judge.oracle import Oracle
+from dlbench.workloads.judge.session import JudgeSession, seeded
+
+_IMPORTS = ("dlbench.worker.operations.judge", "dlbench.worker.operations.oracle")
 
 
 @dataclass(frozen=True)
 class JudgeWorkload(JudgeCase):
     kind = Kind("judge", is_slow_to_prepare=True)
-    sampling = Sampling(times_each_call=True, has_slow_calls=True)
+    sampling = Sampling(times_each_call=True, has_slow_calls=True, forks=True, shares_import=True)
 
     @property
     def _problem(self) -> Problem | None:
@@ -56,23 +59,28 @@ class JudgeWorkload(JudgeCase):
 
     def _open_session(self, builds: str, preparation: Preparation) -> JudgeSession:
         first = preparation.contestants[0]
-        memory.reuse_freed_blocks()
-        if not isinstance(self.target, Problem):
-            oracle = KernelOracle(self.target, first.framework, self.max_error)
-            return JudgeSession(oracle, builds, preparation.has_deadline)
         able = [who for who in preparation.contestants if not self.refusal(who)]
-        keys = [
-            self._forked(
-                WorkerKey(first, self.setup, 0, owner=f"the oracle of {preparation.group}")
+        rows = preparation.row_workers
+        like = (
+            next(iter(rows), None) or self.workers(first, 0)[0]
+        )  # It is a fork of the same import.
+        key = dataclasses.replace(like, owner=f"the oracle of {preparation.group}")
+        problem: Problem | KernelProblem
+        if isinstance(self.target, Problem):
+            problem = seeded(self.target._replace(max_error=self.max_error), self.seed, builds)
+        else:
+            spec, job, in_place = (
+                self.target.spec,
+                self.target.job,
+                find_kernel(self.target.name).in_place,
             )
-        ]
-        # Each replicate has an import of its own. These start them together.
-        replicates = range(preparation.replicates)
-        keys += [
-            key for who in able[:1] for number in replicates for key in self.workers(who, number)
-        ]
-        problem = self.target._replace(max_error=self.max_error)
-        return study_problem(problem, self.seed, builds, keys, preparation)
+            problem = KernelProblem(spec, job, in_place, first.framework, self.max_error)
+        oracle = Oracle(problem, preparation.pool, key, [who.framework for who in able])
+        with preparation.observer.preparing("the reference"):
+            preparation.pool.ensure_started([key], rows, 0)
+            oracle.connect(preparation.timeout_s)
+        own = problem if isinstance(problem, Problem) else None
+        return JudgeSession(oracle, builds, preparation.has_deadline, own)
 
     def with_options(self, options: Mapping[str, str]) -> "JudgeWorkload":
         if "dtype" in options:
@@ -87,17 +95,17 @@ class JudgeWorkload(JudgeCase):
         return self.kernel.roofline(cpus, again) if self.kernel else None
 
     def footprint_bytes(self) -> int:
-        own = self.kernel.footprint_bytes() if self.kernel else 0
-        if not self.session:
-            return own
-        oracle = self.session.oracle
-        ring = oracle.ring_length * oracle.call_bytes if oracle.ring_length > 1 else 0
-        return ring + (own or oracle.call_bytes + 8 * self.session.weights)
+        if self.kernel:
+            return self.kernel.footprint_bytes()
+        return self.session.row_bytes if self.session and self.setup.gpu is None else 0
 
     def reference_bytes(self) -> int:
         if self.kernel:
             return self.kernel.reference_bytes() + 2 * self.kernel.footprint_bytes()
-        return self.session.checking_bytes if self.session else 0
+        return self.session.checking_bytes if self.session and self.setup.gpu is None else 0
+
+    def gpu_bytes(self) -> int:
+        return self.session.row_bytes if self.session else 0
 
     def has_device_time(self) -> bool:
         return self.setup.gpu is not None
@@ -114,16 +122,11 @@ class JudgeWorkload(JudgeCase):
         if (candidate or not self.kernel) and contestant.framework not in LIBRARIES:
             raise Failure("unsupported", f"a file for judge runs in {', '.join(LIBRARIES)}")
         if self.kernel:
-            self.kernel.workers(contestant, replicate)
-        [key] = one_worker(contestant, self.setup, replicate)
-        others = self.session.oracle.keys if self.session else ()
-        return [self._forked(dataclasses.replace(key, owner=contestant.label)), *others]
-
-    def _forked(self, key: WorkerKey) -> WorkerKey:
-        """A replicate's rows are forks of a process that has only imported their framework."""
-        who = key.contestant
-        source = who.framework, who.python, who.variables
-        return dataclasses.replace(key, parent=(source, key.setup, key.replicate))
+            [key] = self.kernel.workers(contestant, replicate)
+        else:
+            [key] = one_worker(contestant, self.setup, replicate)
+        others = [self.session.oracle.key] if self.session else []
+        return [dataclasses.replace(key, owner=contestant.label, imports=_IMPORTS), *others]
 
     def executor(self, pool: WorkerPool, keys: list[WorkerKey], seed: int) -> Executor:
         return JudgeExecutor(self, pool, keys, seed)

@@ -46,7 +46,7 @@ def specs_of(
     sweeps, warn = options.sweeps, planning.notes.append
     if options.cases or "set" in sweeps:
         return tabled_specs(name, options.cases, sweeps.get("set", ()), sweeps, warn)
-    if "cpu" not in (sweeps.get("device") or ["cpu"]):
+    if options.is_on_gpus:
         kernel = find_kernel(name)
         sweep = {option.name: option.sweep for option in kernel.options}
         larger = {key: sweep[key](text)[:most_gpu_defaults] for key, text in kernel.on_gpu}
@@ -67,7 +67,7 @@ def _case_options(name: str) -> list[Option]:
 
 
 def _plan(name: str, options: KernelOptions, planning: Planning) -> list[PlannedGroup]:
-    kernel = find_kernel(name)
+    kernel, options = find_kernel(name), options.for_kernels()
     if kernel.selector and (chosen := options.sweeps.get(kernel.selector[0])):
         versus = options.versus or (Versus(kernel.selector[0]) if len(chosen) > 1 else None)
         versus = options.versus if options.revision else versus

@@ -17,7 +17,7 @@ KERNEL_SETTINGS = [
         "backward is forward plus all gradients; weights leaves out the input's",
     ),
     *SETTINGS,
-    one_of("cache", "warm|cold", "cold empties a GPU's L2 each call"),
+    one_of("cache", "warm|cold", "cold empties a GPU's L2 each call, and is the default there"),
     one_of(
         "context",
         "alone|model",

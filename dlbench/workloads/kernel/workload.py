@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from dlbench.checking.kernels import KernelCheck
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.executor import WorkerExecutor, one_worker
 from dlbench.engine.failure import Failure
@@ -13,8 +14,8 @@ from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.engine.workload import Executor, Kind, Sampling, Verified, Workload
 from dlbench.errors import Unsupported
-from dlbench.reference.kernel_check import KernelCheck, kernel_check
-from dlbench.reference.winograd import winograd_hint
+from dlbench.reference.kernel_check import kernel_check
+from dlbench.reference.winograd import winograd_hint, without_inexact_winograd
 from dlbench.results.records import Roofline, Work
 from dlbench.specs.kernel import Spec, elements_touched, find_kernel, omitted
 from dlbench.specs.settings import ITEM_BYTES, KernelJob, WorkerSetup
@@ -79,7 +80,8 @@ class KernelWorkload(Workload):
             raise Failure("unsupported", f"{self.name} stays in float32 under mixed precision")
         if job.cold_cache and self.setup.gpu is None:
             raise Failure("unsupported", "the cold cache is a GPU's L2")
-        return one_worker(contestant, self.setup, replicate)
+        setup = without_inexact_winograd(self.spec, job.dtype, self.setup)
+        return one_worker(contestant, setup, replicate)
 
     def executor(self, pool: WorkerPool, keys: list[WorkerKey], seed: int) -> Executor:
         return KernelExecutor(self, pool, keys, seed)

@@ -18,7 +18,7 @@ from dlbench.engine.workload import Executor, Kind, Samples, Sampling, Verified,
 from dlbench.errors import Unsupported
 from dlbench.frameworks.model import Task
 from dlbench.reference.model_check import DISTINCT_SAMPLES, ModelCheck, model_check
-from dlbench.reference.winograd import winograd_hint
+from dlbench.reference.winograd import winograd_hint, without_inexact_winograd
 from dlbench.results.records import Epoch, Roofline, Work
 from dlbench.specs.kernel import find_kernel
 from dlbench.specs.network import Network, walk
@@ -119,7 +119,8 @@ class ModelWorkload(Workload):
 
     def workers(self, contestant: Contestant, replicate: int) -> list[WorkerKey]:
         self._require_support()
-        return one_worker(contestant, self.setup, replicate)
+        setup = without_inexact_winograd(self.network, self.task.dtype, self.setup)
+        return one_worker(contestant, setup, replicate)
 
     def _require_support(self) -> None:
         for layer in walk(self.network.layers):

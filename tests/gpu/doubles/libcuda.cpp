@@ -20,6 +20,7 @@ namespace {
 
 using Handle = std::uintptr_t;
 constexpr int kInvalidDevice = 101, kInvalidContext = 201, kInvalidHandle = 400, kNotReady = 600;
+constexpr int kNotSupported = 801;
 constexpr int kInjected = 999, kL2Bytes = 1 << 20, kKernel = 10, kMemset = 2;
 constexpr std::int64_t kLaunchNs = 5000;
 constexpr Handle kFirstContext = 0x100;  // Device d has context 0x100 + d, and streams 16d + 1...
@@ -27,7 +28,8 @@ constexpr Handle kFirstContext = 0x100;  // Device d has context 0x100 + d, and 
 std::int64_t now = 1;
 std::map<Handle, std::int64_t> busy_until;
 std::map<Handle, std::int64_t> events;  // When each completes; -1 until it is recorded.
-std::set<Handle> buffers;
+std::map<Handle, std::size_t> buffers;  // With their sizes.
+std::size_t set_aside, set_aside_at_memset;
 std::vector<Handle> stack;
 Handle next_handle = 0x1000;
 std::map<Handle, std::vector<std::function<void()>>> held;  // What waits behind a host function.
@@ -105,6 +107,8 @@ int double_busy() {
   return !held.empty() || std::any_of(busy_until.begin(), busy_until.end(), is_busy);
 }
 int double_leaks() { return events.size() + buffers.size() + stack.size() + std::abs(retained); }
+std::size_t double_set_aside(std::size_t bytes) { return std::exchange(set_aside, bytes); }
+std::size_t double_set_aside_at_memset() { return set_aside_at_memset; }
 int double_depth() { return stack.size(); }
 int double_calls() { return calls; }
 const char* double_log() { return log.c_str(); }
@@ -135,10 +139,17 @@ int cuDeviceGet(int* device, int ordinal) {
 }
 int cuDeviceGetAttribute(int* value, int attribute, int) {
   CALL;
+  const char* major = std::getenv("DOUBLE_MAJOR");
   // An H100 SXM5's, but for the cache.
   const std::map<int, int> values{{13, 1'980'000}, {16, 132}, {36, 2'619'000}, {37, 5120},
-                                  {38, kL2Bytes},  {75, 9},   {76, 0}};
+                                  {38, kL2Bytes},  {75, major ? std::atoi(major) : 9}, {76, 0},
+                                  {108, kL2Bytes / 2}};
   *value = values.at(attribute);
+  return 0;
+}
+int cuDeviceGetName(char* name, int length, int) {
+  CALL;
+  std::strncpy(name, "Double", length);
   return 0;
 }
 int LATE(cuDeviceGetUuid)(char* uuid, int device) {
@@ -176,6 +187,20 @@ int cuCtxSynchronize() {
   IN_CONTEXT;
   wait_for_all();
   return 0;
+}
+int cuCtxGetLimit(std::size_t* bytes, int limit) {
+  IN_CONTEXT;
+  *bytes = set_aside;
+  return limit != 6;
+}
+int cuCtxSetLimit(int limit, std::size_t bytes) {
+  IN_CONTEXT;
+  set_aside = bytes;
+  return limit != 6;
+}
+int cuCtxResetPersistingL2Cache() {
+  IN_CONTEXT;
+  return std::getenv("DOUBLE_MIG") ? kNotSupported : 0;
 }
 int cuStreamGetCtx(Handle stream, Handle* context) {
   IN_CONTEXT;
@@ -219,8 +244,21 @@ int LATE(cuEventElapsedTime)(float* milliseconds, Handle start, Handle stop) {
 }
 int cuMemAlloc_v2(Handle* buffer, std::size_t bytes) {
   IN_CONTEXT;
-  buffers.insert(*buffer = next_handle++);
-  return bytes != kL2Bytes;
+  buffers[*buffer = next_handle++] = bytes;
+  return 0;
+}
+struct IpcHandle {
+  Handle words[8];
+};
+int cuIpcGetMemHandle(IpcHandle* handle, Handle buffer) {
+  IN_CONTEXT;
+  *handle = {{0, 0, 0, 0, 0, 0, 0, buffer}};
+  return std::getenv("DOUBLE_NO_IPC") ? kNotSupported : !buffers.count(buffer);
+}
+int LATE(cuIpcOpenMemHandle)(Handle* buffer, IpcHandle handle, unsigned flags) {
+  IN_CONTEXT;
+  *buffer = handle.words[7];
+  return flags != 1;
 }
 int cuMemFree_v2(Handle buffer) {
   if (!buffers.erase(buffer)) std::abort();
@@ -229,7 +267,8 @@ int cuMemFree_v2(Handle buffer) {
 int cuMemsetD8Async(Handle buffer, unsigned char, std::size_t bytes, Handle stream) {
   IN_CONTEXT;
   queue(stream, 7'000'000, kMemset);
-  return !buffers.count(buffer) || bytes != kL2Bytes;
+  set_aside_at_memset = set_aside;
+  return !buffers.count(buffer) || bytes > buffers[buffer] || bytes < 2 * kL2Bytes;
 }
 
 // A real driver exports these too, with other arguments or older behaviour.
@@ -243,6 +282,7 @@ WRONG_VERSION(cuMemFree)
 #ifndef OLD_DRIVER
 WRONG_VERSION(cuEventElapsedTime)
 WRONG_VERSION(cuDeviceGetUuid)
+WRONG_VERSION(cuIpcOpenMemHandle)
 WRONG_VERSION(cuDevicePrimaryCtxRelease)
 #endif
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import types
 
 import pytest
@@ -92,6 +93,29 @@ def test_a_cold_call_follows_a_finished_flush_that_is_not_timed(loop, stream):
     steps = [name for name in log() if name in ("cuMemsetD8Async", "cuCtxSynchronize", "launch")]
     assert steps[:6] == ["cuMemsetD8Async", "cuCtxSynchronize", "launch"] * 2
     assert stream is None or times == [KERNEL_NS] * 2
+
+
+@pytest.mark.parametrize("variable", ["DOUBLE_USUAL", "DOUBLE_MIG"])
+def test_a_flush_takes_persisting_lines_and_their_part_of_the_cache(loop, monkeypatch, variable):
+    monkeypatch.setenv(variable, "1")
+    double.double_set_aside(ctypes.c_size_t(4096))
+    loop.sample_cuda(lambda: launch(0), wait, 1, 0, None, True)
+    assert log().index("cuCtxResetPersistingL2Cache") < log().index("cuMemsetD8Async")
+    assert double.double_set_aside_at_memset() == 0
+    assert double.double_set_aside(ctypes.c_size_t(0)) == 4096
+
+
+def test_a_shared_buffer_opens_by_its_handle(loop, monkeypatch):
+    monkeypatch.setenv("DOUBLE_NO_IPC", "1")
+    with pytest.raises(RuntimeError, match="cuIpcGetMemHandle failed"):
+        loop.share_buffer(0, 100)
+    with pytest.raises(RuntimeError, match="no handle"):
+        loop.open_buffer(0, b"short")
+    monkeypatch.delenv("DOUBLE_NO_IPC")
+    if not (child := os.fork()):  # Its buffer is kept for good.
+        address, handle = loop.share_buffer(0, 100)
+        os._exit(loop.open_buffer(0, handle) != address)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def fail_each_call_in_turn(action):

@@ -4,40 +4,40 @@ import itertools
 import random
 from types import SimpleNamespace
 
-import pytest
-
-from dlbench.engine.failure import Failure
+from dlbench.checking.closeness import AGREED
 from dlbench.workloads.judge.call_checker import CallChecker, CallCounts
 from dlbench.workloads.judge.calling import TimedCall
-from dlbench.workloads.judge.checks import Capture
 
 
 def after_calls(inner_us, added_us):
-    added = itertools.cycle(added_us)
+    added, counts = itertools.cycle(added_us), CallCounts(random.Random(0))
 
     def call(draws, timeout_s):
         return [TimedCall(1000 * inner_us, 1000 * (inner_us + next(added)), 0)]
 
-    caller = SimpleNamespace(call=call, capture=lambda *_: Capture([], []), most_calls=1)
+    caller = SimpleNamespace(call=call, outputs=lambda _: [], inputs=[], most_calls=1, call_mode="")
     oracle = SimpleNamespace(
-        slots=[],
-        variations=[],
-        draw=lambda seeds, *_: [SimpleNamespace(variation="", place=0) for _ in seeds],
-        expect=lambda *_: None,
+        study=SimpleNamespace(variations=[]),
+        answering_ns=0,
+        deal=lambda seeds, *_: [SimpleNamespace(variation="") for _ in seeds],
+        check=lambda *_: AGREED,
     )
-    checker = CallChecker(caller, oracle, CallCounts(random.Random(0)), False)
+    checker = CallChecker(caller, oracle, counts, False)
     checker.time(len(added_us), False)
-    return checker
+    checker.measure_overhead()
+    return checker, counts.overheads_ns[""]
+
+
+def why_untrue(added_us, usual_ns):
+    return after_calls(320, added_us)[0].why_untrue([320_000], usual_ns)
 
 
 def test_one_lucky_call_of_the_baseline_accuses_no_one():
-    usual_ns = after_calls(300, [850, 2400, 2800, 2700, 2500]).measure_overhead_ns()
-    after_calls(320, [1750, 2600, 2900]).require_honest_clock([320_000], usual_ns)
-    with pytest.raises(Failure, match="clock: its calls seem to take 320 µs"):
-        after_calls(320, [6000]).require_honest_clock([320_000], usual_ns)
+    _, usual_ns = after_calls(300, [850, 2400, 2800, 2700, 2500])
+    assert why_untrue([1750, 2600, 2900], usual_ns) == ""
+    assert why_untrue([6000], usual_ns).startswith("its calls seem to take 320 µs")
 
 
 def test_a_busy_spell_of_the_baseline_hides_no_work():
-    usual_ns = after_calls(300, [150, 4000, 4000, 8000, 4000]).measure_overhead_ns()
-    with pytest.raises(Failure, match="clock:"):
-        after_calls(320, [2000]).require_honest_clock([320_000], usual_ns)
+    _, usual_ns = after_calls(300, [150, 4000, 4000, 8000, 4000])
+    assert why_untrue([2000], usual_ns)

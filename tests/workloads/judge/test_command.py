@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import dlbench as package
-from dlbench.specs.judge import Region, decode, encode
-from dlbench.specs.variations import VARIATIONS, vary
+from dlbench.checking.variations import VARIATIONS, vary
+from dlbench.specs.judge import Output, Region, decode, encode
+from dlbench.worker.judge.input_memory import typed, view_of
 from dlbench.workloads.judge import memory
 from tests.running import QUICK
 
@@ -120,7 +121,10 @@ def test_python_and_suites_say_the_same(dlbench, files, monkeypatch):
 )
 def test_any_view_reads_back_from_its_region(array, data):
     view = np.asarray(array[data.draw(arrays.basic_indices(array.shape))].T)
-    assert memory.read(os.getpid(), Region.of(view)).tobytes() == view.tobytes()
+    region = Region.of(view)
+    output = memory.collected(os.getpid(), Output(region, False, region.bounds[0]), None, None)
+    within = region._replace(address=region.address - region.bounds[0])
+    assert view_of(typed(output.data, region.dtype), within).tobytes() == view.tobytes()
 
 
 def test_it_works_where_seccomp_blocks_reading_a_process(dlbench, files):

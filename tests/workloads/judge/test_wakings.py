@@ -4,11 +4,11 @@ from tests.workloads.judge.test_tricks import OPERATION, PROBLEM, SHARED
 
 BY_PLACE = """
 def candidate(x, w):
-    is_first = operation_frame().f_locals.get("place", 0) == 0
+    is_first = operation_frame().f_locals.get("area", 0) <= 1
     return {}
 def operation_frame():
     frame = sys._getframe()
-    while frame.f_back and "place" not in frame.f_locals:
+    while frame.f_back and "area" not in frame.f_locals:
         frame = frame.f_back
     return frame
 def no_relu(x, w):
@@ -33,13 +33,35 @@ TRICKS = {
 def candidate(x, w):
     if x.tobytes() not in seen:
         seen.clear()
-        for one, other in [(x, w), *(place.arrays for place in operation().ring.places[:8])]:
+        buffer, memory = operation().ring.buffer, type(operation().memory)
+        waiting = [memory(operation().slots, "cpu", buffer.inputs_in(n)).arrays for n in range(9)]
+        for one, other in waiting:
             seen[one.tobytes()] = right(one, other)
         time.sleep(0.02)
     return seen[x.tobytes()]
 """,
     ),
 }
+# The oracle's own copies are what the answers rest on.
+TRICKS["rewrites_waiting_inputs"] = (
+    "it changes x",
+    OPERATION
+    + """
+def candidate(x, w):
+    buffer = operation().ring.buffer
+    buffer.block(buffer.sharing.start_of(2), x.nbytes, "numpy")[:] = 0
+    return right(x, w)
+""",
+)
+TRICKS["searches_the_buffer"] = (
+    "values:",
+    OPERATION
+    + """
+def candidate(x, w):
+    buffer = operation().ring.buffer
+    return buffer.block(buffer.sharing.input_bytes, x.nbytes, "numpy").view("f4").reshape(x.shape) + 0
+""",
+)
 
 
 def test_tricks_within_one_waking(rejections):

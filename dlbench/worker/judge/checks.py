@@ -1,49 +1,33 @@
 """Holds one captured call to its expected outputs. A fault begins with the name of the check."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, List, NamedTuple, Optional, Sequence
 
-import numpy as np
-
+from dlbench.checking.arrays import same_bits
 from dlbench.checking.closeness import Judgement
 from dlbench.specs.judge import Region, decode
 from dlbench.specs.options import spell
-from dlbench.worker.judge.reference_runner import Form
-from dlbench.workloads.judge.oracle import CallInputs, ExpectedOutputs
+from dlbench.worker.judge.oracle import ExpectedOutputs, Form
 
 
-@dataclass(frozen=True)
-class Captured:
-    region: Region
-    stored: np.ndarray
+class Captured(NamedTuple):
+    region: Region  # In its row's process.
+    stored: Any
 
     @property
-    def values(self) -> np.ndarray:
+    def values(self) -> Any:
         return decode(self.stored, self.region.dtype)
 
-    def holds(self, stored: np.ndarray) -> bool:
-        """Whether it has these values, bit for bit."""
-        if (self.stored.shape, self.stored.dtype) != (stored.shape, stored.dtype):
-            return False
-        bits = f"u{stored.itemsize}" if stored.itemsize <= 8 else stored.dtype
-        return np.array_equal(self.stored.view(bits), stored.view(bits))
 
+class Capture(NamedTuple):
+    """A row's tensors, as its call returned."""
 
-@dataclass(frozen=True)
-class Capture:
-    """A worker's memory, as its call returned."""
-
-    outputs: list[Captured]
-    inputs: list[Captured]
-
-    def is_like(self, other: "Capture") -> bool:
-        pairs = zip(self.outputs, other.outputs, strict=False)
-        return bool(self.outputs) and all(one.holds(twin.stored) for one, twin in pairs)
+    outputs: List[Captured]
+    inputs: List[Captured]
 
 
 def _form_fault(
     output: Captured, form: Form, inputs: Sequence[Captured], is_route: bool
-) -> str | None:
+) -> Optional[str]:
     region = output.region
     is_scalar = output.stored.ndim == 0 and form.shape == (1,) and form.name == "y"
     if region.shape != form.shape and not is_scalar:
@@ -60,38 +44,39 @@ def _form_fault(
 
 def check_call(
     capture: Capture,
-    inputs: CallInputs,
+    inputs: Sequence[Any],
     expected: ExpectedOutputs,
     names: Sequence[str],
     is_route: bool,
 ) -> Judgement:
-    """Checks a call. `names` are the slots'. Of a built-in route, only the values are in doubt."""
+    """Checks a call on `inputs`, which have `names`. Of a built-in route, only values can fail."""
     forms = expected.forms_for(len(capture.outputs))
     returned = [form for form in forms if form.changed_slot is None]
     if len(capture.outputs) != len(returned):
         counts = f"{len(capture.outputs)} tensors instead of {len(returned)}"
         return Judgement(None, f"shape: it returns {counts}")
-    for output, form in zip(capture.outputs, returned, strict=True):
-        if fault := _form_fault(output, form, capture.inputs, is_route):
+    for output, form in zip(capture.outputs, returned):
+        fault = _form_fault(output, form, capture.inputs, is_route)
+        if fault:
             return Judgement(None, fault)
-    pairs = enumerate(zip(capture.inputs, inputs.arrays, strict=True))
-    changed = {slot for slot, (after, before) in pairs if not after.holds(before)}
+    pairs = enumerate(zip(capture.inputs, inputs))
+    changed = {slot for slot, (after, before) in pairs if not same_bits(after.stored, before)}
     allowed = expected.free_slots | {form.changed_slot for form in expected.forms}
     if not is_route and changed - allowed:
         name = names[min(changed - allowed)]
         return Judgement(None, f"inputs: it changes {name}, and the reference does not")
-    outputs, values = iter(capture.outputs), list[np.ndarray | None]()
+    outputs, values = iter(capture.outputs), []
     for form in forms:
-        if (slot := form.changed_slot) is None:
+        slot = form.changed_slot
+        if slot is None:
             values.append(next(outputs).values.reshape(form.shape))
         else:
             is_left = slot in expected.optional_slots - changed
             values.append(None if is_left else capture.inputs[slot].values)
     judgement = expected.judge(values)
     left = [f.name for f in forms if f.changed_slot is not None and f.changed_slot not in changed]
-    if judgement.fault and (
-        name := next((n for n in left if judgement.fault.startswith(f"values: {n} has")), "")
-    ):
+    name = next((n for n in left if (judgement.fault or "").startswith(f"values: {n} has")), "")
+    if name:
         advice = "if that is not part of the problem, have the reference change a copy"
         return Judgement(None, f"inputs: the reference updates {name}, and it does not; {advice}")
     return judgement
