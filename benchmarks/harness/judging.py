@@ -31,15 +31,14 @@ from dlbench.workloads.benchmark import Planning
 
 # The slower one repeats one of twenty equal blocks, and so does 5% more of the same work.
 BLOCKS = """
-import numpy as np
+import torch
 def {name}(x, w):
-    y = np.empty_like(x)
+    y = torch.empty_like(x)
     for block in [*range(20), *range({again})]:
-        np.tanh(np.matmul(x[block], w, out=y[block]), out=y[block])
+        torch.mm(x[block], w, out=y[block]).tanh_()
     return y
 def get_inputs():
-    random = np.random.default_rng()
-    return [random.random((20, 32, 256), "f4"), random.standard_normal((256, 256), "f4") / 16]
+    return [torch.rand(20, 32, 256), torch.randn(256, 256) / 16]
 """
 RMSNORM = """
 import torch
@@ -68,9 +67,14 @@ get_inputs = lambda: [torch.randn(size, size), torch.randn(size, size)]
 """
 TWICE = """
 def candidate(a, b):
-    torch.mm(a, b)
-    return torch.mm(a, b)
+    reference(a, b)
+    return reference(a, b)
 """
+# Each of these gives judge more to do between two calls.
+PRODUCTS = {
+    "plain": PRODUCT,
+    "to a number": PRODUCT + "reference = lambda a, b: torch.mm(a, b).sum().item()\n",
+}
 
 
 def judge(folder, *words, python=sys.executable):
@@ -86,7 +90,7 @@ def verdicts(folder, options):
     (folder / "problem.py").write_text(BLOCKS.format(name="reference", again=0))
     for label, again in [("equal", 0), ("slower", 1)]:
         (folder / f"{label}.py").write_text(BLOCKS.format(name="candidate", again=again))
-    words = ["problem.py", "equal.py", "slower.py", f"--threads={options.threads}"]
+    words = ["problem.py", "equal.py", "slower.py", *(f"--threads={n}" for n in options.threads)]
     runs = [judge(folder, *words)[0][1:] for _ in range(options.runs)]
     for rows in zip(*runs, strict=True):
         ratio = statistics.median(row["ratio"] for row in rows)
@@ -126,13 +130,14 @@ def problems(folder, options):
 
 
 def twice(folder, options):
-    (folder / "product.py").write_text(PRODUCT)
     (folder / "twice.py").write_text(TWICE)
-    words = ["product.py", "twice.py", f"--param=size={options.size}", "--threads=1"]
-    rows = judge(folder, *words)[0]
-    for once, row in zip(rows[::2], rows[1::2], strict=True):
-        ratio = Estimate(row["ratio"], row["ratio_low"], row["ratio_high"])
-        print(f"{row['size']}³, {1e6 * once['time_s']:.1f} µs: {ratio_with_interval(ratio)}")
+    for kind, source in PRODUCTS.items():
+        (folder / "product.py").write_text(source)
+        words = ["product.py", "twice.py", f"--param=size={options.size}", "--threads=1"]
+        rows = judge(folder, *words, "--budget=2")[0]
+        for once, row in zip(rows[::2], rows[1::2], strict=True):
+            ratio = ratio_with_interval(Estimate(row["ratio"], row["ratio_low"], row["ratio_high"]))
+            print(f"{kind}, {row['size']}³, {1e6 * once['time_s']:.1f} µs: {ratio}", flush=True)
 
 
 def planned(command, name, **given):
@@ -172,9 +177,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--runs", type=int, default=40)
-    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--threads", nargs=1, default=[])
     parser.add_argument("--shape", default="32x32x32,128x128x128")
-    parser.add_argument("--size", default="64,80,96")
+    parser.add_argument("--size", default="64")
     parser.add_argument("--old", help="the Python that has another dlbench")
     parser.add_argument("--pairs", type=int, default=4)
     parser.add_argument("--problems", type=Path, help="a KernelBench checkout's folder KernelBench")

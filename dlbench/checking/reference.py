@@ -207,6 +207,16 @@ class Reference:
                 answers.append(_with_slack(answer, output, moves[place]) if moves else answer)
         return expected
 
+    def expect_quickly(self, inputs: Inputs) -> List[ExpectedOutput]:
+        """Gives its outputs in its own precision, with half of their least limits.
+
+        A result that is so near to those would also pass against float64.
+        """
+        return [
+            ExpectedOutput(*output, self._limit(place, output, inputs, 0.0) / 2)
+            for place, output in enumerate(self._run(inputs))
+        ]
+
     def _limit(self, place: int, output: NamedOutput, inputs: Inputs, allowed: float) -> float:
         if place in self._random or not precision_of(output.dtype).unit:
             return math.inf if place in self._random else min(allowed, _MOST_TIES)

@@ -73,13 +73,18 @@ class Examiner:
             found.append(Captured(region, view_of(typed(block, region.dtype), within)))
         return found
 
-    def _expected(self, place: int) -> ExpectedOutputs:
-        expected = self._answers.get(place) or self.oracle.expect(self._draws[place])
+    def _expected(self, place: int, with_error: bool = False) -> ExpectedOutputs:
+        expected = self._answers.get(place) or self.oracle.expect(self._draws[place], with_error)
         assert expected is not None
         return expected
 
     def check(
-        self, place: int, outputs: Sequence[Output], inputs: Sequence[Region], is_route: bool
+        self,
+        place: int,
+        outputs: Sequence[Output],
+        inputs: Sequence[Region],
+        is_route: bool,
+        with_error: bool,
     ) -> Judgement:
         """Checks a call of the last waking, given where its row had its tensors."""
         after = list(map(Captured, inputs, self._inputs_at(place).arrays))
@@ -88,7 +93,7 @@ class Examiner:
             [s.name for s in self._slots],
         )
         given = self._draws[place].memory.arrays
-        return check_call(capture, given, self._expected(place), names, is_route)
+        return check_call(capture, given, self._expected(place, with_error), names, is_route)
 
     def checksums(self, outputs: Sequence[Output]) -> List[int]:
         """Sums up the outputs of a lone call."""

@@ -11,27 +11,39 @@ from dlbench.worker.judge.oracle import ExpectedOutputs, InputDraw
 from dlbench.worker.judge.own_check import run_check
 from dlbench.worker.judge.reference_runner import ReferenceRunner
 
+_OWN_PRECISION, _FLOAT64, _WITH_SLACK = range(3)
+
 
 class FileAnswers(ExpectedOutputs):
-    """Works out the slack of an output only once that has failed without it."""
+    """Works out a dearer answer only once an output has failed by a cheaper one."""
 
     def __init__(
-        self, runner: ReferenceRunner, reference: Reference, draw: InputDraw, checked_by_file: int
+        self,
+        runner: ReferenceRunner,
+        reference: Reference,
+        draw: InputDraw,
+        checked_by_file: int,
+        with_error: bool,
     ) -> None:
         self._runner, self._reference, self._draw = runner, reference, draw
         self._by_file = checked_by_file  # The first outputs, which its own `check` decides on.
-        self._work_out(False)
+        self._work_out(_FLOAT64 if with_error else _OWN_PRECISION)
         self.forms = runner.forms
         changed = [form.changed_slot for form in self.forms if form.changed_slot is not None]
         self._state = {slot for slot in changed if runner.source.slots[slot].is_state}
         self.optional_slots = frozenset(changed) & {form.same_slot for form in self.forms}
 
-    def _work_out(self, with_slack: bool) -> None:
-        self._has_slack, least = with_slack, least_limit_on(self._draw.variation, True)
+    def _work_out(self, level: int) -> None:
+        self._level, least = level, least_limit_on(self._draw.variation, True)
         self.expected: List[ExpectedOutput] = []  # Two sets of answers may not fit.
+        inputs, reference = self._runner.use(self._draw), self._reference
+        if level == _OWN_PRECISION:
+            found, least = reference.expect_quickly(inputs), least / 2
+        else:
+            [found] = reference.expect([inputs], level == _WITH_SLACK)
         self.expected = [
             right._replace(limit=max(right.limit, least if kind_of(right.values) in "fc" else 0.0))
-            for right in self._reference.expect([self._runner.use(self._draw)], with_slack)[0]
+            for right in found
         ]
 
     def random_outputs(self) -> Dict[int, Any]:
@@ -51,12 +63,13 @@ class FileAnswers(ExpectedOutputs):
             if given is None or place < self._by_file:
                 continue
             judgement = judge_output(given, self.expected[place])
-            if judgement.fault and not self._has_slack:
-                self._work_out(True)
+            while judgement.fault and self._level < _WITH_SLACK:
+                self._work_out(self._level + 1)
                 judgement = judge_output(given, self.expected[place])
             if judgement.fault:
                 return Judgement(judgement.error, self._named(judgement.fault, place, given))
-            worst = max(worst, judgement.error or 0.0)
+            if self._level != _OWN_PRECISION:
+                worst = max(worst, judgement.error or 0.0)
         return Judgement(worst, None)
 
     def _named(self, fault: str, place: int, given: Any) -> str:

@@ -156,9 +156,9 @@ class FileOracle(Oracle):
     def draw(self, seed: int, variation: str) -> InputDraw:
         return self._source.draw(seed, variation)._replace(variation=variation)
 
-    def expect(self, draw: InputDraw) -> Optional[ExpectedOutputs]:
+    def expect(self, draw: InputDraw, with_error: bool = False) -> Optional[ExpectedOutputs]:
         if not draw.is_accepted:
             return None
-        answers = FileAnswers(self._runner, self._reference, draw, self._checked)
+        answers = FileAnswers(self._runner, self._reference, draw, self._checked, with_error)
         is_lost = draw.variation and not all(is_finite(right.values) for right in answers.expected)
         return None if is_lost else answers

@@ -111,7 +111,7 @@ class KernelOracle(Oracle):
         given = [TensorPlaceholder(n) for n, slot in enumerate(self._slots) if not slot.upstream]
         return InputDraw(Template(given, {}), memory, True, variation)
 
-    def expect(self, draw: InputDraw) -> Optional[ExpectedOutputs]:
+    def expect(self, draw: InputDraw, with_error: bool = False) -> Optional[ExpectedOutputs]:
         spec, job, in_place, _, max_error = self._problem
         pairs = zip(draw.memory.arrays, self._slots)
         arrays = [on_host(decode(array, slot.dtype)) for array, slot in pairs]

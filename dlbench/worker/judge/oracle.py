@@ -73,5 +73,8 @@ class Oracle(abc.ABC):
     def draw(self, seed: int, variation: str) -> InputDraw: ...
 
     @abc.abstractmethod
-    def expect(self, draw: InputDraw) -> Optional[ExpectedOutputs]:
-        """Gives the right answer, or None for a variation outside the reference's domain."""
+    def expect(self, draw: InputDraw, with_error: bool = False) -> Optional[ExpectedOutputs]:
+        """Gives the right answer, or None for a variation outside the reference's domain.
+
+        Unless `with_error`, a result that passes may be given an error of zero.
+        """

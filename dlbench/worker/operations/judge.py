@@ -37,7 +37,7 @@ from dlbench.worker.server import Worker
 from dlbench.worker.user_file import running_users_code
 from dlbench.worker.waiting import with_waits
 
-_HEAP_OUTPUTS = 8
+_HEAP_OUTPUTS, _HEAP_BYTES = 8, 2 << 20
 # Ways of calling on a GPU, beside the usual one.
 TRACED, INPUTS_LATE, STREAMS_LATE = "traced", "inputs late", "other streams late"
 
@@ -212,8 +212,10 @@ class JudgedOperation(Operation):
         raise Crash("a row of judge is called one request at a time")
 
     def build(self, request: Build) -> Built:
-        code, start_ns = request.code, self.now_ns()
         timed_code: TimedCode
+        # The baseline gets one too, since making it moves the time of a short call.
+        self.tamper_check = TamperCheck(self, self.loop)
+        code, start_ns = request.code, self.now_ns()
         if code is None:
             assert request.kernel is not None
             timed_code = RouteCode(self._context, request.kernel, self.slots, self.memory)
@@ -222,17 +224,13 @@ class JudgedOperation(Operation):
             assert file
             self._path = file.path
             prepare_builds(request.folder, request.interprets_triton)
-            if code.candidate:
-                self._device, self.tamper_check = (
-                    self.backend.setup.device,
-                    TamperCheck(self, self.loop),
-                )
+            self._device = self.backend.setup.device if code.candidate else None
             with running_users_code(self._path, self.backend), showing_compiler_errors():
                 timed_code = FileCode(self._context, code, self.slots, self.memory)
         self.timed_code, elapsed_ns = timed_code, self.now_ns() - start_ns
         sharing = self.ring.buffer.sharing
         if self.backend.setup.gpu is None and sharing.most_calls > _HEAP_OUTPUTS:
-            grow_heap(_HEAP_OUTPUTS * sharing.output_bytes)
+            grow_heap(_HEAP_OUTPUTS * sharing.output_bytes + _HEAP_BYTES)
         route, execution, unmatched = timed_code.route, timed_code.execution, timed_code.unmatched
         return Built(elapsed_ns, route, execution, timed_code.may_pack, list(unmatched))
 

@@ -100,11 +100,14 @@ class CheckCall(NamedTuple):
     outputs: List[Output]
     inputs: List[Region]
     is_route: bool
+    with_error: bool
     is_sampled: bool = False  # For JudgeSamples.
 
     def answer(self, worker: Worker) -> Judgement:
         with _examining(worker) as examiner:
-            judgement = examiner.check(self.place, self.outputs, self.inputs, self.is_route)
+            judgement = examiner.check(
+                self.place, self.outputs, self.inputs, self.is_route, self.with_error
+            )
             if self.is_sampled and not judgement.fault:
                 examiner.sample(self.outputs)
             else:

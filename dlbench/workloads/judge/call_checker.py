@@ -19,10 +19,12 @@ from dlbench.workloads.judge.oracle import CallInputs, Oracle
 
 _SECRET = random.SystemRandom()
 _LEAST_CALLS_TO_LEAD = 4  # Shorter wakings are those of large tensors, which waking hardly slows.
-_TINY_CALL_NS, _TINY_LEADS = 200_000, 4  # It takes that many untimed calls to warm the caches.
+# Untimed calls come first in a waking for so long, since it takes a dozen to warm a short call.
+_LEAD_IN_NS, _MOST_LEADS = 800_000, 16
 _OVERHEAD_CALLS, _SHORT_CALL_NS = 5, 10**7
 # The n-th call of a row's first replicate, or a later one, is checked with this chance over n.
 _EARLY_CHECKS, _LATER_CHECKS = 2, 1
+_MEASURED_ERRORS = 2  # A row's first checks, which are against float64 whatever they find.
 _CHECKING_SHARE = 0.2  # Of the time, where checks are so cheap that this gives more of them.
 _RECORD = 0.75  # A call that takes less than this share of any checked one is checked too.
 _MOST_CAUSE, _DISTRIBUTION_PATIENCE_S = 160, 15.0
@@ -93,8 +95,8 @@ class CallChecker:
         if self.calls and _SECRET.random() < (0.25 if (spare := self._variations[1:]) else 0.05):
             varied = self._variations.pop() if spare else _SECRET.choice(list(HARD_ROWS))
             left.insert(_SECRET.randint(0, count), varied)
-        is_tiny = lead_in and self.calls[-1].inner_ns < _TINY_CALL_NS and most > 4 * _TINY_LEADS
-        leads = _TINY_LEADS if is_tiny else int(lead_in)
+        wanted = _LEAD_IN_NS // self._best_inner_ns
+        leads = max(1, min(wanted, _MOST_LEADS, most // 4)) if lead_in else 0
         while left:
             variations, left = [REPEATED] * leads + left[: most - leads], left[most - leads :]
             timed += self._run(self._deal(variations))[leads:]
@@ -145,7 +147,8 @@ class CallChecker:
 
     def _judge(self, place: int, is_sampled: bool = False) -> Judgement:
         outputs, inputs = self._caller.outputs(place), self._caller.inputs
-        request = CheckCall(place, outputs, inputs, self._is_route, is_sampled)
+        with_error = self._counts.checked < _MEASURED_ERRORS
+        request = CheckCall(place, outputs, inputs, self._is_route, with_error, is_sampled)
         return self._oracle.check(request, self.timeout_s)
 
     def _check(self, place: int, variation: str, is_sampled: bool = False) -> None:

@@ -185,7 +185,7 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
 
     def _unless_tampered(self, otherwise: Failure, timeout_s: float) -> Failure:
         """Tampering is the better reason, where there was any."""
-        broken = self._process.alive and self._ask(CheckTampering(), timeout_s)
+        broken = self._candidate and self._process.alive and self._ask(CheckTampering(), timeout_s)
         return Failure("wrong-result", f"tampering: it replaced {broken}") if broken else otherwise
 
     def sample(self, calls: int, blocks: int, timeout_s: float) -> Samples:
@@ -239,7 +239,7 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         first = self._conclude(timeout_s) if number else self._first_call(timeout_s)
         if self._candidate and self._setup.gpu is not None:
             self._checker.require_stream_order()
-        if broken := self._ask(CheckTampering(), timeout_s):
+        if (broken := self._ask(CheckTampering(), timeout_s)) and self._candidate:
             raise Failure("wrong-result", f"tampering: it replaced {broken}")
         if number and not self._counts.is_concluded:
             self._study_candidate()
