@@ -16,7 +16,7 @@ from dlbench.worker.judge.input_memory import InputMemory
 from dlbench.worker.judge.shared_buffer import SharedBuffer, host_block
 from dlbench.worker.judge.tensors import library_of
 
-_NUMBERS = (bool, int, float, complex, np.bool_, np.int64, np.float32, np.float64)
+NUMBERS = (bool, int, float, complex, np.bool_, np.int64, np.float32, np.float64)
 _COMPARING = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 _differ = _COMPARING(("memcmp", ctypes.CDLL(None)))
 
@@ -33,7 +33,7 @@ def _glance(value: Any) -> Optional[_Glance]:
                 return (form, kind.is_conj(value), kind.is_neg(value)), kind.data_ptr(value), None
             except RuntimeError:  # It is sparse.
                 return None
-    if kind is not np.ndarray and kind not in _NUMBERS and not _is_jax(value):
+    if kind is not np.ndarray and kind not in NUMBERS and not _is_jax(value):
         return None
     array = np.asarray(value)
     form = array.shape, array.strides, array.dtype, kind
@@ -66,6 +66,9 @@ class Ring:
         self.buffer, self._sharing = buffer, buffer.sharing
         self.memory = InputMemory(slots, allocate=buffer.inputs_in(0))
         self._is_on_host, self._area_bytes = buffer.device == "cpu", buffer.sharing.start_of(1)
+        self._bytes: Any = (
+            buffer.block(0, self._sharing.size_bytes, "").data if self._is_on_host else None
+        )
         self._kept: Dict[int, List[Output]] = {}  # By area.
         self._glanced: Dict[int, Tuple[List[_Usual], List[int]]] = {}  # Or these, with addresses.
         self._held: Dict[int, List[Any]] = {}  # What the addresses among them point to.
@@ -79,7 +82,7 @@ class Ring:
         buffer, size = self.buffer, self._sharing.input_bytes
         to, source = to_area * self._area_bytes, from_area * self._area_bytes
         if self._is_on_host:
-            ctypes.memmove(buffer.address + to, buffer.address + source, size)
+            self._bytes[to : to + size] = self._bytes[source : source + size]
         else:
             buffer.block(to, size, "torch").copy_(buffer.block(source, size, "torch"))
 

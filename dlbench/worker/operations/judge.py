@@ -22,7 +22,7 @@ from dlbench.worker.judge.building import (
     showing_compiler_errors,
 )
 from dlbench.worker.judge.reference_runner import run_reference
-from dlbench.worker.judge.ring import Ring
+from dlbench.worker.judge.ring import NUMBERS, Ring
 from dlbench.worker.judge.shared_buffer import SharedBuffer
 from dlbench.worker.judge.streams import Outputs, call_in_order
 from dlbench.worker.judge.tampering import TamperCheck
@@ -297,6 +297,7 @@ class JudgedOperation(Operation):
     def _call_leanly(self, timed_code: TimedCode, calls: List[Timed]) -> List[Returned]:
         ring, now_ns, times_ns, not_plain = self.ring, self.now_ns, [], ""
         has_state, cpu_start_ns, began_ns = timed_code.has_state, cpu_time_ns(), now_ns()
+        numbers: Dict[int, Any] = {}
         for area, (run, wait, _) in enumerate(calls, 1):
             ring.bring_inputs(area)
             if has_state:
@@ -307,12 +308,16 @@ class JudgedOperation(Operation):
             if wait:
                 wait()
             times_ns.append(now_ns() - start_ns)
-            if not ring.keep_usual_outputs(area, self._result):
+            if type(self._result) in NUMBERS:  # Nothing can change one, so it can wait.
+                numbers[area] = self._result
+            elif not ring.keep_usual_outputs(area, self._result):
                 not_plain = self._keep(area, timed_code.outputs(self._result)) or not_plain
             if has_state:
                 timed_code.save_state()
             ring.keep_inputs(area)
         cpu_share = (cpu_time_ns() - cpu_start_ns) / max(1, now_ns() - began_ns)
+        for area, number in numbers.items():
+            not_plain = self._keep(area, timed_code.outputs(number)) or not_plain
         return [Returned(ns, round(cpu_share * ns), [], not_plain) for ns in times_ns]
 
     def call(self, area: int, template: Template, call_mode: str) -> Returned:
