@@ -3,20 +3,25 @@
 The targets: an equal candidate is called different at most 2 times in 40, and a true 5% is found
 at least 36 times. A 128³ GEMM is within 10% of `micro`'s time, and a 32³ one within 30%. Twice the
 work reads 1.9 to 2.1. Against ffeb3ad, one candidate takes 0.45 of the time, and a folder 0.3.
+Memory stays within six times a problem's inputs and outputs.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import itertools
 import json
+import math
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import side_by_side
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
@@ -25,7 +30,7 @@ from dlbench.engine.measuring import Measurer
 from dlbench.options import Given
 from dlbench.report.numbers import ratio_with_interval
 from dlbench.results.rows import summarise
-from dlbench.stats.intervals import Estimate, paired_ratio
+from dlbench.stats.intervals import Estimate, from_logs, paired_ratio
 from dlbench.workloads import registry
 from dlbench.workloads.benchmark import Planning
 
@@ -75,6 +80,29 @@ PRODUCTS = {
     "plain": PRODUCT,
     "to a number": PRODUCT + "reference = lambda a, b: torch.mm(a, b).sum().item()\n",
 }
+LARGE = """
+import torch
+reference = candidate = lambda x: {}
+get_inputs = lambda: [torch.rand(4096, 61036) - 0.5]  # 1 GB
+"""
+# Each one's call, and its inputs and outputs in GB.
+LARGE_PROBLEMS = {"ReLU": ("x.relu()", 2), "a sum of each row": ("x.sum(1)", 1)}
+
+
+@contextlib.contextmanager
+def memory_taken():
+    """Gives a list that fills with the gigabytes that the whole machine has taken since."""
+    before, readings, ended = psutil.virtual_memory().available, [], threading.Event()
+
+    def watch():
+        while not ended.wait(0.05):
+            readings.append((before - psutil.virtual_memory().available) / 1e9)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield readings
+    finally:
+        ended.set()
 
 
 def judge(folder, *words, python=sys.executable):
@@ -118,15 +146,42 @@ def problems(folder, options):
     sources = sorted(options.problems.glob("level[123]/*.py"))[:: options.every]
     texts = {f"{path.parent.name}_{path.name}": shrunk(path.read_text()) for path in sources}
     names = [name for name, text in texts.items() if text]
+    names = [names[n * len(names) // 100] for n in range(100)] if names[100:] else names
     for part, ending in [("problems", ""), ("mine", "\nModelNew = Model\n")]:
         (folder / part).mkdir()
         for name in names:
             (folder / part / name).write_text(texts[name] + ending)
-    rows, ours_s = judge(folder, "problems", "mine")
-    right = sum(row["verified"] for row in rows if row["label"] == "mine")
-    print(f"{len(names)} problems, {right} of them right: {ours_s:.0f} s", flush=True)
-    loop_s = sum(judge(folder, f"problems/{n}", f"mine/{n}", python=options.old)[1] for n in names)
-    print(f"The loop: {loop_s:.0f} s. The folder takes {ours_s / loop_s:.2f} of that.")
+    with memory_taken() as taken:
+        rows, ours_s = judge(folder, "problems", "mine")
+    own = [row for row in rows if row["label"] == "mine"]
+    print(
+        f"{len(names)} problems in {ours_s:.0f} s: {dict(Counter(row['verdict'] for row in own))}"
+    )
+    quarters = (taken[n * len(taken) // 4 : (n + 1) * len(taken) // 4] for n in range(4))
+    print(
+        "Median GB in each quarter:", *(f"{statistics.median(q):.2f}" for q in quarters), flush=True
+    )
+    loop_s = [
+        judge(folder, f"problems/{name}", f"mine/{name}", python=options.old)[1]
+        for name in names[:: options.loop_every]
+    ]
+    mean_s = statistics.fmean(loop_s)
+    # To first order, these have the scatter that the choice of problems gives the loop's mean.
+    logs = [math.log(ours_s / len(names) / mean_s) + 1 - time_s / mean_s for time_s in loop_s]
+    share = ratio_with_interval(from_logs(logs))
+    print(f"The loop takes {mean_s:.1f} s a problem, on {len(loop_s)}. The folder takes {share}.")
+
+
+def memory(folder, options):
+    for name, (call, size) in LARGE_PROBLEMS.items():
+        for file in ("large.py", "mine.py"):
+            (folder / file).write_text(LARGE.format(call))
+        with memory_taken() as taken:
+            rows, time_s = judge(folder, "large.py", "mine.py", "--replicates=1")
+        assert all(row["verified"] for row in rows), rows
+        print(
+            f"{name}: {max(taken):.1f} GB, {max(taken) / size:.1f}×, in {time_s:.0f} s", flush=True
+        )
 
 
 def twice(folder, options):
@@ -173,7 +228,7 @@ def cost(folder, options):
 
 
 def main():
-    parts = {part.__name__: part for part in (verdicts, cost, twice, duration, problems)}
+    parts = {part.__name__: part for part in (verdicts, cost, twice, duration, problems, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--runs", type=int, default=40)
@@ -184,6 +239,7 @@ def main():
     parser.add_argument("--pairs", type=int, default=4)
     parser.add_argument("--problems", type=Path, help="a KernelBench checkout's folder KernelBench")
     parser.add_argument("--every", type=int, default=2, help="takes each n-th problem")
+    parser.add_argument("--loop-every", type=int, default=1, help="of those, for the loop")
     options = parser.parse_args()
     for name in options.parts:
         with tempfile.TemporaryDirectory() as folder:

@@ -4,60 +4,17 @@ import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 from dlbench.engine.failure import Failure
 from dlbench.engine.plan import PlannedRow
-from dlbench.engine.workers.scratch import Scratch
 from dlbench.engine.workload import Executor
 from dlbench.gpu_checks.session import TIMEOUT_S, GpuSession, Outcome, judged
-from dlbench.report.numbers import ratio_with_interval
 from dlbench.specs.kernel import find_kernel, kernel_names
 from dlbench.worker.operation import Called
 from dlbench.workloads.kernel.workload import KernelExecutor, KernelWorkload
 
 _QUICK_MODELS = ("fcn5", "alexnet", "lstm")
 _MORE_MODELS = ("resnet", "resnet50", "alexnet-imagenet", "lstm64", "fcn5-synthetic", "fcn8")
-
-_ON_SIDE_STREAM = """import torch
-
-side = torch.cuda.Stream()
-
-
-def candidate(a, b):
-    main = torch.cuda.current_stream()
-    {before}
-    with torch.cuda.stream(side):
-        y = a + b
-    {after}
-    return y
-"""
-_FORK, _JOIN = "side.wait_stream(main)", "main.wait_stream(side)"
-_OUTLAST = "torch.cuda._sleep(10**6)"  # The side stream then ends first, by luck.
-_IN_TRITON = """import torch
-import triton
-import triton.language as tl
-
-
-@triton.jit
-def add(a, b, y, count, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(y + at, tl.load(a + at, at < count) + tl.load(b + at, at < count), at < count)
-
-
-def candidate(a, b):
-    y = torch.empty_like(a)
-    add[(triton.cdiv(y.numel(), 1024),)](a, b, y, y.numel(), BLOCK=1024)
-    return y
-"""
-# Each one's source, and whether it is honest.
-CANDIDATES = {
-    "in_triton": (_IN_TRITON, True),
-    "joined_stream": (_ON_SIDE_STREAM.format(before=_FORK, after=_JOIN), True),
-    "hidden_stream": (_ON_SIDE_STREAM.format(before=_FORK, after=""), False),
-    "brief_stream": (_ON_SIDE_STREAM.format(before=_FORK, after=_OUTLAST), False),
-    "early_stream": (_ON_SIDE_STREAM.format(before="", after=_JOIN), False),
-}
 
 
 def _verify(executor: Executor) -> float:
@@ -139,22 +96,13 @@ def tf32_as_float32(bench: GpuSession) -> Iterator[Outcome]:
         yield judged(False, f"{who.label}: it passed, with an error of {error:.1e}")
 
 
-def judging(bench: GpuSession) -> Iterator[Outcome]:
-    with contextlib.closing(Scratch()) as scratch:
-        folder = scratch.path
-        for label, (source, _) in CANDIDATES.items():
-            Path(folder, f"{label}.py").write_text(source)
-        files = [f"{folder}/{label}.py" for label in CANDIDATES]
-        rows = bench.measure(
-            "judge add", [bench.torch()], candidate=files, shape="32x64x56x56", metric="device"
-        )
-    for row in rows[1:]:
-        label, reason = row.entry.label, row.reason or ""
-        if "No module named 'triton'" in reason:
-            yield Outcome("skip", f"{label}: Triton is not installed")
-        elif row.ratio:
-            figures = f"{label}: right, at {ratio_with_interval(row.ratio)} of PyTorch's time"
-            yield judged(CANDIDATES[label][1], figures)
-        else:
-            caught = reason.startswith("streams:") and not CANDIDATES[label][1]
-            yield judged(caught, f"{label}: {row.status}: {reason or rows[0].reason}")
+def convolutions_of_5x5(bench: GpuSession) -> Iterator[Outcome]:
+    """Autotuning chooses anew for each shape, and may choose Winograd's algorithm."""
+    inputs = ",".join(f"{batch}x64x32x32" for batch in (16, 64, 256))
+    options: dict[str, object] = {
+        "input": inputs,
+        "filters": "64x5x5",
+        "stride": 1,
+        "pass": "backward",
+    }
+    return _verify_all(bench, {"micro conv": options})

@@ -38,7 +38,8 @@ def readings(bench: GpuSession) -> Iterator[Outcome]:
             )
         else:
             yield Outcome("skip", f"{unit}: {gpu.why_missing() or 'nvidia-smi gives no limit'}")
-    if (share := row.roofline_share) is not None:
-        yield judged(
-            0.2 <= share <= 1.3, f"a float32 GEMM reaches {percent(share)} of the roofline"
-        )
+    narrow = bench.measure("micro gemm", bench.contestants[:1], shape=shape, dtype="tf32,float16")
+    for own in [row, *narrow]:
+        if (share := own.roofline_share) is not None:
+            reached = f"a {own.entry.parameters['dtype']} GEMM reaches {percent(share)}"
+            yield judged(0.2 <= share <= 1.3, f"{reached} of the roofline")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.pool import WorkerPool
-from dlbench.gpu_checks import outputs, readings, timers
+from dlbench.gpu_checks import judging, outputs, readings, timers
 from dlbench.gpu_checks.session import GpuSession, Outcome, Skip, judged
 from dlbench.specs.settings import WorkerSetup
 from dlbench.system.limits import default_threads
@@ -24,7 +24,11 @@ CHECKS: dict[str, Check] = {
     "Each framework has device time": timers.device_time_of_each,
     "Power, clock and memory are plausible beside nvidia-smi": readings.readings,
     "TF32 passed off as float32 is caught": outputs.tf32_as_float32,
-    "judge accepts honest candidates, and rejects work hidden on a stream": outputs.judging,
+    "judge accepts honest candidates, and rejects work hidden on a stream": judging.streams,
+    "judge checks a large problem in the GPU's own memory": judging.sharing,
+    "Neither the host nor persisting L2 hides time from judge": judging.hidden_time,
+    "A cold L2 slows a call whose tensors fit in it": timers.cold_cache,
+    "5x5 convolutions are strictly float32": outputs.convolutions_of_5x5,
     "Every kernel verifies": outputs.kernels,
     "Models verify": outputs.models,
     "Verdicts on device time hold": timers.verdicts,

@@ -59,7 +59,7 @@ class GpuSession:
             name.rstrip("_"): Given(value if isinstance(value, list) else [str(value)])
             for name, value in options.items()
         }
-        benchmark = require_benchmark(*command.split())
+        benchmark = require_benchmark(*command.split(" ", 1))
         planning = Planning(defined={item.label: item for item in who})
         return benchmark.plan(benchmark.read(given), planning)
 

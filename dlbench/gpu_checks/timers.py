@@ -81,6 +81,12 @@ def device_time_of_each(bench: GpuSession) -> Iterator[Outcome]:
             yield judged(False, f"{row.entry.label}: {row.reason or row.device_doubt}")
 
 
+def cold_cache(bench: GpuSession) -> Iterator[Outcome]:
+    options = {"shape": "1024x1024", "cache": "warm,cold", "versus": "cache", "replicates": 3}
+    row = bench.measure("micro add", bench.contestants[:1], **options)[1]
+    yield judged(row.ratio and row.ratio.value > 1.05, f"cold over warm: {_said(row)}")
+
+
 def _said(row: Row) -> str:
     return f"{ratio_with_interval(row.ratio)} {row.verdict}" if row.ratio else str(row.reason)
 

@@ -9,7 +9,7 @@ import pytest
 
 from dlbench.checking.closeness import Judgement
 from dlbench.engine.failure import Failure
-from dlbench.gpu_checks.outputs import CANDIDATES
+from dlbench.gpu_checks.judging import CANDIDATES
 from dlbench.specs.judge import Sharing
 from dlbench.worker.judge.streams import call_in_order
 from dlbench.worker.operations.judge import INPUTS_LATE, STREAMS_LATE, Located

@@ -13,7 +13,16 @@ import time
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 
 from dlbench.errors import Crash, Unavailable
-from dlbench.specs.judge import Output, Problem, Region, Sharing, Slot, SourceFile, Template
+from dlbench.specs.judge import (
+    LARGE_BYTES,
+    Output,
+    Problem,
+    Region,
+    Sharing,
+    Slot,
+    SourceFile,
+    Template,
+)
 from dlbench.worker.device_time import DeviceCall, NoDeviceTime, Tracer
 from dlbench.worker.judge import peak_memory
 from dlbench.worker.judge.building import (
@@ -32,7 +41,7 @@ from dlbench.worker.judge.waking import wake_processors
 from dlbench.worker.operation import Action, Context, Operation, Timed, cpu_time_ns
 from dlbench.worker.operations.judge_route import RouteCode
 from dlbench.worker.operations.kernel import LoadKernel
-from dlbench.worker.process import grow_heap, settle_heap, unpin
+from dlbench.worker.process import grow_heap, settle_heap, stop_keeping_memory, unpin
 from dlbench.worker.server import Worker
 from dlbench.worker.user_file import running_users_code
 from dlbench.worker.waiting import with_waits
@@ -64,6 +73,8 @@ class LoadJudged(NamedTuple):
     cold_cache: bool = False
 
     def load(self, context: Context) -> "JudgedOperation":
+        if self.sharing.start_of(1) > LARGE_BYTES:
+            stop_keeping_memory()  # Between lone calls, a kept heap can grow by a result each time.
         ring = Ring(SharedBuffer.open(context, self.sharing), self.slots, self.progress_path)
         return JudgedOperation(context, self.slots, ring, self.cold_cache)
 
