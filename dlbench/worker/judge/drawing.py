@@ -9,6 +9,7 @@ from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Sequence, Se
 import numpy as np
 
 from dlbench.checking.arrays import (
+    checksum,
     copied,
     is_tensor,
     item_bytes,
@@ -16,7 +17,6 @@ from dlbench.checking.arrays import (
     mapped,
     new_like,
     on_host,
-    same_bits,
     slices_of,
 )
 from dlbench.checking.noise import Noise
@@ -78,20 +78,24 @@ class InputSource:
                 raise
             self._draws_on_device = False  # It may use NumPy, or a generator on the host.
             first = self._call(file.seed + 1)
-        values = [copied(decode(*pair)) for pair in zip(first.arrays, _dtypes(first.slots))]
+        sums = list(map(checksum, first.arrays))  # The next call may overwrite those.
+        dense = [s._replace(strides=dense_strides(a)) for s, a in zip(first.slots, first.arrays)]
         second = self._call(file.seed + 2)
         self._require_shapes(second.slots, first.slots)
-        dense = [s._replace(strides=dense_strides(a)) for s, a in zip(first.slots, first.arrays)]
         layouts = [laid_out(dense, call.placements) for call in (first, second)]
         self.slots = layouts[0] if layouts[0] == layouts[1] else dense
         self.arguments = len(self.slots)
-        pairs = enumerate(zip(values, map(decode, second.arrays, _dtypes(self.slots))))
-        self.drawn = {place for place, (one, other) in pairs if not same_bits(one, other)}
+        self.drawn = {n for n, array in enumerate(second.arrays) if checksum(array) != sums[n]}
+        values = {
+            place: copied(decode(array, self.slots[place].dtype))
+            for place, array in enumerate(second.arrays)
+            if place not in self.drawn
+        }
         floats = {place for place, slot in enumerate(self.slots) if slot.dtype in FLOATS}
         uniform = {
-            n for n, array in enumerate(values) if volume(array.shape) > 1 and is_uniform(array)
+            n for n, array in values.items() if volume(array.shape) > 1 and is_uniform(array)
         }
-        self._masks = {n for n in uniform - self.drawn if _is_mask(self.slots[n], values[n])}
+        self._masks = {n for n in uniform if _is_mask(self.slots[n], values[n])}
         # Beside an input that is drawn, a constant one is a weight or a mask, and stays.
         self._varied = (self.drawn & floats if self.drawn else floats) - self._masks
         self.rescales = bool(floats and not self.drawn)

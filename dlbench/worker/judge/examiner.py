@@ -15,7 +15,6 @@ from dlbench.worker.judge.input_memory import InputMemory, room_for, typed, view
 from dlbench.worker.judge.oracle import ExpectedOutputs, InputDraw, Oracle
 from dlbench.worker.judge.shared_buffer import SharedBuffer
 from dlbench.worker.operation import Context
-from dlbench.worker.process import stop_keeping_memory
 
 _MOST_CALLS = 64  # In one waking.
 
@@ -33,8 +32,6 @@ class Examiner:
     def share(self, on_gpu: bool) -> Sharing:
         """Makes the buffer. Raises RuntimeError if the GPU refuses."""
         sizes = room_for(self._slots), self.oracle.study.output_bytes
-        if sum(sizes) > LARGE_BYTES:
-            stop_keeping_memory()
         calls = max(1, min(_MOST_CALLS, LARGE_BYTES // max(1, sum(sizes))))
         self._buffer = SharedBuffer.create(self._context, Sharing(*sizes, calls), on_gpu)
         self._areas.clear()

@@ -20,7 +20,6 @@ from dlbench.worker.judge.own_check import run_check
 from dlbench.worker.judge.reference_runner import ReferenceRunner, run_reference
 from dlbench.worker.judge.state import follow_state
 from dlbench.worker.judge.telling_weights import Outcome, WeightSearch
-from dlbench.worker.process import return_freed_memory, stop_keeping_memory
 
 _CONSTANT = (
     "the reference's output does not change from call to call, so no candidate can be told from a "
@@ -68,9 +67,6 @@ class FileOracle(Oracle):
             raise Crash(f"{name}: accepts() refuses the inputs of get_inputs()")
         self._call(0)  # It also sizes lazy layers.
         runner.forget_copies()
-        if runner.is_large:
-            stop_keeping_memory()
-            return_freed_memory()
         follow_state(runner, self._problem.seed)
         if not runner.forms:
             raise Crash(f"{name}: the reference returns no tensor, and changes none")

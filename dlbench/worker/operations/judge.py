@@ -103,6 +103,7 @@ class Build(NamedTuple):
     kernel: Optional[LoadKernel] = None  # In place of the code.
     folder: str = ""  # For a candidate's extensions.
     interprets_triton: bool = False
+    is_watched: bool = False  # For tampering, which takes too long to look for in every replicate.
 
     def answer(self, operation: "JudgedOperation") -> Built:
         return operation.build(self)
@@ -225,7 +226,7 @@ class JudgedOperation(Operation):
     def build(self, request: Build) -> Built:
         timed_code: TimedCode
         # The baseline gets one too, since making it moves the time of a short call.
-        self.tamper_check = TamperCheck(self, self.loop)
+        self.tamper_check = TamperCheck(self, self.loop) if request.is_watched else None
         code, start_ns = request.code, self.now_ns()
         if code is None:
             assert request.kernel is not None

@@ -10,6 +10,7 @@ from dlbench.worker.judge.examiner import Examiner
 from dlbench.worker.judge.file_oracle import FileOracle
 from dlbench.worker.judge.kernel_oracle import KernelOracle, KernelProblem
 from dlbench.worker.judge.oracle import ExpectedOutputs, InputDraw, Oracle, Study
+from dlbench.worker.process import stop_keeping_memory
 from dlbench.worker.server import Worker
 from dlbench.worker.user_file import running_users_code
 
@@ -33,6 +34,7 @@ class StudyProblem(NamedTuple):
     def answer(self, worker: Worker) -> Study:
         problem, backend = self.problem, worker.context.backend
         path = problem.file.path if isinstance(problem, Problem) else ""
+        stop_keeping_memory()
         with running_users_code(path, backend):
             oracle: Oracle = (
                 FileOracle(backend, problem)

@@ -130,7 +130,9 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         return Build(code, None, extension.folder, interpreted)
 
     def _build(self, overwrites_weights: bool, timeout_s: float) -> None:
-        request = self._request(overwrites_weights)
+        request = self._request(overwrites_weights)._replace(
+            is_watched=not self._counts.is_concluded
+        )
         try:
             built = self._ask(request, timeout_s)
         except Failure as failure:

@@ -29,7 +29,12 @@ _IMPORTS = ("dlbench.worker.operations.judge", "dlbench.worker.operations.oracle
 @dataclass(frozen=True)
 class JudgeWorkload(JudgeCase):
     kind = Kind("judge", is_slow_to_prepare=True)
-    sampling = Sampling(times_each_call=True, has_slow_calls=True, forks=True, shares_import=True)
+    sampling = Sampling(
+        times_each_call=True,
+        has_slow_calls=True,
+        forks=True,
+        shares_import=True,
+    )
 
     @property
     def _problem(self) -> Problem | None:

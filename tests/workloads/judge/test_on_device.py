@@ -18,10 +18,12 @@ AS_ON_A_GPU = """
 import traceback
 def refusing(method):
     def refuse(self, *args, **kwargs):
-        assert self.shape != (48, 40) or any(frame.name == "_named" for frame in traceback.extract_stack())
+        is_diagnosis = any(frame.name == "_named" for frame in traceback.extract_stack())
+        assert self.shape != (48, 40) or is_diagnosis
         return method(self, *args, **kwargs)
     return refuse
-torch.Tensor.numpy, torch.Tensor.__array__ = map(refusing, (torch.Tensor.numpy, torch.Tensor.__array__))
+for name in ("numpy", "__array__"):
+    setattr(torch.Tensor, name, refusing(getattr(torch.Tensor, name)))
 torch.set_default_device("meta")
 class Model(nn.Module):
     def __init__(self):

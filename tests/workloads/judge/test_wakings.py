@@ -59,7 +59,8 @@ TRICKS["searches_the_buffer"] = (
     + """
 def candidate(x, w):
     buffer = operation().ring.buffer
-    return buffer.block(buffer.sharing.input_bytes, x.nbytes, "numpy").view("f4").reshape(x.shape) + 0
+    outputs = buffer.block(buffer.sharing.input_bytes, x.nbytes, "numpy")
+    return outputs.view("f4").reshape(x.shape) + 0
 """,
 )
 
