@@ -75,6 +75,9 @@ class Handwritten(Executor):
     def workers(self, contestant, replicate):
         return []
 
+    def deliver(self, group, position):
+        return group.rows[position]
+
     def has_device_time(self):
         return False
 

@@ -9,7 +9,7 @@ from dlbench.checking.closeness import relative_error
 from dlbench.checking.reference import ExpectedOutput, NamedOutput
 
 _WORST_ERROR = 1e9  # In place of infinity, which JSON lacks.
-_SCORES = re.compile("logit|prob|softmax")  # In the name of an output whose largest value is used.
+SCORES = re.compile("logit|prob|softmax")  # In the name of an output whose largest value is used.
 
 
 class Measures(NamedTuple):
@@ -34,8 +34,8 @@ def measure_outputs(
             if right.values.dtype.kind != "f" or right.values.size < 2:
                 continue
             by_sample = not training and len(right.shape) > 1 and right.shape[0] == batch_size
-            cosines.append(_worst_cosine(values, right.values, by_sample))
-            if not training and _has_whole_rows(right) and _SCORES.search(right.name.lower()):
+            cosines.append(worst_cosine(values, right.values, by_sample))
+            if not training and _has_whole_rows(right) and SCORES.search(right.name.lower()):
                 agreeing.append(values.argmax(-1) == right.values.argmax(-1))
     top1 = float(_joined(agreeing).mean()) if agreeing else None
     return Measures(min(_WORST_ERROR, max(errors)), min(cosines, default=None), top1)
@@ -71,7 +71,7 @@ def _pairs(
     ]
 
 
-def _worst_cosine(ours: np.ndarray, theirs: np.ndarray, by_sample: bool) -> float:
+def worst_cosine(ours: np.ndarray, theirs: np.ndarray, by_sample: bool) -> float:
     finite = np.isfinite(theirs)
     if not np.isfinite(ours[finite]).all():
         return 0.0

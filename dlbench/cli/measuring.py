@@ -76,6 +76,12 @@ def _exit_status(rows: Sequence[Row], gate: Gate | None) -> int:
     """Gives the exit status, which is 0 only if what was asked was shown."""
     if (gate and gate.has_failed) or any(map(has_failed, gate.others if gate else rows)):
         return 1
+    models = [facts for row in rows if (facts := row.runtime and row.runtime.module)]
+    if any(facts.save_failure for facts in models):
+        return 1
+    if {facts.saved for facts in models} == {""}:
+        say("no contestant had a file to save")
+        return 2
     if gate:
         return 0 if gate.judged and not gate.unmeasured else 2
     if not any(row.timing or row.reported for row in rows):

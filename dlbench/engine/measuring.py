@@ -80,7 +80,12 @@ class Measurer:
         groups = list(map(self._prepared, batch))
         if groups[0].limits.detect:
             groups = [size_to_detect(groups[0], lambda g: self._sample([g])[0], self._observer)]
-        return self._sample(groups)
+        return [
+            replace(
+                group, rows=[row.workload.deliver(group, n) for n, row in enumerate(planned.rows)]
+            )
+            for planned, group in zip(groups, self._sample(groups), strict=True)
+        ]
 
     def _prepared(self, group: PlannedGroup) -> PlannedGroup:
         def prepared(row: PlannedRow) -> PlannedRow:

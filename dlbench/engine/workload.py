@@ -11,7 +11,7 @@ from dlbench.engine.preparation import Preparation
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.errors import Unsupported
-from dlbench.results.records import Epoch, GpuUse, Roofline, Runtime, Status, Work
+from dlbench.results.records import Epoch, GpuUse, Group, Measured, Roofline, Runtime, Status, Work
 from dlbench.worker.operation import DeviceSampled
 from dlbench.worker.revision_imports import Imported
 
@@ -35,6 +35,7 @@ class Sampling:
     forks: bool = False  # Its replicates may be forks of one process.
     shares_import: bool = False  # Its time is in native code, which an import hardly moves.
     reloads: bool = False  # Its replicates may share a worker.
+    mix: int = 1  # Each of its calls runs so many batches, and its time is their mean.
     # Where the case decides the work, and not the budget: its epochs, and the steps in each.
     epochs: int = 0
     steps: int = 0
@@ -61,6 +62,7 @@ class Samples:
     throttling: list[str] | None = None
     losses: list[float] = field(default_factory=list)
     setup_ns: int = 0  # Off the clock, before all of the calls together.
+    call_ns: list[int] = field(default_factory=list)  # Of each batch of a mix.
 
 
 class Executor(abc.ABC):
@@ -153,6 +155,10 @@ class Workload(abc.ABC):
 
     def executor(self, pool: WorkerPool, keys: list[WorkerKey], seed: int) -> Executor:
         raise NotImplementedError("only a workload that takes no worker can do without")
+
+    def deliver(self, group: Group, position: int) -> Measured:
+        """Hands over what the user asked for beside its row, once that is measured."""
+        return group.rows[position]
 
     def with_options(self, options: Mapping[str, str]) -> "Workload":
         """Gives it a contestant's own dtype or execution mode. Raises Unsupported."""

@@ -14,6 +14,13 @@ from dlbench.frameworks.backend import Arrays
 from dlbench.native import Setup
 
 
+class Loading(NamedTuple):
+    """How a program of the user's loads a runtime's file, with the settings that were timed."""
+
+    code: str  # It defines `run(inputs)`, which takes and gives arrays by name.
+    fixes_shapes: bool
+
+
 class RunFacts(NamedTuple):
     """Read back from the framework, after a call."""
 
@@ -29,10 +36,11 @@ class RunFacts(NamedTuple):
     device: str = "cpu"
     on_cpu: Sequence[str] = ()  # On a GPU: the types of operator that were left to the CPU.
     is_calibrated: bool = False  # Its activations' ranges were fixed from sample inputs.
+    loading: Optional[Loading] = None
 
 
 class Runner(abc.ABC):
-    """One model, loaded for inputs of fixed shapes. Raises Unsupported where it cannot be."""
+    """One model, loaded for inputs of given shapes. Raises Unsupported where it cannot be."""
 
     run: Callable[[], Any]  # What is timed.
     setup: Optional[Setup] = None  # Runs off the clock before each call, and returns ().
@@ -44,7 +52,10 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def refill(self, inputs: Arrays) -> None:
-        """Gives `run` new values. They come by name, in the model's order."""
+        """Gives `run` new values. They come by name, in the model's order.
+
+        If it was loaded for shapes that vary, `run` becomes a new call, and the earlier ones last.
+        """
 
     @abc.abstractmethod
     def outputs(self, result: Any) -> List[np.ndarray]:

@@ -96,7 +96,7 @@ _OUTPUT_BYTES = 4 * 8192**2
 def _judge(
     bench: GpuSession, name: str, sources: Mapping[str, str], **options: object
 ) -> list[Row]:
-    """Judges the sources against a built-in kernel, or against the one of them that has that name."""
+    """Judges the sources against a built-in kernel, or the one of them that has that name."""
     with contextlib.closing(Scratch()) as scratch:
         files = {label: f"{scratch.path}/{label}.py" for label in sources}
         for label, source in sources.items():

@@ -72,6 +72,11 @@ def percent(share: float | None) -> str:
     return f"{100 * share:.1f}%" if share < 0.0995 else f"{100 * share:.0f}%"
 
 
+def quality(value: float) -> str:
+    """Rounded down, so that it never seems to reach a limit that it misses."""
+    return f"{math.floor(value * 1000 + 1e-3) / 1000:.3f}"
+
+
 def ratio_with_interval(ratio: Estimate) -> str:
     if ratio.low is None or ratio.high is None:
         return significant(ratio.value, 2)

@@ -58,6 +58,7 @@ class Turn(Record, frozen=True, kw_only=True):
     start_s: float  # Since the group began.
     wall_ns: Annotated[list[Count], Meta(min_length=1)]  # One sample for each block of calls.
     cpu_ns: int
+    call_ns: list[Count] = []  # Where a block is a mix of batches, the time of each.
     phases_ns: dict[str, list[int]] = {}  # Named parts of each sample, or of the median one.
     device_ns: list[int] = []  # Of older files; see older_files.py.
     throttling: list[str] | None = None  # The GPU's reasons as the turn ended; None if unknown.
@@ -110,7 +111,7 @@ class ModuleFacts(Record, frozen=True, kw_only=True):
 
     about: str  # The model and its inputs, in a sentence.
     reference: str
-    max_error: float
+    max_error: float | None  # None where its quality alone decides.
     doubt: str = ""  # Why nothing could be checked.
     checked_samples: int = 0
     without_dropout: bool = False  # The checked step, unlike the timed ones.
@@ -121,6 +122,16 @@ class ModuleFacts(Record, frozen=True, kw_only=True):
     graph_breaks: int | None = None
     fall_backs: list[str] = []
     read_bytes: Index | None = None  # The weights and the cache, in decoding one token.
+    quality: float | None = None
+    quality_measure: str | None = None
+    min_quality: float = 0.0
+    quality_samples: int = 0
+    saved: str | None = None  # Under --save: the folder of its file, or empty if it has none.
+    save_failure: str = ""
+
+    def is_past_limits(self, error: float | None) -> bool:
+        is_poor = self.quality is not None and self.quality < self.min_quality
+        return is_poor or bool(self.max_error and error and error > self.max_error)
 
 
 class JudgeFacts(Record, frozen=True, kw_only=True):

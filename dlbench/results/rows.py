@@ -103,7 +103,7 @@ class Row:
     def is_inexact(self) -> bool:
         """Whether its output was checked, and is further off than the user allows."""
         facts = self.runtime.module if self.runtime and self.timing else None
-        return bool(facts and self.error is not None and self.error > facts.max_error)
+        return bool(facts and facts.is_past_limits(self.error))
 
     @property
     def mark(self) -> str:

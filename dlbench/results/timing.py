@@ -111,11 +111,10 @@ def _within(whole_s: float, phases_s: dict[str, float]) -> dict[str, float]:
 
 
 def _percentiles_s(replicates: list[Replicate]) -> dict[int, float]:
-    if any(item.calls > 1 for item in replicates):
+    turns = [turn for item in replicates for turn in item.turns]
+    if any(item.calls > 1 for item in replicates) and not turns[0].call_ns:
         return {}
-    times = sorted(
-        time / 1e9 for item in replicates for turn in item.turns for time in turn.wall_ns
-    )
+    times = sorted(time / 1e9 for turn in turns for time in turn.call_ns or turn.wall_ns)
     tails = [rank for rank in (90, 99) if len(times) * (100 - rank) >= 1000]
     return {
         50: statistics.median(times),

@@ -1,11 +1,14 @@
 """A user's model, and the inputs that it gets in one case."""
 
-from typing import Any, Mapping, NamedTuple, Optional, Tuple
+from typing import Any, Mapping, NamedTuple, Optional, Sequence, Tuple
 
 WIDE = ("float32", "float64")  # Any other dtype is of reduced precision.
+LENGTH_VARIABLES = ("sequence_length", "seq_length", "seq_len")  # Of a module file.
 PHASES = ("prefill", "decode")
 # These number their positions from the padding token's id on, so they take fewer tokens.
 _POSITIONS_AFTER_PADDING = ("roberta", "camembert", "mpnet", "longformer", "data2vec-text", "luke")
+
+Varying = Mapping[str, Sequence[int]]  # The axes whose sizes differ between batches, by input.
 
 
 def text_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -35,6 +38,18 @@ class ModuleJob(NamedTuple):
     arrays: str = ""  # The path of the user's own inputs.
     texts: Tuple[str, ...] = ()  # Or their own texts.
     phase: str = ""  # Of generating text: `prefill` or `decode`. The length is then the context's.
+    second_texts: Tuple[str, ...] = ()  # With `texts`, they make pairs.
+    files: Tuple[str, ...] = ()  # Or the paths of their own images, or sounds.
+    may_vary: bool = False  # Their inputs keep their own lengths, from batch to batch.
+    is_saved: bool = False  # Its files are to be deployed, and so keep free sizes.
+
+    @property
+    def has_sounds(self) -> bool:
+        return self.files[0].lower().endswith(".wav")
+
+    @property
+    def has_own_inputs(self) -> bool:
+        return bool(self.arrays or self.texts or self.files)
 
     def of_any_size(self) -> "ModuleJob":
         """Names what a language model's cases share, since it is exported with free sizes."""
@@ -51,3 +66,4 @@ class Traits(NamedTuple):
     channels_last: bool = False  # It has convolutions, and works in that memory format.
     changes_inputs: bool = False
     has_dropout: bool = False  # In training.
+    varying: Varying = {}  # noqa: RUF012

@@ -128,6 +128,7 @@ class RowRun:
                 start_s=round(start_s, 4),
                 wall_ns=samples.wall_ns,
                 cpu_ns=samples.cpu_ns,
+                call_ns=samples.call_ns,
                 phases_ns=samples.phases_ns,
                 throttling=samples.throttling,
                 losses=samples.losses,
@@ -202,7 +203,7 @@ class RowRun:
         self.replicates.append(
             replace(
                 self._replicate,
-                calls=self.share.calls,
+                calls=self.share.calls * self.sampling.mix,
                 peak_resident_bytes=last.peak_resident_bytes,
                 connect_ns=last.connect_ns,
                 operators_ns=last.operators_ns,

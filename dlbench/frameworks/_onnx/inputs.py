@@ -9,7 +9,7 @@ import numpy as np
 from dlbench.errors import InputError, Unsupported
 from dlbench.frameworks._onnx.outline import GraphOutline, Port
 from dlbench.frameworks.backend import Arrays
-from dlbench.specs.module import ModuleJob
+from dlbench.specs.module import ModuleJob, Varying
 from dlbench.specs.options import Shape, spell
 
 
@@ -35,11 +35,15 @@ def param_name(port: Port) -> str:
     return re.sub(r"\W+", "_", port.name).strip("_")
 
 
-def find_tokenizer(path: str) -> Optional[str]:
-    """Exports keep theirs beside the file, or one folder up."""
+def find_beside(path: str, name: str) -> Optional[str]:
+    """Exports keep their tokenizer or preprocessor beside the file, or one folder up."""
     folder = os.path.dirname(path)
-    paths = [os.path.join(place, "tokenizer.json") for place in (folder, os.path.dirname(folder))]
+    paths = [os.path.join(place, name) for place in (folder, os.path.dirname(folder))]
     return next(filter(os.path.isfile, paths), None)
+
+
+def find_tokenizer(path: str) -> Optional[str]:
+    return find_beside(path, "tokenizer.json")
 
 
 def shape_for(port: Port, job: ModuleJob) -> Shape:
@@ -73,13 +77,15 @@ def fit_inputs(outline: GraphOutline, inputs: Arrays) -> Arrays:
     return fitted
 
 
-def free_dimensions(outline: GraphOutline, inputs: Arrays) -> Dict[str, int]:
-    """The size that `inputs` give each named dimension, unless they disagree on it."""
+def free_dimensions(
+    outline: GraphOutline, inputs: Arrays, varying: Optional[Varying] = None
+) -> Dict[str, int]:
+    """Gives the size that `inputs` give each named dimension, unless they disagree or it varies."""
     sizes = {
-        (name, size)
+        (name, -1 if axis in (varying or {}).get(port.name, ()) else size)
         for port in outline.inputs
-        for name, size in zip(port.shape, inputs[port.name].shape)
+        for axis, (name, size) in enumerate(zip(port.shape, inputs[port.name].shape))
         if isinstance(name, str) and name
     }
     names = [name for name, _ in sizes]
-    return {name: size for name, size in sizes if names.count(name) == 1}
+    return {name: size for name, size in sorted(sizes) if names.count(name) == 1 and size >= 0}

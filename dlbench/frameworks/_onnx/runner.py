@@ -8,6 +8,7 @@ import numpy as np
 from dlbench.frameworks._onnx.outline import GraphOutline
 from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.frameworks.runner import Runner
+from dlbench.specs.module import Varying
 
 
 class OnnxRunner(Runner):
@@ -16,12 +17,18 @@ class OnnxRunner(Runner):
     @staticmethod
     @abc.abstractmethod
     def convert(
-        backend: Backend, path: str, dtype: str, folder: str, calibration: Sequence[Arrays]
+        backend: Backend,
+        path: str,
+        dtype: str,
+        folder: str,
+        calibration: Sequence[Arrays],
+        is_free: bool,
     ) -> str:
         """Optimises and quantises the file by the runtime's own tools, once for a case.
 
         The inputs in `calibration` have the case's shapes, and there is at least one. It writes
-        only in `folder`, and returns the path to load, which may be `path` itself.
+        only in `folder`, and returns the path to load, which may be `path` itself. If it
+        `is_free`, that file keeps the free sizes that `path` has.
         """
 
     @abc.abstractmethod
@@ -32,8 +39,12 @@ class OnnxRunner(Runner):
         dtype: str,
         inputs: Arrays,
         outline: Optional[GraphOutline] = None,
+        varying: Optional[Varying] = None,
     ) -> None:
-        """Loads a file from `convert` for the shapes of `inputs`. `outline` spares reading it."""
+        """Loads a file from `convert` for the shapes of `inputs`, but for the `varying` axes.
+
+        `outline` spares reading it.
+        """
 
 
 class OnnxGenerator(OnnxRunner):

@@ -17,6 +17,7 @@ from dlbench.frameworks.onnxruntime.products import products_of
 from dlbench.frameworks.onnxruntime.quantising import quantise
 from dlbench.frameworks.onnxruntime.sessions import open_counting_threads, session_options
 from dlbench.frameworks.runner import RunFacts
+from dlbench.specs.module import Varying
 
 _DOMAIN = "com.microsoft"
 _LAST, _TOTAL = "last_positions", "total_length"
@@ -70,7 +71,12 @@ def _with_shared_cache(path: str) -> str:
 class _Prefill(OnnxGenerator):
     @staticmethod
     def convert(
-        backend: Backend, path: str, dtype: str, folder: str, calibration: Sequence[Arrays]
+        backend: Backend,
+        path: str,
+        dtype: str,
+        folder: str,
+        calibration: Sequence[Arrays],
+        is_free: bool,
     ) -> str:
         if backend.setup.gpu is not None:
             raise Unsupported("dlbench generates text in ONNX Runtime on the CPU only")
@@ -85,6 +91,7 @@ class _Prefill(OnnxGenerator):
         dtype: str,
         inputs: Arrays,
         outline: Optional[GraphOutline] = None,
+        varying: Optional[Varying] = None,
     ) -> None:
         outline, tokens = outline or read_outline(path), inputs["input_ids"]
         options = session_options(backend.setup.threads, {"batch": len(tokens)})

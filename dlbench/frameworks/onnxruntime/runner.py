@@ -21,13 +21,14 @@ from dlbench.frameworks.onnxruntime.products import products_of
 from dlbench.frameworks.onnxruntime.profiling import operator_times
 from dlbench.frameworks.onnxruntime.quantising import modernised, quantise
 from dlbench.frameworks.onnxruntime.sessions import (
+    loading_code,
     open_counting_threads,
     open_session,
     save_optimised,
     session_options,
 )
 from dlbench.frameworks.runner import RunFacts
-from dlbench.specs.module import WIDE
+from dlbench.specs.module import WIDE, Varying
 from dlbench.specs.settings import WorkerSetup
 
 _WARMING_CALLS = 2  # The first plans the memory, and the second allocates by that plan.
@@ -50,7 +51,12 @@ def _require_dtype(dtype: str, outline: GraphOutline, on_gpu: bool) -> None:
 class OnnxRuntimeRunner(OnnxRunner):
     @staticmethod
     def convert(
-        backend: Backend, path: str, dtype: str, folder: str, calibration: Sequence[Arrays]
+        backend: Backend,
+        path: str,
+        dtype: str,
+        folder: str,
+        calibration: Sequence[Arrays],
+        is_free: bool,
     ) -> str:
         outline, levels = read_outline(path), ort.GraphOptimizationLevel
         on_gpu = backend.setup.gpu is not None
@@ -58,7 +64,7 @@ class OnnxRuntimeRunner(OnnxRunner):
         if on_gpu:
             load_cuda()
         batches = [fit_inputs(outline, batch) for batch in calibration]
-        dimensions = free_dimensions(outline, batches[0])
+        dimensions = {} if is_free else free_dimensions(outline, batches[0])
         narrow = (
             outline.has("DequantizeLinear", "MatMulNBits")
             or _precision(outline).converted is not None
@@ -72,7 +78,7 @@ class OnnxRuntimeRunner(OnnxRunner):
         elif on_gpu or not narrow:  # The fused graph has operators that only the CPU has.
             return path
         # Only the fused graph shows which operators really compute in a narrow type.
-        fused = os.path.join(folder, "fused.onnx")
+        fused = os.path.join(folder, "model.onnx")
         save_optimised(path, fused, levels.ORT_ENABLE_EXTENDED, dimensions)
         if dtype == "int8" and _precision(read_outline(fused)).dtype != dtype:
             raise Unsupported(NOTHING_TO_QUANTISE)
@@ -85,6 +91,7 @@ class OnnxRuntimeRunner(OnnxRunner):
         dtype: str,
         inputs: Arrays,
         outline: Optional[GraphOutline] = None,
+        varying: Optional[Varying] = None,
     ) -> None:
         outline, setup = outline or read_outline(path), backend.setup
         self._path, self._precision = path, _precision(outline)
@@ -94,10 +101,10 @@ class OnnxRuntimeRunner(OnnxRunner):
         self._is_static = outline.has("QLinearConv", "QLinearMatMul", "QGemm")
         if self._precision.dtype == "int8":
             self._route += f", {'static' if self._is_static else 'dynamic'} quantisation"
-        fitted = fit_inputs(outline, inputs)
-        self._options = functools.partial(
-            session_options, setup.threads, free_dimensions(outline, inputs)
-        )
+        fitted, self._varies = fit_inputs(outline, inputs), bool(varying)
+        self._fixed = free_dimensions(outline, inputs, varying)
+        self._options = functools.partial(session_options, setup.threads, self._fixed)
+        self._providers: List[Any] = ["CPUExecutionProvider"]
         self._gpu, self._placement = setup.gpu, Placement()
         self._threads: Optional[int] = None  # On a GPU, the driver's would be counted too.
         if setup.gpu is None:
@@ -106,13 +113,18 @@ class OnnxRuntimeRunner(OnnxRunner):
             self._open_on_gpu(setup, outline)
         self._memory = ("cpu", 0) if setup.gpu is None else ("cuda", setup.gpu)
         self._dtypes = {name: array.dtype for name, array in fitted.items()}
-        self._inputs = {name: _copy_to(self._memory, array) for name, array in fitted.items()}
-        self._binding = self._bind(self._session, self._session.io_binding())
-        self.run = functools.partial(self._session.run_with_iobinding, self._binding)
+        self._loading = loading_code(setup.threads, self._fixed, self._providers)
+        self._place(fitted)
         if outline.is_random:  # Each call may give outputs of another size.
             self.setup = self._bind_again
         self._profiled: Any = None
         self._trace: Optional[IO[bytes]] = None
+
+    def _place(self, fitted: Arrays) -> None:
+        self._inputs = {name: _copy_to(self._memory, array) for name, array in fitted.items()}
+        self._binding = self._bind(self._session, self._session.io_binding())
+        self.run = functools.partial(self._session.run_with_iobinding, self._binding)
+        vars(self.run)["inputs"] = self._inputs  # They must live as long as it does.
 
     def _open_on_gpu(self, setup: WorkerSetup, outline: GraphOutline) -> None:
         load_cuda()
@@ -121,6 +133,7 @@ class OnnxRuntimeRunner(OnnxRunner):
         provider = cuda_provider(setup, channels_last)
         self._session = open_session(self._path, self._options(), provider)
         self._placement = read_placement(self._session)
+        self._providers.insert(0, provider)
         self._route += ", CUDA provider" + (", channels last" if channels_last else "")
 
     def _bind(self, session: Any, binding: Any) -> Any:
@@ -139,9 +152,13 @@ class OnnxRuntimeRunner(OnnxRunner):
         return ()
 
     def refill(self, inputs: Arrays) -> None:
-        for name, value in self._inputs.items():
-            value.update_inplace(np.asarray(inputs[name], self._dtypes[name], "C"))
-        self._bind(self._session, self._binding)
+        fitted = {name: np.asarray(inputs[name], own, "C") for name, own in self._dtypes.items()}
+        if self._varies:
+            self._place(fitted)
+        else:
+            for name, value in self._inputs.items():
+                value.update_inplace(fitted[name])
+            self._bind(self._session, self._binding)
         if self._gpu is not None:
             self._binding.synchronize_inputs()
 
@@ -160,6 +177,7 @@ class OnnxRuntimeRunner(OnnxRunner):
             device=placement.device,
             on_cpu=[name for name, _ in placement.on_cpu],
             is_calibrated=self._is_static,
+            loading=self._loading,
         )
 
     def profile(self) -> None:

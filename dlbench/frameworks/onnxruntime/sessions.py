@@ -7,6 +7,7 @@ from typing import Any, List, Mapping, Optional, Sequence, Tuple, Union
 from dlbench.errors import InputError, Unavailable, Unsupported
 from dlbench.frameworks.onnxruntime.cuda import RECORD_PLACEMENT, Provider, why_unavailable
 from dlbench.frameworks.onnxruntime.library import ort
+from dlbench.frameworks.runner import Loading
 
 # Each session has threads of its own. By default they spin for so long after a call that they
 # would slow the next case in the same worker. This still bridges the gap between two calls.
@@ -27,6 +28,25 @@ def session_options(threads: int, dimensions: Mapping[str, int]) -> Any:
     for name, size in dimensions.items():
         options.add_free_dimension_override_by_name(name, size)
     return options
+
+
+def loading_code(threads: int, dimensions: Mapping[str, int], providers: Sequence[Any]) -> Loading:
+    fixing = "".join(
+        f"options.add_free_dimension_override_by_name({name!r}, {size})  # It fixes a size.\n"
+        for name, size in dimensions.items()
+    )
+    code = f"""import onnxruntime
+
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = {threads}
+{fixing}session = onnxruntime.InferenceSession("model.onnx", options, {list(providers)!r})
+takes = [port.name for port in session.get_inputs()]
+gives = [port.name for port in session.get_outputs()]
+
+
+def run(inputs):
+    return dict(zip(gives, session.run(None, {{name: inputs[name] for name in takes}})))"""
+    return Loading(code, bool(dimensions))
 
 
 def why_unsupported(error: Exception) -> Optional[str]:

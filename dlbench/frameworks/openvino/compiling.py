@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import re
-from typing import Any, Dict, Iterator, Optional
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from dlbench.errors import InputError, Unsupported
 from dlbench.frameworks._onnx.processor import computes_in
 from dlbench.frameworks.backend import Arrays
 from dlbench.frameworks.openvino.library import ov
+from dlbench.frameworks.runner import Loading
+from dlbench.specs.module import Varying
 
 _PRECISIONS = {"float32": "f32", "int8": "f32", "bfloat16": "bf16", "float16": "f16"}
 _MISSING_OPERATOR = (
@@ -70,14 +72,31 @@ def read_model(path: str) -> Any:
         return core().read_model(path)
 
 
-def read_static(path: str, inputs: Arrays) -> Any:
-    """An ONNX or IR file, with the shapes of `inputs`."""
+def _sizes(model: Any, inputs: Arrays, varying: Optional[Varying]) -> Dict[str, List[int]]:
+    """Gives the inputs' shapes, with -1 where they vary, unless the model has those already."""
+    sizes, differs = {}, False
+    for port in model.inputs:
+        name = input_name(port, inputs)
+        free = (varying or {}).get(name, ())
+        sizes[name] = [-1 if axis in free else n for axis, n in enumerate(inputs[name].shape)]
+        differs |= port.get_partial_shape() != ov.PartialShape(sizes[name])
+    return sizes if differs else {}
+
+
+def read_static(path: str, inputs: Arrays, varying: Optional[Varying] = None) -> Any:
+    """Reads an ONNX or IR file, and gives it the shapes of `inputs`."""
+    return _reshaped(path, inputs, varying)[0]
+
+
+def _reshaped(
+    path: str, inputs: Arrays, varying: Optional[Varying]
+) -> Tuple[Any, Dict[str, List[int]]]:
     model = read_model(path)
     with _explained(path):
-        if any(port.get_partial_shape().is_dynamic for port in model.inputs):
-            shapes = [inputs[input_name(port, inputs)].shape for port in model.inputs]
-            model.reshape(dict(enumerate(map(ov.PartialShape, map(list, shapes)))))
-    return model
+        sizes = _sizes(model, inputs, varying)
+        if sizes:
+            model.reshape(dict(enumerate(map(ov.PartialShape, sizes.values()))))
+    return model, sizes
 
 
 def _strict_settings(dtype: str) -> Dict[str, Any]:
@@ -91,8 +110,38 @@ def _strict_settings(dtype: str) -> Dict[str, Any]:
     }
 
 
-def compile_file(path: str, dtype: str, threads: int, inputs: Arrays, profiled: bool) -> Any:
-    return compile_model(read_static(path, inputs), path, dtype, threads, profiled)
+def _settings(threads: int) -> Dict[str, Any]:
+    return {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_HYPER_THREADING": True,  # Or it would start no more threads than there are cores.
+    }
+
+
+def compile_file(
+    path: str, dtype: str, threads: int, inputs: Arrays, varying: Optional[Varying], profiled: bool
+) -> Tuple[Any, Loading]:
+    model, sizes = _reshaped(path, inputs, varying)
+    settings = {**_settings(threads), **_strict_settings(dtype)}
+    listed = "".join(
+        f"    {name!r}: {_PRECISIONS[dtype] if 'PRECISION' in name else value!r},\n"
+        for name, value in settings.items()
+    )
+    fixing = f"model.reshape({sizes!r})  # It fixes sizes.\n" if sizes else ""
+    code = f"""import openvino
+
+core = openvino.Core()
+model = core.read_model("model.xml")
+{fixing}settings = {{
+{listed}}}
+request = core.compile_model(model, "CPU", settings).create_infer_request()
+takes = {[input_name(port, inputs) for port in model.inputs]!r}
+
+
+def run(inputs):
+    outputs = request.infer([inputs[name] for name in takes])
+    return {{port.any_name: array for port, array in outputs.items()}}"""
+    return compile_model(model, path, dtype, threads, profiled), Loading(code, bool(sizes))
 
 
 def compile_model(
@@ -107,12 +156,7 @@ def compile_model(
     strict = _strict_settings(dtype)
     if compressed:
         del strict["DYNAMIC_QUANTIZATION_GROUP_SIZE"]
-    settings = {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": threads,
-        "ENABLE_HYPER_THREADING": True,  # Or it would start no more threads than there are cores.
-        "PERF_COUNT": profiled,
-    }
+    settings = {**_settings(threads), "PERF_COUNT": profiled}
     with _explained(path):
         compiled = core().compile_model(model, "CPU", {**settings, **strict})
     for name, value in strict.items():

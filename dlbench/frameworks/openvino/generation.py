@@ -16,6 +16,7 @@ from dlbench.frameworks.openvino.library import ov
 from dlbench.frameworks.openvino.products import on_reference_kernels, products_of
 from dlbench.frameworks.openvino.quantising import compress_weights
 from dlbench.frameworks.runner import RunFacts
+from dlbench.specs.module import Varying
 
 
 def _integers(*values: int) -> Any:
@@ -63,7 +64,12 @@ def _stateful(path: str) -> Any:
 class _Prefill(OnnxGenerator):
     @staticmethod
     def convert(
-        backend: Backend, path: str, dtype: str, folder: str, calibration: Sequence[Arrays]
+        backend: Backend,
+        path: str,
+        dtype: str,
+        folder: str,
+        calibration: Sequence[Arrays],
+        is_free: bool,
     ) -> str:
         require_dtype(dtype)
         model, target = _stateful(path), os.path.join(folder, "model.xml")
@@ -79,6 +85,7 @@ class _Prefill(OnnxGenerator):
         dtype: str,
         inputs: Arrays,
         outline: Optional[GraphOutline] = None,
+        varying: Optional[Varying] = None,
     ) -> None:
         compressed, threads = dtype == "int8", backend.setup.threads
         compiled = compile_model(read_model(path), path, dtype, threads, compressed=compressed)

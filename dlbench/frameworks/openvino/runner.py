@@ -1,4 +1,4 @@
-"""An ONNX file as a model of static shapes, compiled for latency, with one infer request."""
+"""An ONNX file compiled for latency, with one infer request."""
 
 import functools
 import os
@@ -15,6 +15,7 @@ from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.frameworks.openvino.compiling import (
     compile_file,
     input_name,
+    read_model,
     read_static,
     require_dtype,
 )
@@ -23,6 +24,7 @@ from dlbench.frameworks.openvino.products import on_reference_kernels, products_
 from dlbench.frameworks.openvino.profiling import Profiler
 from dlbench.frameworks.openvino.quantising import quantise
 from dlbench.frameworks.runner import RunFacts
+from dlbench.specs.module import Varying
 
 
 def _is_quantised(model: Any) -> bool:
@@ -32,12 +34,17 @@ def _is_quantised(model: Any) -> bool:
 class OpenVinoRunner(OnnxRunner):
     @staticmethod
     def convert(
-        backend: Backend, path: str, dtype: str, folder: str, calibration: Sequence[Arrays]
+        backend: Backend,
+        path: str,
+        dtype: str,
+        folder: str,
+        calibration: Sequence[Arrays],
+        is_free: bool,
     ) -> str:
         require_dtype(dtype)
         outline = read_outline(path)
         batches = [fit_inputs(outline, batch) for batch in calibration]
-        model = read_static(path, batches[0])
+        model = read_model(path) if is_free else read_static(path, batches[0])
         if dtype == "int8" and not _is_quantised(model):
             model = quantise(model, batches)
             if not _is_quantised(model):
@@ -53,17 +60,17 @@ class OpenVinoRunner(OnnxRunner):
         dtype: str,
         inputs: Arrays,
         outline: Optional[GraphOutline] = None,
+        varying: Optional[Varying] = None,
     ) -> None:
         require_dtype(dtype)
         self._compile = functools.partial(compile_file, path, dtype, backend.setup.threads)
-        self._compiled = self._compile(inputs, profiled=False)
-        self._request = self._compiled.create_infer_request()
-        self._inputs = {
-            input_name(port, inputs): self._request.get_tensor(port).data
-            for port in self._compiled.inputs
-        }
+        self._compiled, self._loading = self._compile(inputs, varying, profiled=False)
+        self._request, self._varies = self._compiled.create_infer_request(), bool(varying)
+        self._ports = {input_name(port, inputs): port for port in self._compiled.inputs}
+        if not self._varies:
+            self._inputs = {k: self._request.get_tensor(v).data for k, v in self._ports.items()}
+            self.run = functools.partial(self._request.infer, share_outputs=True)
         self.refill(inputs)
-        self.run = functools.partial(self._request.infer, share_outputs=True)
         self._profiler: Optional[Profiler] = None
         self._profiles: List[Dict[str, float]] = []
         self._facts = self._read_facts()
@@ -73,7 +80,8 @@ class OpenVinoRunner(OnnxRunner):
     def _read_facts(self) -> RunFacts:
         graph = self._compiled.get_runtime_model()
         dtype, converted, fall_backs = precision_of(products_of(graph), "float32")
-        route = "compiled for latency, static shapes, one infer request"
+        shapes = "dynamic" if self._varies else "static"
+        route = f"compiled for latency, {shapes} shapes, one infer request"
         return RunFacts(
             route + (", static quantisation" if dtype == "int8" else ""),
             "graph",
@@ -82,9 +90,17 @@ class OpenVinoRunner(OnnxRunner):
             converted,
             fall_backs=[*fall_backs, *on_reference_kernels(graph)],
             is_calibrated=dtype == "int8",
+            loading=self._loading,
         )
 
     def refill(self, inputs: Arrays) -> None:
+        if self._varies:
+            types = {name: port.element_type.to_dtype() for name, port in self._ports.items()}
+            tensors = [
+                ov.Tensor(np.array(inputs[name], own, order="C")) for name, own in types.items()
+            ]
+            self.run = functools.partial(self._request.infer, tensors, share_outputs=True)
+            return
         for name, array in self._inputs.items():
             array[...] = inputs[name]
 
@@ -96,7 +112,9 @@ class OpenVinoRunner(OnnxRunner):
 
     def profile(self) -> None:
         if self._profiler is None:
-            self._profiler = Profiler(self._compile(self._inputs, profiled=True), self._inputs)
+            self._profiler = Profiler(
+                self._compile(self._inputs, None, profiled=True)[0], self._inputs
+            )
         self._profiles.append(self._profiler.call(self._inputs))
 
     def operators(self) -> List[Dict[str, float]]:

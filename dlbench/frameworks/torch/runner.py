@@ -62,6 +62,7 @@ class TorchRunner(Runner):
         self._route: List[str] = []
         self._left_gpu: List[str] = []
         self._profiles: List[Dict[str, float]] = []
+        self._compiled: Any = None
         self._converted: Optional[float] = None if settings.dtype in (*WIDE, "tf32") else 1.0
         program.convert(self._device, self._storage())
         # On a GPU, only tensor cores gain from that layout.
@@ -89,27 +90,40 @@ class TorchRunner(Runner):
                 raise Unsupported("PyTorch's own int8 runs on the CPU, and is not compiled")
             program.module, self._converted = _quantise(program.module)
             self._route.append("dynamic quantisation")
-        run: Callable[[], Any]
+        shapes = "dynamic" if self._settings.traits.varying else "static"
         if execution == "graph":
             self._route.insert(0, "torch.jit.trace and freeze")
-            run = torch.no_grad()(functools.partial(self._traced(), *self._tensors))
+            self._compiled = self._traced()
         elif execution == "compiled":
-            self._route.insert(0, "torch.compile with freezing, static shapes")
-            run = torch.no_grad()(self._forward(freezing=True))
+            self._route.insert(0, f"torch.compile with freezing, {shapes} shapes")
         else:
             self._route.insert(0, "inference mode")
+        return self._bound()
+
+    def _bound(self) -> Callable[[], Any]:
+        """Gives the call on the tensors that it now has."""
+        execution = self._settings.execution
+        run: Callable[[], Any]
+        if execution == "graph":
+            run = torch.no_grad()(functools.partial(self._compiled, *self._tensors))
+        elif execution == "compiled":
+            for name, tensor in zip(self._program.names, self._tensors):
+                for axis in self._settings.traits.varying.get(name, ()):
+                    torch._dynamo.maybe_mark_dynamic(tensor, axis)
+            run = torch.no_grad()(self._forward(freezing=True))
+        else:
             run = torch.inference_mode()(self._forward())
         return run
 
     def _callable(self, freezing: bool) -> Any:
-        module = self._program.module
-        if self._settings.execution == "compiled":
+        if self._settings.execution == "compiled" and self._compiled is None:
             from torch._inductor import config
 
             config.freezing = freezing
             config.cpp.enable_kernel_profile = self._settings.profiled
-            module = torch.compile(module, dynamic=False)
-        return module
+            dynamic = None if self._settings.traits.varying else False
+            self._compiled = torch.compile(self._program.module, dynamic=dynamic)
+        return self._program.module if self._compiled is None else self._compiled
 
     def _forward(self, freezing: bool = False) -> Callable[[], Any]:
         module, (args, kwargs) = self._callable(freezing), self._program.arrange(self._tensors)
@@ -132,6 +146,10 @@ class TorchRunner(Runner):
         return ()
 
     def refill(self, inputs: Arrays) -> None:
+        if self._settings.traits.varying:
+            self._tensors = self._program.place(inputs, self._device, self._storage())
+            self._originals, self.run = self._tensors, self._bound()
+            return
         for tensor, original, array in zip(self._tensors, self._originals, inputs.values()):
             tensor.copy_(original.copy_(torch.from_numpy(array)))
 

@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 from dlbench.report import numbers
-from dlbench.report.cases import describe_case, marked_name, who
+from dlbench.report.cases import describe_case, marked_name, some_of, who
 from dlbench.report.charts.chart import Axis, Chart, Guide, Panel, Series
 from dlbench.report.charts.series import rate_of
 from dlbench.report.columns import BUSY, FIRST, MEMORY, SAMPLES_PER_S, TAILS, TIMES
 from dlbench.report.fastest import fastest
-from dlbench.report.kinds import generation, operators
+from dlbench.report.kinds import generation, operators, settings_choice
 from dlbench.report.kinds.kind import ChartTopic, FlatRow, KindReport
-from dlbench.report.ranking import leaders, rival_sets
+from dlbench.report.ranking import entrants, leaders, rival_sets
 from dlbench.report.table import Caution, Column
 from dlbench.results.grouping import grouped
 from dlbench.results.records import ModuleFacts
@@ -20,6 +20,11 @@ from dlbench.specs.module import WIDE
 
 _LEAST_DRAWN_ERROR = 1e-9  # An axis of logarithms has no zero.
 _MOST_ANSWERS = 6
+_MEASURES = {
+    "cosine": "the least cosine of an embedding with the reference's",
+    "top-1": "the share of the reference's top choices that it makes too",
+    "own": "the mean of the file's own quality()",
+}
 
 
 def _facts(row: Row) -> ModuleFacts | None:
@@ -52,6 +57,18 @@ def _export(row: Row) -> str:
     return numbers.duration(facts.export_s) if (facts := _facts(row)) and facts.export_s else ""
 
 
+def _quality(row: Row) -> str:
+    facts = _facts(row)
+    return numbers.quality(facts.quality) if facts and facts.quality is not None else ""
+
+
+def _limits(facts: ModuleFacts) -> str:
+    quality = [f"--min-quality {facts.min_quality:g}"] if facts.quality_measure else []
+    return " and ".join(
+        [*quality, *([f"--max-error {facts.max_error:g}"] if facts.max_error else [])]
+    )
+
+
 ERROR = Column("error", _error, brief=True)
 _COLUMNS = [
     *TIMES,
@@ -67,6 +84,7 @@ _COLUMNS = [
     dataclasses.replace(FIRST, dispensable=0),
     Column("export", _export, overflow="moves"),
     ERROR,
+    Column("quality", _quality, brief=True),
     _of_reduced("cosine", lambda facts: "" if facts.cosine is None else f"{facts.cosine:.5f}"),
     _of_reduced("top-1", lambda facts: _share(facts.top1_agreement)),
     _of_reduced("converted", lambda facts: _share(facts.converted)),
@@ -75,7 +93,15 @@ _COLUMNS = [
 
 def _flat(row: Row) -> FlatRow:
     facts, tails_s = _facts(row), row.timing.percentiles_s if row.timing else {}
-    names = ["cosine", "top1_agreement", "converted", "export_s", "graph_breaks"]
+    names = [
+        "quality",
+        "quality_measure",
+        "cosine",
+        "top1_agreement",
+        "converted",
+        "export_s",
+        "graph_breaks",
+    ]
     found: FlatRow = {
         "p90_s": tails_s.get(90),
         "p99_s": tails_s.get(99),
@@ -101,7 +127,10 @@ def _caveats(rows: list[Row]) -> Iterator[str]:
             yield f"error is the relative L2 error against {facts.reference}."
     for row, facts in known:
         if row.is_inexact:
-            yield f"too inexact: the error is past --max-error {facts.max_error:g}."
+            yield f"too inexact: it does not keep to {_limits(facts)}."
+        if facts.quality_measure and _is_reduced(row):
+            meaning = _MEASURES.get(facts.quality_measure, facts.quality_measure)
+            yield f"quality is {meaning}, on {facts.quality_samples:,} samples."
         if facts.without_dropout:
             yield "The timed steps have dropout. The checked ones have none, and the first weights."
     if any(_is_reduced(row) for row, _ in known):
@@ -120,6 +149,8 @@ def _notes(rows: list[Row]) -> Iterator[str]:
         known = [facts for facts in map(_facts, members) if facts]
         if fall_backs := list(dict.fromkeys(text for facts in known for text in facts.fall_backs)):
             yield Caution(f"{members[0].entry.label} falls back: {'; '.join(fall_backs)}.")
+        for failure in dict.fromkeys(facts.save_failure for facts in known if facts.save_failure):
+            yield Caution(f"{members[0].entry.label} could not be saved: {failure}.")
         if breaks := [facts.graph_breaks for facts in known if facts.graph_breaks is not None]:
             slowest_s = max(row.timing.slowest_first_call_s for row in members if row.timing)
             yield (Caution if max(breaks) else str)(
@@ -127,23 +158,45 @@ def _notes(rows: list[Row]) -> Iterator[str]:
                 f"Its slowest first call took {numbers.duration(slowest_s)}; later processes find "
                 "the compiled code on disk."
             )
+    yield from settings_choice.missing_tail(rows)
+
+
+def _saved(rows: list[Row]) -> Iterator[str]:
+    """Names the files of the contestants that lead, or else those that there are."""
+    known = [
+        (row, facts.saved) for row in rows if (facts := _facts(row)) and facts.saved is not None
+    ]
+    leading = {id(row) for case in rival_sets(rows) for row in leaders(case) or entrants(case)}
+    best = list(dict.fromkeys(folder for row, folder in known if folder and id(row) in leading))
+    others = list(dict.fromkeys(folder for _, folder in known if folder and folder not in best))
+    if best:
+        yield f"To deploy, take {' or '.join(best[:_MOST_ANSWERS])}; its README.md says how."
+    elif others:
+        yield f"What is recommended has no file to deploy. Saved: {some_of(others)}."
 
 
 def _errors_of_leaders(rows: list[Row]) -> Iterator[str]:
     """A narrow type that is recommended has a price, which the answer names."""
     reduced = [row for case in rival_sets(rows) for row in leaders(case) if _is_reduced(row)]
     for name, members in grouped(reduced, marked_name).items():
-        worst = max(members, key=lambda row: row.error or 0)
-        if worst.verified and (facts := _facts(worst)):
-            limit = f"--max-error {facts.max_error:g}"
-            yield f"The error of {name} is {_error(worst)}, within {limit}."
+        known = [(row, facts) for row in members if row.verified and (facts := _facts(row))]
+        if (
+            known
+            and (least := min(known, key=lambda pair: pair[1].quality or 0))[1].quality_measure
+        ):
+            measured = f"{_quality(least[0])} ({least[1].quality_measure})"
+            yield f"The quality of {name} is {measured}, within {_limits(least[1])}."
+        elif known:
+            worst, facts = max(known, key=lambda pair: pair[0].error or 0)
+            yield f"The error of {name} is {_error(worst)}, within {_limits(facts)}."
 
 
 def _answer(rows: list[Row]) -> Iterator[str]:
     for mode, members in grouped(rows, lambda row: str(row.entry.parameters.get("mode"))).items():
         texts = list(operators.findings(members))
         if not texts or any(row.mark or not row.timing for row in members):
-            texts = [*fastest(members), *_errors_of_leaders(members), *texts]
+            chosen = [*settings_choice.choices(members), *_saved(members)]
+            texts = [*fastest(members), *_errors_of_leaders(members), *texts, *chosen]
         is_alone = len(members) == len(rows)
         lead = generation.LEADS.get(mode, "" if is_alone else f"With mode {mode}")
         yield from [f"{lead}: {texts[0]}", *texts[1:]] if lead and texts else texts
@@ -160,11 +213,11 @@ def _speed_against_error(rows: list[Row]) -> Iterator[Chart]:
             )
             for row in members
         ]
-        limit = max(facts.max_error for facts in map(_facts, members) if facts)
+        limit = max(facts.max_error or 0 for facts in map(_facts, members) if facts)
         top = 1.1 * max(item.points[0][1].value for item in series)
-        guide = Guide([(limit, 0), (limit, top)], f"--max-error {limit:g}")
+        guides = [Guide([(limit, 0), (limit, top)], f"--max-error {limit:g}")] if limit else []
         along = Axis("error against the reference", "error", log=True)
-        panel = Panel(along, Axis("samples a second"), series, 0, [guide])
+        panel = Panel(along, Axis("samples a second"), series, 0, guides)
         yield Chart(describe_case(members)[0], "scatter", [panel])
 
 
@@ -181,7 +234,7 @@ REPORT = KindReport(
         generation.TOPIC,
         ChartTopic(
             "Speed against error",
-            "Higher is faster, and further left is more exact. The line is --max-error: nothing "
+            "Higher is faster, and further left is more exact. Any line is --max-error: nothing "
             "to its right is recommended.",
             _speed_against_error,
         ),

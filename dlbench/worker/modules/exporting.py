@@ -1,21 +1,28 @@
 """A PyTorch model as an ONNX file, by torch.onnx.export."""
 
+import contextlib
 import importlib.util
 import os
 import re
 import traceback
-from typing import Iterator, Optional
+from typing import Any, Dict, Iterator, List, Optional, Sequence
 
+import numpy as np
 import torch
 
+from dlbench.checking.closeness import relative_error
 from dlbench.errors import Unavailable, Unsupported
 from dlbench.frameworks.backend import Arrays
+from dlbench.specs.module import Varying
 from dlbench.worker.modules.loader import ModelLoader
 
+FreeAxes = Dict[str, Dict[int, str]]  # Their names, by input.
+
+_BATCH, _SAME_WITHIN = "batch", 1e-3
 _LEAST_VERSION = "2.8"  # Earlier exporters lack attention, or ignore the inputs' names.
 
 
-def export(source: ModelLoader, inputs: Arrays, path: str, opset: Optional[int]) -> None:
+def _require_exporter() -> None:
     if importlib.util.find_spec("onnxscript") is None:
         raise Unavailable("PyTorch needs onnxscript to export it: run `pip install onnxscript`")
     if torch.__version__ < _LEAST_VERSION:
@@ -23,14 +30,89 @@ def export(source: ModelLoader, inputs: Arrays, path: str, opset: Optional[int])
         raise Unavailable(
             f"the export to ONNX needs PyTorch {_LEAST_VERSION} or later, and {found}"
         )
-    module, example, options = source.exportable(inputs, opset)
+
+
+def export(
+    source: ModelLoader,
+    inputs: Arrays,
+    path: str,
+    opset: Optional[int],
+    names: Sequence[str],
+    varying: Varying,
+    is_free: bool,
+) -> None:
+    """Exports with the outputs' `names`. If it `is_free`, so are at least the `varying` axes."""
+    _require_exporter()
+    *preferred, least = _ways_to_free(source, inputs, varying) if is_free else [{}]
+    for axes in preferred:
+        with contextlib.suppress(Unsupported):
+            return _export(source, inputs, path, opset, names, axes)
+    return _export(source, inputs, path, opset, names, least)
+
+
+def _ways_to_free(source: ModelLoader, inputs: Arrays, varying: Varying) -> List[FreeAxes]:
+    size, lengths = source.batch_size(inputs), source.length_axes(inputs)
+    batch = {name: {0: _BATCH} for name, array in inputs.items() if array.shape[:1] == (size,)}
+    needed = {
+        name: {axis: lengths.get(name, {}).get(axis, f"{name}_{axis}") for axis in axes}
+        for name, axes in varying.items()
+    }
+    ways: List[FreeAxes] = []
+    for parts in [(needed, batch, lengths), (needed, batch), (needed, lengths), (needed,)]:
+        way = {
+            name: {k: v for part in parts for k, v in part.get(name, {}).items()} for name in inputs
+        }
+        ways += [] if way in ways else [way]
+    return ways
+
+
+def _resized(inputs: Arrays, axes: FreeAxes, sizes: Dict[str, int]) -> Arrays:
+    """Cuts or repeats the inputs along the free axes that `sizes` names."""
+    resized = dict(inputs)
+    for name, own in axes.items():
+        for axis in (axis for axis in own if own[axis] in sizes):
+            resized[name] = resized[name].take(np.arange(sizes[own[axis]]), axis, mode="wrap")
+    return resized
+
+
+def _export(
+    source: ModelLoader,
+    inputs: Arrays,
+    path: str,
+    opset: Optional[int],
+    names: Sequence[str],
+    axes: FreeAxes,
+) -> None:
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    # The exporter would take a size of 1 for fixed.
+    module, example, options = source.exportable(_resized(inputs, axes, {_BATCH: 2}), opset)
+    taken = set(options["input_names"])
+    options.setdefault("output_names", [f"{n}_out" if n in taken else n for n in names])
+    if any(axes.values()):
+        options["dynamic_shapes"] = (tuple(axes[name] or None for name in inputs),)
     try:
         with torch.no_grad():
-            torch.onnx.export(module.eval(), example, path, dynamo=True, verbose=False, **options)
+            made = torch.onnx.export(module.eval(), example, dynamo=True, verbose=False, **options)
+            if any(axes.values()):
+                _require_other_sizes(module, made.exported_program.module(), inputs, axes)
     except MemoryError:
         raise
     except Exception as error:  # Each stage of the exporter has errors of its own.
         raise Unsupported(f"it does not export to ONNX: {_cause(error, source.job.path)}") from None
+    ClearMetadataAndDocStringPass()(made.model)  # They hold paths of this machine.
+    made.save(path, external_data=True)
+
+
+def _require_other_sizes(module: Any, exported: Any, inputs: Arrays, axes: FreeAxes) -> None:
+    """An export follows only one branch of code that looks at a size, and does not say so."""
+    own = {axes[name][axis]: inputs[name].shape[axis] for name in axes for axis in axes[name]}
+    shorter = {name: max(2, size * 2 // 3) for name, size in own.items() if name != _BATCH}
+    for sizes in [{_BATCH: 1}, {**shorter, _BATCH: min(own.get(_BATCH, 1), 32) + 2}]:
+        tensors = [torch.tensor(array) for array in _resized(inputs, axes, sizes).values()]
+        for ours, theirs in zip(*(run(*map(torch.clone, tensors)) for run in (exported, module))):
+            if ours.shape != theirs.shape or relative_error(ours, theirs) > _SAME_WITHIN:
+                raise ValueError("what it does depends on its tensors' sizes")
 
 
 def _chain(error: Optional[BaseException]) -> Iterator[BaseException]:

@@ -1,10 +1,12 @@
 """A Hugging Face model, from a folder. Only transformers' own code runs."""
 
+import functools
 import glob
 import json
 import os
+import shutil
 import textwrap
-from typing import Any, Dict, List, Sequence
+from typing import Any, Dict, List, Optional, Sequence
 
 os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")  # They are read on import.
 
@@ -19,12 +21,23 @@ from dlbench.frameworks.torch.program import Program
 from dlbench.specs.module import ModuleJob, most_tokens
 from dlbench.worker.modules import samples
 from dlbench.worker.modules.loader import ModelLoader
+from dlbench.worker.modules.media import Preprocessor, own_files
+from dlbench.worker.modules.pooling import SentenceTransformer, read_recipe
 from dlbench.worker.modules.samples import InputBatches
-from dlbench.worker.modules.texts import TextSource, cut_to, usual_length
+from dlbench.worker.modules.texts import TextSource, cut_to, own_texts, usual_length
 from dlbench.worker.seeds import seed_all
 
 _USUAL_IMAGE_SIZE, _USUAL_MOST_TOKENS, _MOST_CAUSE = 224, 512, 200
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
+_SEQUENCES = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "input_values")
+_FOR_TEXTS = """from transformers import AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained(".")
+
+
+def prepare(texts, partners=None):
+{changing}    options = {options!r}
+    return dict(tokenizer(texts, partners, truncation=True, return_tensors="np", **options))"""
 
 
 def _why_not_loaded(error: Exception, folder: str) -> str:
@@ -59,9 +72,14 @@ class HubLoader(ModelLoader):
             self._text.pad_token_id = ends[0] if isinstance(ends, list) else ends
         self._most_tokens = most_tokens(described)
         self._missing: List[str] = []
+        self._recipe = None if job.training or job.phase else read_recipe(job.path)
+        self._takes = ""  # The name of its main input, once it is built.
 
     def _class(self) -> Any:
         """The checkpoint's own, with its head."""
+        if self._recipe:
+            is_half = self._config.is_encoder_decoder or self._config.model_type.endswith("t5")
+            return transformers.AutoModelForTextEncoding if is_half else AutoModel
         named = [getattr(transformers, name, None) for name in self._config.architectures or ()]
         known = [
             found
@@ -82,7 +100,59 @@ class HubLoader(ModelLoader):
         return program
 
     def _program(self, module: Any, names: Sequence[str]) -> Program:
+        if self._recipe:
+            module = SentenceTransformer(module, self._recipe, self.job.path, self._unpooled())
+            self._missing = [f"encoder.{name}" for name in self._missing]
+        self._takes = module.main_input_name
         return Program(module, ((), {name: torch.empty(0) for name in names}), self.state_path)
+
+    def _unpooled(self) -> int:
+        """Counts the tokens of a prompt that the pooling leaves out."""
+        if not (self._recipe and self._recipe.prompt) or self._recipe.pools_prompt:
+            return 0
+        tokenizer = self._tokenizer()
+        tokens = tokenizer(self._as_given([""])[0])["input_ids"]
+        return len(tokens) - (tokens[-1] in tokenizer.all_special_ids)
+
+    def _as_given(self, texts: List[str]) -> List[str]:
+        """Changes texts as sentence-transformers does, before they meet the tokenizer."""
+        recipe = self._recipe
+        texts = [recipe.prompt + text for text in texts] if recipe else texts
+        return [text.lower() for text in texts] if recipe and recipe.lowers_case else texts
+
+    def has_usual_quality(self) -> bool:
+        """Where several labels may hold, or outputs are amounts, the largest decides nothing."""
+        kind = getattr(self._config, "problem_type", None)
+        return kind in (None, "single_label_classification") or self._config.num_labels == 1
+
+    def length_axes(self, inputs: Arrays) -> Dict[str, Dict[int, str]]:
+        axes = {name: {1: "length"} for name in inputs if name in _SEQUENCES}
+        return {
+            **axes,
+            **{
+                n: {1: "decoder_length"}
+                for n in inputs
+                if n.startswith("decoder_") and inputs[n].shape[1] > 1
+            },
+        }
+
+    def save_preprocessing(self, folder: str) -> str:
+        os.makedirs(folder)
+        shutil.copy(os.path.join(self.job.path, "config.json"), folder)  # It names the classes.
+        if self._takes != "input_ids":
+            if not os.path.exists(os.path.join(self.job.path, "preprocessor_config.json")):
+                return ""
+            return Preprocessor(self.job.path, self._takes != "pixel_values").save(folder)
+        tokenizer, length, recipe = self._tokenizer(), self.job.sequence_length, self._recipe
+        if tokenizer is None:
+            return ""
+        tokenizer.model_max_length = self._most_of(tokenizer)
+        tokenizer.save_pretrained(folder)
+        text = f"({recipe.prompt!r} + text)" if recipe and recipe.prompt else "text"
+        text += ".lower()" if recipe and recipe.lowers_case else ""
+        changing = "" if text == "text" else f"    texts = [{text} for text in texts]\n"
+        options = {"padding": "max_length", "max_length": length} if length else {"padding": True}
+        return _FOR_TEXTS.format(changing=changing, options=options)
 
     def _load(self, dtype: Any) -> Any:
         torch.set_default_dtype(torch.float32)
@@ -113,13 +183,17 @@ class HubLoader(ModelLoader):
 
     def samples(self, program: Program) -> InputBatches:
         size, takes = self.job.batch_size or 1, program.module.main_input_name
-        has_decoder = self._config.is_encoder_decoder and takes != "pixel_values"
+        has_decoder = (
+            self._config.is_encoder_decoder and takes != "pixel_values" and not self._recipe
+        )
         needed = [takes, *(["decoder_input_ids"] if has_decoder else [])]
         if self.job.arrays:
             arrays = samples.own_arrays(self.job, size)
             if needed[1:] and "input_ids" not in needed and needed[1] not in arrays.draw(0):
                 raise Unsupported(f"{os.path.basename(self.job.arrays)} also needs {needed[1]}")
             return arrays
+        if self.job.files:
+            return self._files(type(program.module).__name__, size, has_decoder)
         if takes == "pixel_values" and not self.job.texts:
             shape = (size, getattr(self._config, "num_channels", 3), *self._image_size())
             return InputBatches(
@@ -132,14 +206,27 @@ class HubLoader(ModelLoader):
                 f"give them by name, as {' and '.join(needed)}, in an .npz file with --inputs"
             )
         tokens = self._tokens(size)
-        if not self._config.is_encoder_decoder:
+        if not has_decoder:
             return tokens
 
         def for_both(number: int) -> Arrays:
             inputs = tokens.draw(number)
             return {**inputs, "decoder_input_ids": inputs["input_ids"]}
 
-        return tokens._replace(draw=for_both)
+        varying = {**tokens.varying, **({"decoder_input_ids": [1]} if tokens.varying else {})}
+        return tokens._replace(draw=for_both, varying=varying)
+
+    def _files(self, model: str, size: int, has_decoder: bool) -> InputBatches:
+        job = self.job
+        if self._takes == "input_ids" or job.has_sounds == (self._takes == "pixel_values"):
+            raise Unsupported(
+                f"a {model} takes no {'sounds' if job.has_sounds else 'images'} alone"
+            )
+        files = own_files(job, Preprocessor(job.path, job.has_sounds), size)
+        if not has_decoder:
+            return files
+        first = {"decoder_input_ids": np.full((size, 1), self._config.decoder_start_token_id)}
+        return files._replace(draw=lambda number: {**files.draw(number), **first})
 
     def _image_size(self) -> Sequence[Any]:
         size = getattr(self._config, "image_size", None)
@@ -158,10 +245,12 @@ class HubLoader(ModelLoader):
             name.startswith(("tokenizer", "vocab.")) or name.endswith(".model") for name in files
         ):
             try:
-                return transformers.AutoTokenizer.from_pretrained(job.path, **_LOCAL)
+                tokenizer = transformers.AutoTokenizer.from_pretrained(job.path, **_LOCAL)
             except (ImportError, ValueError, OSError, TypeError) as error:
                 cause = textwrap.shorten(str(error), _MOST_CAUSE)
                 raise Unavailable(f"transformers cannot load its tokenizer: {cause}") from None
+            tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+            return tokenizer
         if job.texts:
             raise Unavailable(f"{job.path} has no tokenizer; give token ids in an .npz file")
         return None
@@ -180,21 +269,33 @@ class HubLoader(ModelLoader):
 
         return TextSource(self.job, length, count, padded)
 
+    def _most_of(self, tokenizer: Any) -> int:
+        own = (self._recipe and self._recipe.most_tokens) or tokenizer.model_max_length
+        return int(min(own, self._most_tokens or _USUAL_MOST_TOKENS))
+
+    def _encode(
+        self, tokenizer: Any, length: Optional[int], texts: List[str], partners: Optional[List[str]]
+    ) -> Arrays:
+        options = {
+            "padding": "max_length" if length else True,
+            "max_length": length or self._most_of(tokenizer),
+        }
+        encoded = tokenizer(self._as_given(texts), partners, truncation=True, **options)
+        return {name: np.array(rows, np.int64) for name, rows in encoded.items()}
+
     def _tokens(self, size: int) -> InputBatches:
         job, tokenizer = self.job, self._tokenizer()
         if tokenizer is None:
             return self._random_tokens((size, job.sequence_length or 1))
-        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        most = min(tokenizer.model_max_length, self._most_tokens or _USUAL_MOST_TOKENS)
-        length = job.sequence_length or 0
-        if not length:
-            rows = tokenizer(cut_to(job.texts, most), truncation=True, max_length=most)["input_ids"]
-            length = usual_length(list(map(len, rows)), size)
+        if job.second_texts and self._recipe:
+            raise Unsupported("it embeds one text at a time; name one column with --column")
+        most, length = self._most_of(tokenizer), job.sequence_length
+        if not (length or job.may_vary):
+            pairs = cut_to(job.texts, most), cut_to(job.second_texts, most) or None
+            rows = tokenizer(*pairs, truncation=True, max_length=most)["input_ids"]
+            length = usual_length(list(map(len, rows)), size + bool(job.second_texts))
+        encode = functools.partial(self._encode, tokenizer, length)
+        if not length or job.second_texts:
+            return own_texts(job, size, most, encode)
         source = self._texts(tokenizer, length, padded=size > 1)
-
-        def draw(number: int) -> Arrays:
-            texts = source.batch(number, size)
-            encoded = tokenizer(texts, padding="max_length", truncation=True, max_length=length)
-            return {name: np.array(rows, np.int64) for name, rows in encoded.items()}
-
-        return InputBatches(draw, source.origin)
+        return InputBatches(lambda number: encode(source.batch(number, size), None), source.origin)

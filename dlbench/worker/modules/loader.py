@@ -2,7 +2,7 @@
 
 import abc
 import os
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ import torch
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays
 from dlbench.frameworks.torch.program import Arguments, Flattened, Program, tensors_in, to_array
-from dlbench.specs.module import ModuleJob
+from dlbench.specs.module import LENGTH_VARIABLES, ModuleJob
 from dlbench.worker.modules.outputs import Traffic
 from dlbench.worker.modules.samples import InputBatches, own_arrays
 from dlbench.worker.reference_file import ReferenceFile
@@ -50,6 +50,21 @@ class ModelLoader(abc.ABC):
 
     def traffic(self, program: Program, inputs: Arrays) -> Optional[Traffic]:
         return None
+
+    def own_quality(self) -> Optional[Callable[..., Any]]:
+        return None
+
+    def has_usual_quality(self) -> bool:
+        """Whether the names of its outputs can tell what it is used for."""
+        return True
+
+    def save_preprocessing(self, folder: str) -> str:
+        """Saves what makes its inputs, and gives the lines that use that."""
+        return ""
+
+    def length_axes(self, inputs: Arrays) -> Dict[str, Dict[int, str]]:
+        """Names the axes that a sequence's length sets, by input."""
+        return {}
 
     def exportable(self, inputs: Arrays, opset: Optional[int]) -> Exportable:
         """Readies the model for export with the shapes of `inputs`. None is the usual opset."""
@@ -93,6 +108,18 @@ class FileLoader(ModelLoader):
             to_array(tensor.float()) if tensor.is_floating_point() else tensor.numpy()
             for tensor in tensors
         ]
+
+    def own_quality(self) -> Optional[Callable[..., Any]]:
+        return self._file.function("quality")
+
+    def length_axes(self, inputs: Arrays) -> Dict[str, Dict[int, str]]:
+        lengths = [getattr(self._file.module, name, None) for name in LENGTH_VARIABLES]
+        length = next(filter(None, lengths), None)
+        return {
+            name: {array.shape.index(length, 1): "length"}
+            for name, array in inputs.items()
+            if length in array.shape[1:]
+        }
 
     def _own_batch_size(self) -> Optional[int]:
         size = getattr(self._file.module, "batch_size", None)

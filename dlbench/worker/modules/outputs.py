@@ -6,7 +6,9 @@ import numpy as np
 
 from dlbench.checking.reference import ExpectedOutput, NamedOutput
 from dlbench.specs.module import Traits
+from dlbench.worker.modules.quality_study import QualityStudy
 
+PREPROCESSING = "preprocessing"  # In a case's folder: what is saved beside its model.
 _MOST_VALUES = 1 << 23  # Over all outputs and draws of a case.
 
 
@@ -36,6 +38,9 @@ class ModelStudy(NamedTuple):
     calibration: Sequence[int] = ()  # The numbers of the draws to calibrate int8 with.
     samples_needed: int = 0  # If those had to be the checked ones, how many would be enough.
     has_slack: bool = False  # Or else it is worked out only for a row that fails without it.
+    quality: Optional[QualityStudy] = None
+    mix: int = 0  # Where batches differ in shape, a timed call runs so many of the first draws.
+    preparing: str = ""  # The lines that make a saved model's inputs.
 
 
 def values_kept(outputs: int, draws: int) -> int:

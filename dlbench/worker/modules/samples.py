@@ -11,7 +11,7 @@ import numpy as np
 from dlbench.checking.arrays import Array
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays
-from dlbench.specs.module import ModuleJob
+from dlbench.specs.module import ModuleJob, Varying
 from dlbench.specs.options import Shape, spell
 
 _CHECKED_SAMPLES = 16  # So that cosine and top-1 agreement mean something at a small batch.
@@ -21,6 +21,9 @@ _CALIBRATING_SAMPLES, _LEAST_CALIBRATING_SAMPLES, _MOST_CALIBRATING_DRAWS = 64, 
 class InputBatches(NamedTuple):
     draw: Callable[[int], Arrays]  # A batch, given its number.
     origin: str  # What the values are, in a phrase.
+    available: int = 0  # How many samples there are, unless they never end.
+    mix: int = 0  # Where batches differ in shape, a timed call runs so many of the first.
+    varying: Varying = {}  # noqa: RUF012
 
 
 def checked_draws(batch_size: int) -> int:
@@ -34,11 +37,16 @@ def as_inputs(arrays: Arrays) -> List[Array]:
 class SavedDraws(NamedTuple):
     checked: List[List[Array]]
     calibration: List[int]  # The numbers of the draws to calibrate int8 with.
-    samples_needed: int = 0  # Where too few were left for that, how many there must be in all.
+    samples_needed: int  # Where too few were left for that, how many there must be in all.
+    measured: List[int]  # The numbers of those to measure quality on.
+    distinct: int  # The different samples in them.
 
 
 def _samples_in(inputs: Arrays, batch_size: int) -> Set[bytes]:
-    """Gives a digest of each sample of a batch."""
+    """Gives a digest of each sample of a batch, whatever its padding."""
+    tokens, mask = inputs.get("input_ids"), inputs.get("attention_mask")
+    if tokens is not None and mask is not None and tokens.shape == mask.shape and mask.ndim == 2:
+        return {row[real != 0].tobytes() for row, real in zip(tokens, mask)}
     is_batched = [array.shape[:1] == (batch_size,) for array in inputs.values()]
     arrays = list(itertools.compress(inputs.values(), is_batched))
     rows = zip(*arrays) if arrays else [tuple(inputs.values())]
@@ -46,30 +54,49 @@ def _samples_in(inputs: Arrays, batch_size: int) -> Set[bytes]:
 
 
 def save_draws(
-    folder: str, draw: Callable[[int], Arrays], count: int, batch_size: int, calibrates: bool
+    folder: str,
+    source: InputBatches,
+    count: int,
+    batch_size: int,
+    calibrates: bool,
+    measured_samples: int = 0,
 ) -> SavedDraws:
-    """Saves `count` draws to check with, and then any to calibrate with, which share no sample."""
-    saved = SavedDraws([], [])
-    checked: Set[bytes] = set()
-    calibrating: Set[bytes] = set()
-    more = min(_MOST_CALIBRATING_DRAWS, math.ceil(_CALIBRATING_SAMPLES / batch_size))
-    for number in range(count + (more if calibrates else 0)):
-        inputs = draw(number)
-        held = _samples_in(inputs, batch_size) if calibrates else set()
-        if number < count:
-            saved.checked.append(as_inputs(inputs))
-            checked |= held
-        elif held & checked or held <= calibrating:
-            continue
-        else:
-            saved.calibration.append(number)
-            calibrating |= held
+    """Saves draws: `count` to check with, the mix, any to calibrate with, and more for quality.
+
+    Those that calibrate share no sample with the others that count.
+    """
+
+    def save(number: int, inputs: Arrays) -> None:
         names = np.array(list(inputs))  # Stored apart, since one may be a keyword of `savez`.
         np.savez(os.path.join(folder, f"inputs-{number}"), names, *inputs.values())
+
+    checked, calibration, measured = [], [], []
+    seen: Set[bytes] = set()
+    calibrating: Set[bytes] = set()
+    is_scarce = 0 < source.available < _CALIBRATING_SAMPLES + measured_samples
+    wanted = _LEAST_CALIBRATING_SAMPLES if is_scarce else _CALIBRATING_SAMPLES
+    more = min(_MOST_CALIBRATING_DRAWS, math.ceil(wanted / batch_size)) if calibrates else 0
+    last = max(count, math.ceil(measured_samples / batch_size)) + more
+    for number in range(max(last, source.mix)):
+        inputs = source.draw(number)
+        held = _samples_in(inputs, batch_size)
+        is_new = not held <= seen | calibrating
+        if count <= number < count + more:
+            if is_new and not held & seen:
+                calibration.append(number)
+                calibrating |= held
+        elif is_new and number < last and not held & calibrating:
+            measured.append(number)
+            seen |= held
+        if number < count:
+            checked.append(as_inputs(inputs))
+        if number < max(count, source.mix) or number in calibration[-1:] + measured[-1:]:
+            save(number, inputs)
     least = min(more, math.ceil(_LEAST_CALIBRATING_SAMPLES / batch_size))
-    if not calibrates or len(saved.calibration) >= least:
-        return saved
-    return SavedDraws(saved.checked, list(range(count)), (count + least) * batch_size)
+    if len(calibration) >= least:
+        return SavedDraws(checked, calibration, 0, measured, len(seen))
+    needed, distinct = (count + least) * batch_size, len(seen | calibrating)
+    return SavedDraws(checked, list(range(count)), needed, measured + calibration, distinct)
 
 
 def load_draw(folder: str, number: int) -> Arrays:
@@ -78,12 +105,17 @@ def load_draw(folder: str, number: int) -> Arrays:
     return dict(zip(map(str, names), arrays))
 
 
-def describe(inputs: Arrays, origin: str) -> str:
+def describe(inputs: Arrays, source: InputBatches) -> str:
     names: Dict[Shape, List[str]] = {}
+    origin = source.origin + (", the largest" if source.mix else "")
     for name, array in inputs.items():
         names.setdefault(array.shape, []).append(name)
     shapes = [f"{', '.join(name)} ({spell(shape) or 'scalar'})" for shape, name in names.items()]
-    return f"{origin}, as {'; '.join(shapes)}" if shapes else "no input tensor"
+    return (
+        f"{origin}{'' if source.mix else ','} as {'; '.join(shapes)}"
+        if shapes
+        else "no input tensor"
+    )
 
 
 def random_for(job: ModuleJob, number: int) -> np.random.Generator:
@@ -130,4 +162,5 @@ def own_arrays(
         return np.asarray(rows, np.float32 if rows.dtype.kind == "f" else rows.dtype)
 
     origin = file + (", whose one sample every check uses" if set(batched.values()) <= {1} else "")
-    return InputBatches(lambda number: {name: batch(name, number) for name in arrays}, origin)
+    available = max(batched.values(), default=1)
+    return InputBatches(lambda n: {name: batch(name, n) for name in arrays}, origin, available)

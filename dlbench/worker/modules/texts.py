@@ -7,10 +7,13 @@ import numpy as np
 
 from dlbench.frameworks.backend import Arrays
 from dlbench.specs.module import ModuleJob
+from dlbench.worker.modules.mix import as_they_come
+from dlbench.worker.modules.samples import InputBatches
 
 _MOST_CHARACTERS = 32  # For each token. The rest of a long text is never looked at.
 
 CountTokens = Callable[[List[str]], Sequence[int]]  # Without any special tokens.
+EncodeTexts = Callable[[List[str], Optional[List[str]]], Arrays]  # Given texts, and their partners.
 
 
 class TextSource:
@@ -35,8 +38,18 @@ class TextSource:
         return [" ".join(np.resize(random.permutation(sentences), count)) for _ in range(size)]
 
 
+def own_texts(job: ModuleJob, size: int, most: int, encode: EncodeTexts) -> InputBatches:
+    """Gives the user's texts or pairs as they are. Each batch is padded to its own longest."""
+    firsts, seconds = cut_to(job.texts, most), cut_to(job.second_texts, most)
+
+    def batch(rows: List[int]) -> Arrays:
+        return encode([firsts[n] for n in rows], [seconds[n] for n in rows] if seconds else None)
+
+    return as_they_come(batch, len(firsts), size, "your pairs" if seconds else "your texts")
+
+
 def usual_length(lengths: Sequence[int], batch_size: int) -> int:
-    """A batch is padded to the longest text, and a text alone has their mean length."""
+    """Gives one length for all: the longest text's in a batch, and else their mean."""
     return max(lengths) if batch_size > 1 else round(sum(lengths) / len(lengths))
 
 

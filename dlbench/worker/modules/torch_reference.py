@@ -1,13 +1,16 @@
 """Runs a PyTorch model for its reference, and finds what its contestants must allow for."""
 
 import math
+import os
 import time
 from typing import Any, List, Optional, Sequence, Type
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dlbench.checking.closeness import relative_error
+from dlbench.checking.quality import OWN, QualityMeasure, usual_measure
 from dlbench.checking.reference import ExpectedOutput, Inputs, NamedOutput, Reference, judge_output
 from dlbench.checking.tolerances import LEAST_GRADIENT_LIMIT
 from dlbench.errors import Unsupported
@@ -18,7 +21,9 @@ from dlbench.frameworks.torch.training import TorchTrainer
 from dlbench.specs.module import Traits
 from dlbench.worker.modules import samples
 from dlbench.worker.modules.loader import ModelLoader
-from dlbench.worker.modules.outputs import ModelStudy, thin, values_kept
+from dlbench.worker.modules.outputs import PREPROCESSING, ModelStudy, thin, values_kept
+from dlbench.worker.modules.own_quality import own_quality
+from dlbench.worker.modules.quality_study import Wanted, samples_wanted, study_quality
 from dlbench.worker.modules.samples import as_inputs
 from dlbench.worker.modules.texts import without_padding
 
@@ -78,6 +83,16 @@ class _Model:
         kept = values_kept(len(arrays), self._draws)
         return [thin(without_padding(array, given), kept, name) for name, array in arrays.items()]
 
+    def call(self, inputs: Arrays) -> Any:
+        """Gives what the model returns in float32."""
+        self.load(RunSettings(traits=self.traits))
+        self.runner.refill(inputs)
+        return self.runner.run()
+
+    def arrays(self, inputs: Arrays) -> List[np.ndarray]:
+        result = self.call(inputs)
+        return list(self.runner.named_outputs(result).values())
+
     def reference(self) -> Reference:
         return Reference(
             self.run,
@@ -124,7 +139,17 @@ class _Model:
         return max(filter(math.isfinite, limits))
 
 
-def study_model(backend: Backend, source: ModelLoader, folder: str, calibrates: bool) -> ModelStudy:
+def _measure(
+    source: ModelLoader, model: _Model, first: Arrays, outputs: List[NamedOutput]
+) -> Optional[QualityMeasure]:
+    quality = source.own_quality()
+    if quality:
+        own_quality(quality, model.call(first), model.arrays(first))  # It may fail on any output.
+        return QualityMeasure(OWN, list(range(len(outputs))))
+    return usual_measure(outputs) if source.has_usual_quality() else None
+
+
+def study_model(backend: Backend, source: ModelLoader, folder: str, wanted: Wanted) -> ModelStudy:
     program, training = source.build(), source.job.training
     torch.save(source.drawn_state(program), source.state_path)
     name, weights = (
@@ -138,20 +163,25 @@ def study_model(backend: Backend, source: ModelLoader, folder: str, calibrates: 
     planned = samples.checked_draws(batch_size)
     del program
     model = _Model(backend, source, first, planned)
-    model.load(RunSettings())
+    model.traits = Traits(varying=data.varying)
+    model.load(RunSettings(traits=model.traits))
     with _Watcher() as watcher:
-        output_count = len(model.run(as_inputs(first)))
-    if not output_count:
+        outputs = model.run(as_inputs(first))
+    if not outputs:
         raise Unsupported(f"{name} returns no tensor")
-    model.traits = Traits(changes_inputs=not model.runner.holds(first))
+    model.traits = model.traits._replace(changes_inputs=not model.runner.holds(first))
     began, reference = time.monotonic(), model.reference()
-    count = max(2, min(planned, int(2 * _PATIENCE_S / (time.monotonic() - began))))
+    call_s = (time.monotonic() - began) / 2
+    count = max(2, min(planned, int(_PATIENCE_S / call_s)))
     if reference.is_random and training:
         model.traits = model.traits._replace(has_dropout=True)
         reference = model.reference()
-    draws, calibration, needed = samples.save_draws(
-        folder, data.draw, count, batch_size, calibrates
-    )
+    measure = None if training or reference.doubt else _measure(source, model, first, outputs)
+    answers = measure.answers(model.arrays(first), first) if measure else []
+    wanted = wanted._replace(narrows=wanted.narrows or bool(watcher.narrow))
+    measured = samples_wanted(measure, wanted, answers, batch_size, call_s)
+    saved = samples.save_draws(folder, data, count, batch_size, wanted.calibrates, measured)
+    quality, draws = study_quality(measure, saved, folder, model.arrays), saved.checked
     expected = reference.expect(draws)
     if training:
         limit = model.gradient_limit(draws, expected)
@@ -166,20 +196,25 @@ def study_model(backend: Backend, source: ModelLoader, folder: str, calibrates: 
     return ModelStudy(
         ("one pass with no cache, by " if source.job.phase else "")
         + ("the model in float64" if reference.has_float64 else stand_in),
-        f"{name}, with {weights:,} weights, on {samples.describe(first, data.origin)}.",
+        f"{name}, with {weights:,} weights, on {samples.describe(first, data)}.",
         batch_size,
         weights,
         count,
-        values_kept(output_count, planned),
+        values_kept(len(outputs), planned),
         expected,
         reference.doubt,
         watcher.narrow,
         model.traits._replace(channels_last=channels_last),
         watcher.attends,
         traffic,
-        calibration,
-        needed,
+        saved.calibration,
+        saved.samples_needed,
         has_slack=training,
+        quality=quality,
+        mix=data.mix,
+        preparing=source.save_preprocessing(os.path.join(folder, PREPROCESSING))
+        if source.job.is_saved
+        else "",
     )
 
 
@@ -191,3 +226,19 @@ def with_slack(
     model = _Model(backend, source, saved[0], samples.checked_draws(source.batch_size(saved[0])))
     model.traits = traits._replace(channels_last=False)
     return model.reference().expect(list(map(as_inputs, saved)), with_slack=True)
+
+
+def with_own_quality(
+    backend: Backend,
+    source: ModelLoader,
+    folder: str,
+    draws: Sequence[int],
+    traits: Traits,
+    outputs: Sequence[Sequence[np.ndarray]],
+) -> float:
+    """Gives the mean of the file's `quality` over a contestant's outputs for the saved draws."""
+    model, quality = _Model(backend, source, samples.load_draw(folder, 0), 1), source.own_quality()
+    assert quality is not None
+    model.traits = traits._replace(channels_last=False)
+    expected = (model.call(samples.load_draw(folder, number)) for number in draws)
+    return float(np.mean([own_quality(quality, *pair) for pair in zip(expected, outputs)]))

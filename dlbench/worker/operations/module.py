@@ -1,23 +1,23 @@
-"""A user's model: its reference, its export and conversion, and one contestant's run of it.
+"""One contestant's run of a user's model.
 
 Frameworks are imported late, since each worker has only its own.
 """
 
-import contextlib
 import gc
-import importlib
+import itertools
 import statistics
-import tempfile
-from typing import Any, ContextManager, Dict, List, NamedTuple, Optional, Type
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Type
 
-from dlbench.checking.reference import ExpectedOutput, NamedOutput
-from dlbench.frameworks._onnx.outline import GraphOutline, read_outline
+import numpy as np
+
+from dlbench.checking.quality import QualityMeasure
+from dlbench.checking.reference import NamedOutput
 from dlbench.frameworks._onnx.runner import OnnxRunner
-from dlbench.frameworks.backend import Backend
+from dlbench.frameworks.backend import Arrays, Backend
 from dlbench.frameworks.runner import RunFacts, Runner
 from dlbench.specs.module import ModuleJob, Traits
 from dlbench.worker import process
-from dlbench.worker.modules.outputs import ModelStudy, thin
+from dlbench.worker.modules.outputs import thin
 from dlbench.worker.modules.samples import load_draw
 from dlbench.worker.modules.texts import without_padding
 from dlbench.worker.operation import (
@@ -30,125 +30,11 @@ from dlbench.worker.operation import (
     SampleDevice,
     Timed,
 )
-from dlbench.worker.revision_imports import keep_from_working_tree
-from dlbench.worker.server import Worker
+from dlbench.worker.operations.module_preparing import Converted, keep_temporary_files_in, runner_of
 from dlbench.worker.user_file import running_users_code
 
 _LONGEST_LEAD_IN_NS = 10**8
 _REPEATED_DRAWS = 2  # One before the timing, and one after it.
-
-
-def _runner_of(framework: str, phase: str) -> Any:
-    folder = f"dlbench.frameworks.{framework}"
-    if phase:
-        return importlib.import_module(f"{folder}.generation").RUNNERS[phase]
-    return importlib.import_module(f"{folder}.runner").RUNNER
-
-
-def _on_cpu(job: ModuleJob, for_gpu: bool) -> ContextManager[Any]:
-    """A file that is run on a GPU may name that device itself."""
-    if not (for_gpu and job.form == "file"):
-        return contextlib.ExitStack()
-    from dlbench.worker.modules.staying import StayOnCpu
-
-    return StayOnCpu()
-
-
-def _keep_temporary_files_in(folder: str) -> None:
-    """Libraries write whole models there, which a killed worker would leave behind."""
-    tempfile.tempdir = folder
-
-
-class ComputeReference(NamedTuple):
-    """Computes the reference, and saves the draws to check and calibrate with in `folder`."""
-
-    job: ModuleJob
-    folder: str
-    calibrates: bool
-    for_gpu: bool
-
-    def answer(self, worker: Worker) -> ModelStudy:
-        job, backend = self.job, worker.context.backend
-        process.stop_keeping_memory()
-        if job.arrays:
-            keep_from_working_tree(job.arrays)
-        with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
-            if job.form == "onnx":
-                from dlbench.worker.modules import onnx_reference
-
-                _keep_temporary_files_in(self.folder)
-                return onnx_reference.study_model(backend, job, self.folder, self.calibrates)
-            from dlbench.worker.modules import opening, torch_reference
-
-            source = opening.open_source(job, self.folder)
-            return torch_reference.study_model(backend, source, self.folder, self.calibrates)
-
-
-class ComputeSlack(NamedTuple):
-    """Finds how far rounding can move each value of a PyTorch model's reference."""
-
-    job: ModuleJob
-    folder: str
-    draws: int
-    traits: Traits
-    for_gpu: bool
-
-    def answer(self, worker: Worker) -> List[List[ExpectedOutput]]:
-        job, backend = self.job, worker.context.backend
-        with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
-            from dlbench.worker.modules import opening, torch_reference
-
-            source = opening.open_source(job, self.folder)
-            return torch_reference.with_slack(backend, source, self.folder, self.draws, self.traits)
-
-
-class Export(NamedTuple):
-    """Exports the model, once its reference has been computed."""
-
-    job: ModuleJob
-    folder: str
-    path: str
-    opset: Optional[int]
-    for_gpu: bool
-
-    def answer(self, worker: Worker) -> None:
-        job, backend = self.job, worker.context.backend
-        with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
-            from dlbench.worker.modules import exporting, opening
-
-            source = opening.open_source(job, self.folder)
-            _keep_temporary_files_in(self.folder)
-            exporting.export(source, load_draw(self.folder, 0), self.path, self.opset)
-
-
-class Converted(NamedTuple):
-    path: str
-    on_cpu: List[str]  # If it was tried on a GPU: the types of operator that were left to the CPU.
-    outline: Optional[GraphOutline]  # If it is an ONNX file.
-
-
-class Convert(NamedTuple):
-    path: str
-    dtype: str
-    folder: str  # Of the case.
-    calibration: List[int]  # The numbers of its draws.
-    target: str  # An empty folder.
-    tries: bool  # It also makes one call, so that it fails here if the runtime cannot run the file.
-    phase: str
-
-    def answer(self, worker: Worker) -> Converted:
-        framework, backend, _ = worker.context
-        draws = [load_draw(self.folder, number) for number in self.calibration]
-        _keep_temporary_files_in(self.target)
-        with running_users_code(self.path, backend):
-            runner: Type[OnnxRunner] = _runner_of(framework, self.phase)
-            converted = runner.convert(backend, self.path, self.dtype, self.target, draws)
-            outline = None if converted.endswith(".xml") else read_outline(converted)
-            if not self.tries:
-                return Converted(converted, [], outline)
-            tried = runner(backend, converted, self.dtype, draws[0], outline)
-            tried.run()
-            return Converted(converted, list(tried.facts().on_cpu), outline)
 
 
 class LoadModule(NamedTuple):
@@ -159,6 +45,7 @@ class LoadModule(NamedTuple):
     execution: str
     traits: Traits
     profiled: bool
+    mix: int = 0
 
     def load(self, context: Context) -> "ModuleOperation":
         return ModuleOperation(context, self)
@@ -179,6 +66,14 @@ class VerifyModule(NamedTuple):
         return operation.verify(self)
 
 
+class AnswerForQuality(NamedTuple):
+    measure: QualityMeasure
+    draws: List[int]
+
+    def answer(self, operation: "ModuleOperation") -> List[List[np.ndarray]]:
+        return [self.measure.answers(*operation.outputs_for(number)[:2]) for number in self.draws]
+
+
 class Profile(NamedTuple):
     def answer(self, operation: "ModuleOperation") -> None:
         with running_users_code(operation.path, operation.backend):
@@ -196,15 +91,16 @@ class ReadProfiles(NamedTuple):
 def _load_runner(framework: str, backend: Backend, case: LoadModule) -> Runner:
     inputs, phase = load_draw(case.folder, 0), case.job.phase
     if case.converted is not None:
-        _keep_temporary_files_in(case.folder)
-        runtime: Type[OnnxRunner] = _runner_of(framework, phase)
-        return runtime(backend, case.converted.path, case.dtype, inputs, case.converted.outline)
+        keep_temporary_files_in(case.folder)
+        runtime: Type[OnnxRunner] = runner_of(framework, phase)
+        path, outline = case.converted.path, case.converted.outline
+        return runtime(backend, path, case.dtype, inputs, outline, case.traits.varying)
     from dlbench.frameworks.torch.runner import RunSettings
     from dlbench.worker.modules import opening, torch_reference
 
     source = opening.open_source(case.job, case.folder)
     settings = RunSettings(case.dtype, case.execution, case.traits, case.profiled)
-    kind = _runner_of(framework, phase) if phase else None
+    kind = runner_of(framework, phase) if phase else None
     return torch_reference.make_runner(backend, source, settings, inputs, kind=kind)
 
 
@@ -219,18 +115,26 @@ class ModuleOperation(Operation):
         with running_users_code(self.path, self.backend):
             self.runner = _load_runner(context.framework, self.backend, case)
         self._loading_ns, self._call_ns = self.loop.now_ns() - start_ns, 0
+        self._mix: List[Action] = []
+        for number in range(case.mix):
+            self.runner.refill(load_draw(case.folder, number))
+            self._mix.append(self.runner.run)
 
     def timed_call(self) -> Action:
         return self.runner.run
 
     def timed(self) -> Timed:
-        return Timed(self.runner.run, self.backend.wait, self.runner.setup)
+        """In a mix, each call takes the next batch."""
+        calls = itertools.cycle(self._mix)
+        run = (lambda: next(calls)()) if self._mix else self.runner.run
+        return Timed(run, self.backend.wait, self.runner.setup)
 
     def sample(self, request: Sample) -> Sampled:
+        """Of a mix, it times single calls, from its first batch on."""
         with running_users_code(self.path, self.backend):
             # A turn's first call finds another row's data in the caches, and would make the tails.
             if self._call_ns < _LONGEST_LEAD_IN_NS:
-                super().sample(Sample(1, 1))
+                super().sample(Sample(1, 1 if self._call_ns else max(1, len(self._mix))))
             sampled = super().sample(request)
         self._call_ns = min(sampled.wall_ns) // request.calls
         return sampled
@@ -245,21 +149,23 @@ class ModuleOperation(Operation):
             self.runner.setup()
         return self.call_once()[0]
 
+    def outputs_for(self, number: int) -> Tuple[List[np.ndarray], Arrays, int]:
+        """Calls it on a draw, and gives its outputs, its inputs and its time."""
+        inputs, runner = load_draw(self._folder, number), self.runner
+        with running_users_code(self.path, self.backend):
+            runner.refill(inputs)
+            with runner.checking():
+                result, elapsed_ns = self.call_once()
+                if self._keeps_state and number < _REPEATED_DRAWS:
+                    result = self._call_again()
+                return runner.outputs(result), inputs, elapsed_ns
+
     def verify(self, request: VerifyModule) -> ModuleCalled:
         outputs, elapsed_ns, runner = [], 0, self.runner
-        with running_users_code(self.path, self.backend):
-            for number in request.draws:
-                inputs = load_draw(self._folder, number)
-                runner.refill(inputs)
-                with runner.checking():
-                    result, elapsed_ns = self.call_once()
-                    if self._keeps_state and number < _REPEATED_DRAWS:
-                        result = self._call_again()
-                    arrays = runner.outputs(result)
-                outputs.append(
-                    [thin(without_padding(array, inputs), request.kept) for array in arrays]
-                )
-                del result, arrays
+        for number in request.draws:
+            arrays, inputs, elapsed_ns = self.outputs_for(number)
+            outputs.append([thin(without_padding(own, inputs), request.kept) for own in arrays])
+            del arrays
         elapsed_ns, self._loading_ns = elapsed_ns + self._loading_ns, 0
         gc.collect()
         process.return_freed_memory()  # What loading and checking took is not the timed calls'.

@@ -3,9 +3,7 @@
 A column is named after one of the kernel's options, or after a part of one as in DeepBench.
 """
 
-import csv
 import difflib
-import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -16,11 +14,10 @@ from typing import Any
 from dlbench.errors import InputError
 from dlbench.specs.cells import plain_number
 from dlbench.specs.kernel import Columns, Kernel, find_kernel
+from dlbench.system.tables import SEPARATORS, records
 from dlbench.system.text_files import TextFile
 from dlbench.workloads.kernel.foreign_columns import is_checked, own_name, own_value
 from dlbench.workloads.sweeps import MOST_CASES
-
-_SEPARATORS = ",;\t|"
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,8 @@ def read_table(file: TextFile, name: str, warn: Callable[[str], None]) -> list[T
     path, kernel = file.path, find_kernel(name)
     known = {"set", *(option.name for option in kernel.options)}
     known |= {name for columns in kernel.columns for name in columns.names}
-    records = _from_header_on(path, file.text, known, lambda cell: _own_column(name, known, cell))
-    header_line, header = next(records)
+    lines = _from_header_on(path, file.text, known, lambda cell: _own_column(name, known, cell))
+    header_line, header = next(lines)
     typed = [_column_name(cell) for cell in header]
     names = [_own_column(name, known, cell) for cell in header]
     if name == "gemm" and "a" not in names:  # Beside an A, as CUTLASS writes it, B is an operand.
@@ -50,7 +47,7 @@ def read_table(file: TextFile, name: str, warn: Callable[[str], None]) -> list[T
             _ignore(f"{path}:{header_line}", column, known - set(names), warn)
     sources = _sources(f"{path}:{header_line}", names, kernel, known)
     rows: list[TableRow] = []
-    for line, cells in records:
+    for line, cells in lines:
         if not any(cells) or _is_comment(cells) or list(map(_column_name, cells)) == typed:
             continue
         place = f"{path}:{line}"
@@ -84,24 +81,13 @@ def _own_column(kernel: str, known: set[str], cell: str) -> str:
     return column if (column := _column_name(cell)) in known else own_name(kernel, column)
 
 
-def _records(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            yield line, [cell.strip() for cell in cells]
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}:{line}: {error}") from None
-
-
 def _from_header_on(
     path: Path, text: str, known: set[str], name_of: Callable[[str], str]
 ) -> Iterator[tuple[int, list[str]]]:
     """The header is the first line, under any separator, with the most known column names."""
     best = (0, 0, "")
-    for separator in _SEPARATORS:
-        for line, cells in _records(path, text, separator):
+    for separator in SEPARATORS:
+        for line, cells in records(path, text, separator):
             if line > 100:
                 break
             score = len(known.intersection(map(name_of, cells)))
@@ -110,7 +96,7 @@ def _from_header_on(
     score, header_line, separator = best
     if not score:
         raise InputError(f"{path}:1: no header with any of the columns {', '.join(sorted(known))}")
-    for line, cells in _records(path, text, separator):
+    for line, cells in records(path, text, separator):
         if line >= header_line:
             yield line, cells
         elif sum(cell.isdigit() for cell in cells) >= max(2, score - 3):

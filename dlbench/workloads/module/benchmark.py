@@ -13,21 +13,24 @@ from dlbench.engine.plan import Case, PlannedGroup
 from dlbench.engine.workload import Refused
 from dlbench.errors import InputError, OptionError
 from dlbench.frameworks.onnxruntime import HOW_TO_GET_CUDA
-from dlbench.options import one, repeated
-from dlbench.specs.module import PHASES, ModuleJob
-from dlbench.specs.options import Option, choice, integer, one_of
+from dlbench.options import many, one, repeated
+from dlbench.specs.module import PHASES, WIDE, ModuleJob
+from dlbench.specs.options import Option, choice, integer, one_of, positive
 from dlbench.specs.settings import DTYPE_ALIASES, ITEM_BYTES, QUANTISED
+from dlbench.worker.modules.quality_study import Wanted
 from dlbench.workloads.benchmark import Benchmark, Planning
 from dlbench.workloads.literals import Parameter, error_share, parameter
 from dlbench.workloads.measuring_options import SETTINGS, MeasuringOptions
+from dlbench.workloads.module import quality
+from dlbench.workloads.module.executor import MAX_ERROR
 from dlbench.workloads.module.own_inputs import OwnInputs, read_inputs
 from dlbench.workloads.module.preparing import RUNTIMES, ModelRun
+from dlbench.workloads.module.saving import Saver
 from dlbench.workloads.module.sources import USUAL_LENGTH, is_module_file, open_source
 from dlbench.workloads.module.workload import ModuleWorkload
 from dlbench.workloads.sweeps import combinations, setup_of, with_threads
 
 NAMES: dict[str, str] = {}
-MAX_ERROR = 0.05
 _SIZES = [
     Option("batch_size", "N", integer(1, 1 << 20), "", "(default: the file's own, or 1)"),
     Option(
@@ -68,11 +71,24 @@ class ModuleOptions(MeasuringOptions):
         "cases",
     )
     inputs: Path | None = one(
-        Path, "FILE", "an .npz of named arrays, or a text file with one text a line", "cases"
+        Path,
+        "FILE|FOLDER",
+        "texts in a CSV, TSV, JSON Lines or text file; a folder of images or WAV files; or an .npz",
+        "cases",
+    )
+    column: tuple[str, ...] = many(str, "NAME[,NAME]", "the table's text, or its pair", "cases")
+    min_quality: float | None = one(
+        positive(1),
+        "X",
+        f"the least quality of a row that is recommended (default: {quality.LEAST_COSINE} for "
+        f"a cosine, and else {quality.LEAST_SHARE})",
     )
     max_error: float | None = one(
-        error_share, "X", f"the most error at which a row is recommended (default: {MAX_ERROR})"
+        error_share,
+        "X",
+        f"the most error of such a row (default: {MAX_ERROR}, if it has no quality)",
     )
+    save: Path | None = one(Path, "FOLDER", "write each runtime's timed file there, to deploy")
 
 
 def find(name: str) -> Benchmark[ModuleOptions] | None:
@@ -96,9 +112,11 @@ def _plan(
     name: str, profiled: bool, options: ModuleOptions, planning: Planning
 ) -> list[PlannedGroup]:
     found = _contestants(name, options, planning)
-    inputs = read_inputs(options.inputs, planning.notes) if options.inputs else None
-    if inputs and inputs.arrays and "sequence_length" in options.sweeps:
-        raise OptionError("sequence_length", "the arrays of --inputs have their own")
+    if options.column and not options.inputs:
+        raise OptionError("column", "it needs --inputs, to name the table")
+    inputs = read_inputs(options.inputs, options.column, planning.notes) if options.inputs else None
+    if inputs and not inputs.texts and "sequence_length" in options.sweeps:
+        raise OptionError("sequence_length", f"the {inputs.form} of --inputs have their own")
     points = _points(options)
     try:
         source = open_source(name)
@@ -110,10 +128,25 @@ def _plan(
     dtypes = [point["dtype"] for point in points]
     dtypes += [dict(who.options).get("dtype") for who in found]
     for_gpu = any(point["device"] != "cpu" for point in points)
-    run = ModelRun(source, tuple(found), QUANTISED in dtypes, for_gpu)
+    narrows = not set(dtypes) <= {*WIDE, None}
+    wanted = Wanted(QUANTISED in dtypes, narrows, quality.least_choices(options.min_quality))
+    run = ModelRun(source, tuple(found), wanted, for_gpu, _saver(options, found, profiled))
     cases = [_case(run, point, inputs, profiled, options) for point in points]
     options = options.explaining(cases) if profiled else options
     return planning.groups(cases, options, found, near=Path(source.path))
+
+
+def _saver(options: ModuleOptions, found: Sequence[Contestant], profiled: bool) -> Saver | None:
+    if options.save is None:
+        return None
+    labels = [who.label for who in found if who.framework in RUNTIMES]
+    if profiled or options.revision or set(options.sweeps.get("mode", ())) - {"infer"}:
+        raise OptionError("save", "it is for `macro` in the mode infer, without --revision")
+    if not labels:
+        raise OptionError("save", f"only {' and '.join(RUNTIMES)} have a file to deploy; add one")
+    saver = Saver(options.save, options.resume)
+    saver.require_room(labels)
+    return saver
 
 
 def _points(options: ModuleOptions) -> list[dict[str, Any]]:
@@ -146,8 +179,9 @@ def _case(
     sizes: dict[str, Any] = source.completed(given, inputs.form if inputs else None)
     phase = settings["mode"] if settings["mode"] in PHASES else ""
     if phase:
-        if inputs and inputs.arrays:
-            raise OptionError("inputs", f"{phase} takes a text file, and no arrays")
+        if inputs and (inputs.second_texts or not inputs.texts):
+            other = "pairs" if inputs.texts else inputs.form
+            raise OptionError("inputs", f"{phase} takes texts, and no {other}")
         sizes = source.for_generation(phase, given)
     job = ModuleJob(
         source.form,
@@ -158,16 +192,19 @@ def _case(
         training=settings["mode"] == "train",
         seed=options.seed or 0,
         phase=phase,
+        may_vary=bool(inputs) and settings["mode"] == "infer" and not profiled,
+        is_saved=bool(options.save),
     )
     if inputs:
-        job, sizes["inputs"] = job._replace(arrays=inputs.arrays, texts=inputs.texts), inputs.name
+        job, sizes["inputs"] = inputs.given_to(job), inputs.name
     workload = ModuleWorkload(
         run,
         job,
         setup_of(settings),
         settings["dtype"],
         settings.get("execution"),
-        options.max_error or MAX_ERROR,
+        options.max_error,
+        options.min_quality,
         profiled,
         vendor_kernels_named="vendor_kernels" in options.sweeps,
     )

@@ -12,6 +12,9 @@ from dlbench.errors import InputError
 
 _BESIDE_WEIGHTS = ["*.json", "vocab.txt", "merges.txt", "*.model", "*.spm", "bpe.codes"]
 _WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]  # The first that there is.
+MODULE_FILES = (
+    "[0-9]*_*/*"  # Those of a sentence-transformers model's pooling, and what follows it.
+)
 
 
 @contextlib.contextmanager
@@ -91,6 +94,9 @@ def download(name: str, folder: Path) -> None:
                     allow_patterns=[*_BESIDE_WEIGHTS, pattern],
                     ignore_patterns=["*/*"],
                 )
+                if (folder / "modules.json").exists():
+                    patterns = [MODULE_FILES[:-1] + own for own in ("config.json", *_WEIGHTS)]
+                    hub.snapshot_download(name, revision=folder.name, allow_patterns=patterns)
         except InputError as error:
             if any(folder.glob(pattern)) and (shard := missing_shard(folder, pattern)):
                 kept = "run the command again, which keeps the files that arrived"

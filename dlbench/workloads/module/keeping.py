@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from dlbench.engine.contestants import Contestant
@@ -10,6 +11,7 @@ from dlbench.specs.module import ModuleJob
 from dlbench.system import cache
 from dlbench.system.machine import describe_machine
 from dlbench.worker import protocol
+from dlbench.workloads.module import hub
 
 T = TypeVar("T")
 Sources = list[str]  # The files that something was made from: code, libraries and the model's.
@@ -21,7 +23,7 @@ _KERNELS = ("MKL", "ONEDNN", "DNNL", "CUDA", "NVIDIA")
 
 def may_keep(job: ModuleJob, who: Contestant) -> bool:
     """A module file may depend on anything, and a user's inputs are not to be left behind."""
-    return job.form == "hub" and not (job.texts or job.arrays or who.revision)
+    return job.form == "hub" and not (job.has_own_inputs or job.is_saved or who.revision)
 
 
 def kept(
@@ -42,6 +44,6 @@ def kept(
         described: Any = protocol.decode(found.description[protocol.LENGTH.size :])
         return described, found.sources
     began_ns, (made, sources) = time.time_ns(), make()
-    own = [job.path, *(entry.path for entry in os.scandir(job.path))]
+    own = [job.path, *map(str, [*Path(job.path).iterdir(), *Path(job.path).glob(hub.MODULE_FILES)])]
     cache.keep(key, folder, cache.Kept(protocol.encode(made), [*sources, *own]), began_ns)
     return made, sources

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from dlbench.checking.reference import ExpectedOutput
 from dlbench.engine import contestants
 from dlbench.engine.contestants import Contestant, Wanted
@@ -25,7 +27,9 @@ from dlbench.specs.settings import QUANTISED, WorkerSetup
 from dlbench.system import interpreters
 from dlbench.system.limits import default_threads
 from dlbench.worker.modules.outputs import ModelStudy
-from dlbench.worker.operations.module import (
+from dlbench.worker.modules.quality_study import Wanted as WantedDraws
+from dlbench.worker.operations.module_preparing import (
+    ComputeQuality,
     ComputeReference,
     ComputeSlack,
     Convert,
@@ -35,6 +39,7 @@ from dlbench.worker.operations.module import (
 from dlbench.worker.revision_imports import Imported
 from dlbench.worker.server import ListImports, ListSources
 from dlbench.workloads.module.keeping import Sources, kept, may_keep
+from dlbench.workloads.module.saving import Saver
 from dlbench.workloads.module.sources import ModelSource
 from dlbench.workloads.python_files import read_python
 
@@ -48,8 +53,9 @@ class ModelRun:
 
     source: ModelSource
     contestants: tuple[Contestant, ...]
-    calibrates: bool  # Some row is in int8.
+    draws: WantedDraws
     for_gpu: bool
+    saver: Saver | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,8 +66,10 @@ class Prepared:
     reference: ModelStudy
     imported: Imported | None  # By the worker that made a revision's reference.
     with_slack: Callable[[], list[list[ExpectedOutput]]]  # It may have to start a worker.
+    own_quality: Callable[[list[int], list[list[np.ndarray]]], float]  # Of outputs, on draws.
     converted: Converted | None = None  # A runtime's file.
     export_s: float | None = None
+    exported: str = ""  # The ONNX file that was converted.
 
     @property
     def on_cpu(self) -> set[str]:
@@ -80,11 +88,22 @@ def imports_for(job: ModuleJob, contestant: Contestant) -> tuple[str, ...]:
     return ("dlbench.worker.modules.hub",) if is_hub else ()
 
 
-def _opsets(reference: ModelStudy) -> list[int | None]:
-    """Opset 23 has attention as one operator, which is faster, but older runtimes lack it."""
+class _Form(NamedTuple):
+    """One way to export a model."""
+
+    opset: int | None
+    is_free: bool  # Its batch size and its length.
+
+
+def _forms(job: ModuleJob, reference: ModelStudy) -> list[_Form]:
+    """Lists them, the best first.
+
+    Opset 23 has attention as one operator, which is faster, but older runtimes lack it.
+    """
     if reference.traffic:
-        return [23]
-    return [23, None] if reference.attends else [None]
+        return [_Form(23, False)]
+    frees = [True] if reference.mix else [True, False] if job.is_saved else [False]
+    return [_Form(opset, free) for free in frees for opset in [23, None][not reference.attends :]]
 
 
 @functools.cache
@@ -140,31 +159,36 @@ class Preparer:
         if (traffic := studied.reference.traffic) and not traffic.sees_all:
             raise Failure("unsupported", _NOT_PLAIN)
         converted = functools.partial(self._converted, studied, dtype, setup)
-        *preferred, last = _opsets(studied.reference)
-        for opset in preferred:
+        *preferred, last = _forms(self._job, studied.reference)
+        for form in preferred:
             try:
-                first = converted(opset)
+                first = converted(form)
             except Failure as failure:
                 if failure.status == "unavailable":  # Another export would not mend that.
                     raise
                 continue
             if first.on_cpu:  # The CUDA provider gets an opset's operators later than the CPU's.
                 with contextlib.suppress(Failure):
-                    usual = converted(last)
+                    usual = converted(form._replace(opset=None))
                     return first if first.on_cpu <= usual.on_cpu else usual
             return first
         return converted(last)
 
     def _converted(
-        self, studied: Prepared, dtype: str, setup: WorkerSetup, opset: int | None
+        self, studied: Prepared, dtype: str, setup: WorkerSetup, form: _Form
     ) -> Prepared:
         job, who, reference = self._job, self._who, studied.reference
         draws = list(reference.calibration) if dtype == QUANTISED and not job.phase else [0]
-        tries = not job.phase and (bool(opset) or (reference.attends and setup.gpu is not None))
-        name = who.framework, who.python, setup.device, dtype, opset
+        tries = not job.phase and (any(form) or (reference.attends and setup.gpu is not None))
+        name, sizes = (
+            (who.framework, who.python, setup.device, dtype, form),
+            (reference.traits.varying, form.is_free),
+        )
 
         def convert(target: str) -> tuple[tuple[Converted, float], Sources]:
-            request = Convert(export.path, dtype, studied.folder, draws, target, tries, job.phase)
+            request = Convert(
+                export.path, dtype, studied.folder, draws, target, tries, job.phase, *sizes
+            )
             with self._worker(who, f"{who.label}'s file", setup) as process:
                 began, made = awake_s(), process.ask(request, self._timeout_s)
                 path = "" if made.path == export.path else os.path.relpath(made.path, target)
@@ -178,11 +202,15 @@ class Preparer:
             path = os.path.join(target, made.path) if made.path else export.path
             return made._replace(path=path), export.time_s + time_s
 
-        export = _Export(job.path, 0.0, [], "") if job.form == "onnx" else self._export(opset)
+        export = (
+            _Export(job.path, 0.0, [], "") if job.form == "onnx" else self._export(reference, form)
+        )
         file, export_s = self._any_size.once(name, converted)
-        return dataclasses.replace(studied, converted=file, export_s=export_s)
+        return dataclasses.replace(studied, converted=file, export_s=export_s, exported=export.path)
 
-    def _export(self, opset: int | None, process: Process | None = None) -> _Export:
+    def _export(
+        self, reference: ModelStudy, form: _Form, process: Process | None = None
+    ) -> _Export:
         """Exports the model, in `process` or in a worker of its own, unless that has been done."""
         job, who, for_gpu = self._job, self._maker("torch"), self._run.for_gpu
 
@@ -190,16 +218,21 @@ class Preparer:
             given = contextlib.nullcontext(process) if process else None
             with given or self._worker(who, "the export") as worker:
                 began = awake_s()
-                worker.ask(Export(job, self._case.folder, path, opset, for_gpu), self._timeout_s)
+                names, sizes = (
+                    [o.name for o in reference.expected[0]],
+                    (reference.traits.varying, form.is_free),
+                )
+                request = Export(job, self._case.folder, path, form.opset, for_gpu, names, *sizes)
+                worker.ask(request, self._timeout_s)
                 return awake_s() - began, self._sources(worker)
 
         def export() -> _Export:
             folder = self._preparation.pool.scratch.new_folder(self._any_size.folder)
-            path, key = os.path.join(folder, f"model{opset or ''}.onnx"), ("export", opset, for_gpu)
+            path, key = os.path.join(folder, "model.onnx"), ("export", form, for_gpu)
             made = kept(job.of_any_size(), who, key, folder, functools.partial(make, path))
             return _Export(path, *made, repr((who.python, who.variables)))
 
-        return self._any_size.once(("export", opset), export)
+        return self._any_size.once(("export", form), export)
 
     def _sources(self, process: Process) -> Sources:
         return process.ask(ListSources(), self._timeout_s) if may_keep(self._job, self._who) else []
@@ -219,7 +252,8 @@ class Preparer:
             raise Failure("unavailable", str(error)) from None
         exports = job.form != "onnx" and not job.training
         exports &= any(row.framework in RUNTIMES and not row.missing for row in run.contestants)
-        request = ComputeReference(job, folder, run.calibrates and not job.phase, run.for_gpu)
+        draws = run.draws._replace(calibrates=run.draws.calibrates and not job.phase)
+        request = ComputeReference(job, folder, draws, run.for_gpu)
         process: Process | None = None
 
         def compute() -> tuple[ModelStudy, Sources]:
@@ -234,9 +268,23 @@ class Preparer:
             )
             if exports:
                 with contextlib.suppress(Failure):  # It is kept for the rows that need the file.
-                    self._export(_opsets(reference)[0], process)
+                    self._export(reference, _forms(job, reference)[0], process)
         with_slack = functools.partial(self._with_slack, who, reference)
-        return Prepared(folder, reference, imported, with_slack)
+        own_quality = functools.partial(self._own_quality, who, reference)
+        return Prepared(folder, reference, imported, with_slack, own_quality)
+
+    def _own_quality(
+        self,
+        who: Contestant,
+        reference: ModelStudy,
+        draws: list[int],
+        outputs: list[list[np.ndarray]],
+    ) -> float:
+        request = ComputeQuality(
+            self._job, self._case.folder, draws, reference.traits, outputs, self._run.for_gpu
+        )
+        with self._worker(who, "the file's quality()", among_rows=True) as process:
+            return process.ask(request, self._timeout_s)
 
     def _with_slack(self, who: Contestant, reference: ModelStudy) -> list[list[ExpectedOutput]]:
         def compute() -> list[list[ExpectedOutput]]:

@@ -8,16 +8,21 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from dlbench.errors import InputError, OptionError, Unavailable
-from dlbench.frameworks._onnx.inputs import dimension_name, find_tokenizer, option_for, param_name
+from dlbench.frameworks._onnx.inputs import (
+    dimension_name,
+    find_beside,
+    find_tokenizer,
+    option_for,
+    param_name,
+)
 from dlbench.frameworks._onnx.meanings import meaning_of, parse_value
 from dlbench.frameworks._onnx.outline import Port, read_outline
-from dlbench.specs.module import most_tokens
+from dlbench.specs.module import LENGTH_VARIABLES, most_tokens
 from dlbench.specs.options import Value, suggestion
 from dlbench.workloads.module import hub
 from dlbench.workloads.python_files import read_python, stem_of
 
 USUAL_LENGTH = 128
-_LENGTH_VARIABLES = ("sequence_length", "seq_length", "seq_len")
 _CAUSAL_HEADS = ("ForCausalLM", "LMHeadModel")
 
 Sizes = dict[str, Value]  # `batch_size`, `sequence_length` and each --param, as far as given.
@@ -31,7 +36,10 @@ class ModelSource(abc.ABC):
 
     @abc.abstractmethod
     def completed(self, given: Sizes, own_inputs: str | None) -> Sizes:
-        """Fills in the default sizes. `own_inputs` is `arrays` or `texts`. Raises OptionError."""
+        """Fills in the default sizes. Raises OptionError.
+
+        `own_inputs` is `arrays`, `texts`, `images` or `sounds`.
+        """
 
     def assignments(self, sizes: Sizes) -> dict[str, Value]:
         return {k: v for k, v in sizes.items() if k not in ("batch_size", "sequence_length")}
@@ -66,14 +74,14 @@ def open_source(name: str) -> ModelSource:
     return OnnxFile(Path(name)) if name.lower().endswith(".onnx") else ModuleFile(Path(name))
 
 
-def digest_of(paths: Iterable[Path]) -> str:
+def digest_of(paths: Iterable[Path], parts: int = 256) -> str:
     """Digests files: a large one by its size and evenly spread parts, which new weights change."""
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             digest.update(str(size).encode())
-            for start in range(0, size, max(1 << 16, size >> 8)):
+            for start in range(0, size, max(1 << 16, size // parts)):
                 digest.update(os.pread(file.fileno(), 1 << 16, start))
     return digest.hexdigest()[:12]
 
@@ -92,16 +100,17 @@ class ModuleFile(ModelSource):
         self.name, self.path, self.digest = file.name, os.path.abspath(path), file.digest
         self._variables = file.variables
         self._length = next(
-            (variable for variable in _LENGTH_VARIABLES if variable in file.variables), None
+            (variable for variable in LENGTH_VARIABLES if variable in file.variables), None
         )
 
     def completed(self, given: Sizes, own_inputs: str | None) -> Sizes:
         self._require_known(given, self._variables, "variable")
         if "sequence_length" in given and self._length is None:
-            cause = f"{self.name} has no variable {' or '.join(_LENGTH_VARIABLES)}"
+            cause = f"{self.name} has no variable {' or '.join(LENGTH_VARIABLES)}"
             raise OptionError("sequence_length", f"{cause}; --param sets any other")
-        if own_inputs == "texts":
-            raise OptionError("inputs", "a module file has no tokenizer, so give an .npz file")
+        if own_inputs not in (None, "arrays"):
+            lacking = "tokenizer" if own_inputs == "texts" else "preprocessor"
+            raise OptionError("inputs", f"a module file has no {lacking}, so give an .npz file")
         return given
 
     def assignments(self, sizes: Sizes) -> dict[str, Value]:
@@ -143,7 +152,13 @@ class OnnxFile(ModelSource):
             elif not (isinstance(value, int) and value >= 0):
                 raise OptionError("param", f"{name} is a size, and {value} is not")
         unset = {name: option for name, option in free.items() if name not in given}
-        if own_inputs == "arrays":
+        if own_inputs in ("images", "sounds") and not find_beside(
+            self.path, "preprocessor_config.json"
+        ):
+            raise OptionError(
+                "inputs", f"{own_inputs} need a preprocessor_config.json beside {self.name}"
+            )
+        if own_inputs not in (None, "texts"):
             return {"batch_size": 1, **given} if "batch_size" in unset.values() else given
         self._require_inputs([port for name, port in ports.items() if name not in given])
         if lacking := [name for name, option in unset.items() if option is None]:
@@ -204,16 +219,24 @@ class HubModel(ModelSource):
         if not self._remote:
             hub.require_weights(folder)
         files = [config, *sorted(folder.glob("*.safetensors")), *sorted(folder.glob("*.bin"))]
+        files += sorted([*folder.glob(hub.MODULE_FILES), *folder.glob("modules.json")])
         self.name, self.path = name if self._remote else folder.resolve().name, str(folder)
         self.digest = folder.name[:12] if self._remote else digest_of(filter(Path.is_file, files))
 
     def completed(self, given: Sizes, own_inputs: str | None) -> Sizes:
         self._require_known(given, (), "parameter")
         takes_text = "vocab_size" in self._config or "text_config" in self._config
-        takes_text &= self._config.keys().isdisjoint(["num_mel_bins", "conv_stride"])  # Of speech.
+        is_spoken = not self._config.keys().isdisjoint(["num_mel_bins", "conv_stride"])
+        takes_text &= not is_spoken
         if not takes_text and ("sequence_length" in given or own_inputs == "texts"):
             option = "sequence_length" if "sequence_length" in given else "inputs"
             raise OptionError(option, f"{self.name} takes no text")
+        if own_inputs in ("images", "sounds") and (
+            takes_text or is_spoken != (own_inputs == "sounds")
+        ):
+            raise OptionError(
+                "inputs", f"{self.name} takes no {own_inputs}" + " alone" * takes_text
+            )
         if (most := self._most_tokens) and int(given.get("sequence_length", 0)) > most:
             raise OptionError("sequence_length", f"{self.name} takes at most {most} tokens")
         usual: Sizes = {"batch_size": 1}

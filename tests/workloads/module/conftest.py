@@ -3,6 +3,7 @@ import textwrap
 import pytest
 
 from tests.running import contestant
+from tests.workloads.module.deploying import bare_python
 
 
 @pytest.fixture
@@ -22,3 +23,10 @@ def module(dlbench):
 def runtimes():
     for name in ("onnxruntime", "openvino"):
         contestant(name)
+
+
+@pytest.fixture(scope="session")
+def bare(tmp_path_factory):
+    for name in ("onnxruntime", "openvino"):
+        contestant(name)
+    return bare_python(tmp_path_factory.mktemp("bare"))

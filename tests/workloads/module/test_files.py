@@ -211,7 +211,8 @@ def test_attention_is_one_operator_unless_the_runtime_lacks_it(dlbench, module, 
     older = dlbench.python_with(
         "import os\nos.environ['ORT_DISABLE_TELEMETRY'] = '1'\nimport onnxruntime as ort\n"
         "real = ort.InferenceSession\n"
-        "ort.InferenceSession = lambda path, *a, **k: real(path.replace('23.', '.no.'), *a, **k)"
+        "lacks = lambda path: b'Attention' in open(path, 'rb').read()\n"
+        "ort.InferenceSession = lambda path, *a, **k: real(path + '.no' * lacks(path), *a, **k)"
     )
     rows = module(source, f"--framework=onnxruntime,old=onnxruntime@{older}", command="explain")
     assert [(row["verified"], "operator_attention_s" in row) for row in rows] == [

@@ -10,7 +10,7 @@ from dlbench.checking.reference import ExpectedOutput
 from dlbench.frameworks._onnx.meanings import meaning_of
 from dlbench.frameworks._onnx.outline import read_outline
 from dlbench.specs.module import ModuleJob, most_tokens
-from dlbench.worker.modules.samples import load_draw, save_draws
+from dlbench.worker.modules.samples import InputBatches, load_draw, save_draws
 from dlbench.worker.modules.texts import TextSource, without_padding
 from dlbench.workloads.module import hub
 from dlbench.workloads.module.sources import open_source
@@ -195,11 +195,18 @@ def test_an_old_file_is_quantised_and_never_on_the_samples_that_check_it(dlbench
 @pytest.mark.parametrize(("distinct", "needed"), [(1, 48), (20, 48), (50, 0), (999, 0)])
 def test_no_sample_both_calibrates_and_checks(tmp_path, distinct, needed):
     saved = save_draws(
-        tmp_path, lambda n: {"x": np.arange(4 * n, 4 * n + 4) % distinct}, 4, 4, calibrates=True
+        tmp_path,
+        InputBatches(lambda n: {"x": np.arange(4 * n, 4 * n + 4) % distinct}, ""),
+        4,
+        4,
+        True,
+        64,
     )
     assert saved.samples_needed == needed
     calibrating = {value for n in saved.calibration for value in load_draw(tmp_path, n)["x"]}
-    assert needed or min(calibrating) == 16
+    measured = {value for n in saved.measured for value in load_draw(tmp_path, n)["x"]}
+    assert needed or (min(calibrating), calibrating & measured) == (16, set())
+    assert saved.distinct == len(measured)
 
 
 def test_texts_are_joined_without_sharing_lines_and_memory_follows_the_context():
@@ -236,7 +243,6 @@ def test_bad_files_of_inputs_get_one_line(dlbench):
         header = {"descr": "<f4", "fortran_order": False, "shape": (10**15, 3)}
         np.lib.format.write_array_header_1_0(file, header)
     assert "cut short" in dlbench.refusal("macro", "user.onnx", "--inputs=in.npz")
-    assert "it is a table" in dlbench.refusal("macro", "user.onnx", "--inputs=texts.csv")
 
 
 def test_a_missing_shard_and_a_quantised_checkpoint_are_named(dlbench):
@@ -312,4 +318,6 @@ def test_a_classifier_without_a_pad_token_and_a_tokenizer_without_a_vocabulary(d
     words = ["--batch-size=1,2", "--inputs=texts.txt", "--framework=torch"]
     rows = dlbench.rows_of("macro", "hf:m", *words)
     assert [row["verified"] for row in rows] == [True, True], [row["reason"] for row in rows]
-    assert "joined or cut to one length, as input_ids, attention_mask (1x14)" in notes(dlbench)
+    assert "2 batches at their own sizes, the largest as input_ids, attention_mask (1x18)" in notes(
+        dlbench
+    )

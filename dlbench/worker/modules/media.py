@@ -1,0 +1,124 @@
+"""The user's images or sounds, as the model's own preprocessor makes them into inputs."""
+
+import functools
+import importlib
+import math
+import os
+import textwrap
+import warnings
+from typing import Any, List
+
+import numpy as np
+
+from dlbench.errors import Unavailable, Unsupported
+from dlbench.frameworks.backend import Arrays
+from dlbench.specs.module import ModuleJob
+from dlbench.worker.modules.mix import as_they_come
+from dlbench.worker.modules.samples import InputBatches
+
+_SAMPLES_SEEN = 256  # To find out whether the shapes differ.
+_MOST_CAUSE = 160
+_FOR_IMAGES = """from PIL import Image, ImageOps
+from transformers import AutoImageProcessor
+
+processor = AutoImageProcessor.from_pretrained(".")
+
+
+def prepare(paths):
+    images = [ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in paths]
+    return dict(processor(images, return_tensors="np"))"""
+_FOR_SOUNDS = """from transformers import AutoFeatureExtractor
+
+extractor = AutoFeatureExtractor.from_pretrained(".")
+
+
+def prepare(sounds):  # Each is one channel of floats, {rate} a second.
+    options = dict(sampling_rate={rate}, padding={padding!r}, return_tensors="np")
+    return dict(extractor(sounds, **options))"""
+
+
+def _image(path: str) -> Any:
+    from PIL import Image, ImageOps
+
+    with Image.open(path) as file:
+        image = ImageOps.exif_transpose(file)
+        if image.mode.startswith("I;16"):  # Converting would clip it.
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return image.convert("RGB")
+
+
+def _sound(path: str, rate: int) -> np.ndarray:
+    from scipy.io import wavfile
+    from scipy.signal import resample_poly
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of the chunks that editors add.
+        own_rate, stored = wavfile.read(path)
+    if not stored.size:
+        raise ValueError("it holds no sound")
+    values = stored.astype(np.float32)
+    if stored.dtype.kind != "f":
+        half = 2.0 ** (8 * stored.itemsize - 1)
+        values = values / half - (stored.dtype.kind == "u")
+    common = math.gcd(rate, own_rate)
+    mono = values.reshape(len(values), -1).mean(1)
+    return np.asarray(resample_poly(mono, rate // common, own_rate // common), np.float32)
+
+
+class Preprocessor:
+    def __init__(self, folder: str, for_sounds: bool) -> None:
+        self._for_sounds = for_sounds
+        if not os.path.isfile(os.path.join(folder, "preprocessor_config.json")):
+            advice = "give its inputs in an .npz file"
+            raise Unavailable(f"the model has no preprocessor_config.json; {advice}")
+        try:
+            transformers = importlib.import_module("transformers")
+            kind = (
+                transformers.AutoFeatureExtractor if for_sounds else transformers.AutoImageProcessor
+            )
+            self._own = kind.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+        except (ImportError, ValueError, OSError, TypeError) as error:
+            cause = textwrap.shorten(str(error), _MOST_CAUSE)
+            raise Unavailable(f"transformers cannot load its preprocessor: {cause}") from None
+        # A model that takes a window of fixed length pads to that.
+        self._padding = "max_length" if hasattr(self._own, "n_samples") else True
+
+    def save(self, folder: str) -> str:
+        """Gives the lines that use it from there."""
+        self._own.save_pretrained(folder)
+        if self._for_sounds:
+            return _FOR_SOUNDS.format(rate=self._own.sampling_rate, padding=self._padding)
+        return _FOR_IMAGES
+
+    def _read(self, path: str) -> Any:
+        try:
+            return _sound(path, self._own.sampling_rate) if self._for_sounds else _image(path)
+        except (MemoryError, ImportError):
+            raise
+        except Exception as error:  # Each format fails in its own way.
+            raise Unavailable(f"{path} cannot be read: {error}") from None
+
+    def encode(self, paths: List[str]) -> Arrays:
+        options = (
+            {"sampling_rate": self._own.sampling_rate, "padding": self._padding}
+            if self._for_sounds
+            else {}
+        )
+        made = self._own(list(map(self._read, paths)), return_tensors="np", **options)
+        arrays = {name: np.asarray(array) for name, array in made.items()}
+        return {
+            k: v.astype(np.float32 if v.dtype.kind == "f" else np.int64) for k, v in arrays.items()
+        }
+
+
+def own_files(job: ModuleJob, preprocessor: Preprocessor, size: int) -> InputBatches:
+    encode = functools.lru_cache(maxsize=max(2, _SAMPLES_SEEN // size))(
+        lambda rows: preprocessor.encode([job.files[row] for row in rows])
+    )
+    origin, seen = f"your {'sounds' if job.has_sounds else 'images'}", max(8, _SAMPLES_SEEN // size)
+    batches = as_they_come(lambda rows: encode(tuple(rows)), len(job.files), size, origin, seen)
+    if batches.varying and not job.may_vary:
+        raise Unsupported(
+            f"{origin} give batches of several shapes, which only `infer` under `macro` takes"
+        )
+    return batches
