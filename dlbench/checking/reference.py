@@ -70,6 +70,7 @@ class ExpectedOutput(NamedTuple):
 
 Inputs = Sequence[Array]
 Run = Callable[[Inputs], List[NamedOutput]]
+RunInParts = Callable[[Inputs], Optional[List[NamedOutput]]]
 
 
 def judge_output(values: Any, expected: ExpectedOutput) -> Judgement:
@@ -155,7 +156,9 @@ class Reference:
         classify: Callable[[Exception], Optional[str]],
         max_error: float = 0.0,
         are_gradients: bool = False,  # All outputs but the first, which is then the loss.
+        run_in_parts: Optional[RunInParts] = None,  # In float64. It gives None if it cannot.
     ) -> None:
+        self._run_in_parts = run_in_parts
         self._run, self._run_in_float64, self._max_error = run, run_in_float64, max_error
         self._classify, self._has_run_in_float64 = classify, False
         outputs = run(first)
@@ -220,13 +223,31 @@ class Reference:
     def _limit(self, place: int, output: NamedOutput, inputs: Inputs, allowed: float) -> float:
         if place in self._random or not precision_of(output.dtype).unit:
             return math.inf if place in self._random else min(allowed, _MOST_TIES)
+        return max(self._least_limit(output, inputs), allowed, self._max_error)
+
+    def _least_limit(self, output: NamedOutput, inputs: Inputs) -> float:
         elements = max(1, volume(output.shape))
         sums = [max([volume(array.shape) // elements, *array.shape]) for array, _ in inputs]
-        least = least_limit(output.dtype, max(sums, default=1), self.has_float64)
-        return max(least, allowed, self._max_error)
+        return least_limit(output.dtype, max(sums, default=1), self.has_float64)
+
+    def _from_parts(self, inputs: Inputs, usual: List[NamedOutput]) -> List[NamedOutput]:
+        """Parts stand for the whole only if they bear it out, since code may single out a row."""
+        parts = self._run_in_parts(inputs) if self._run_in_parts and self.has_float64 else None
+        if parts is None or [part.shape for part in parts] != [own.shape for own in usual]:
+            return []
+        wide = [_wider(*pair) for pair in zip(usual, parts)]
+        for own, right in zip(usual, wide):
+            limit = self._least_limit(own, inputs) if precision_of(own.dtype).unit else 0.0
+            if judge_output(own.values, ExpectedOutput(*right, limit)).fault:
+                return []
+        return wide
 
     def _in_float64(self, inputs: Inputs, usual: List[NamedOutput]) -> List[NamedOutput]:
         """Gives the outputs in float64. The usual ones stand in for what fails, or overflows."""
+        parted = self._from_parts(inputs, usual)
+        if parted:
+            self._has_run_in_float64 = True
+            return parted
         try:
             wide = self._run_in_float64(inputs) if self._run_in_float64 else usual
             if len(wide) != len(usual):

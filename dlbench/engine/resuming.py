@@ -20,6 +20,9 @@ from dlbench.results.writer import DEFAULT_FOLDER, ResultWriter
 from dlbench.system.machine import Machine
 from dlbench.system.redaction import redact_command
 
+# What a finished group was judged by, or has delivered, and which its rows' entries do not show.
+_BINDING_OPTIONS = ("--max-error", "--min-quality", "--save")
+
 
 def new_header(command: Sequence[str], seed: int, machine: Machine) -> Header:
     return Header(
@@ -57,6 +60,11 @@ def open_output(
 def _without_resume(header: Header) -> list[str]:
     ignored = ("--resume", "--retry-failed", "--verbose")
     return [word for word in header.command if word not in ignored]
+
+
+def _value_of(option: str, header: Header) -> str | None:
+    words = [part for word in header.command for part in word.split("=", 1)]
+    return dict(itertools.pairwise(words)).get(option)
 
 
 def _latest_of_this_command(stem: str, header: Header) -> Path:
@@ -110,6 +118,9 @@ def _finished_groups(
         lenient.get(group.id, group.limits.may_differ) != group.limits.may_differ for group in plan
     ):
         raise InputError(f"{file.path}: was measured with another --results; {advice}")
+    for option in _BINDING_OPTIONS:
+        if _value_of(option, earlier) != _value_of(option, header):
+            raise InputError(f"{file.path}: was measured with another {option}; {advice}")
     planned = {
         group.id: [(row.workload.kind.name, row.entry) for row in group.rows] for group in plan
     }

@@ -166,13 +166,14 @@ def _saved(rows: list[Row]) -> Iterator[str]:
     known = [
         (row, facts.saved) for row in rows if (facts := _facts(row)) and facts.saved is not None
     ]
-    leading = {id(row) for case in rival_sets(rows) for row in leaders(case) or entrants(case)}
+    ahead = (row for case in rival_sets(rows) for row in leaders(case) or entrants(case))
+    leading = {id(row) for row in ahead if row.verified}
     best = list(dict.fromkeys(folder for row, folder in known if folder and id(row) in leading))
     others = list(dict.fromkeys(folder for _, folder in known if folder and folder not in best))
     if best:
         yield f"To deploy, take {' or '.join(best[:_MOST_ANSWERS])}; its README.md says how."
     elif others:
-        yield f"What is recommended has no file to deploy. Saved: {some_of(others)}."
+        yield f"No saved file is recommended. Saved: {some_of(others)}."
 
 
 def _errors_of_leaders(rows: list[Row]) -> Iterator[str]:

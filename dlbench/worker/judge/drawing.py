@@ -46,11 +46,11 @@ def _parameter_names(file: ModuleType) -> List[str]:
         found = inspect.signature(function).parameters.values()  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return []
-    return [
-        parameter.name
-        for parameter in found
-        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD and parameter.name != "self"
-    ]
+    names = [one.name for one in found if one.kind is one.POSITIONAL_OR_KEYWORD]
+    is_method = hasattr(file, "Model") and not isinstance(
+        inspect.getattr_static(file.Model, "forward"), (staticmethod, classmethod)
+    )
+    return names[is_method:]
 
 
 def is_uniform(values: Any) -> bool:

@@ -59,7 +59,8 @@ class FileOracle(Oracle):
     def _new_reference(self) -> Reference:
         run, run_in_float64 = (functools.partial(self._runner.run, wide) for wide in (False, True))
         first, classify = self._runner.use(self._source.draw(1)), self._backend.classify
-        return Reference(run, run_in_float64, first, classify, self._problem.max_error)
+        max_error, in_parts = self._problem.max_error, self._runner.run_in_parts
+        return Reference(run, run_in_float64, first, classify, max_error, run_in_parts=in_parts)
 
     def _study(self) -> Study:
         runner, source, name = self._runner, self._source, self._runner.file.name

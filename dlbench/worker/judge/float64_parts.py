@@ -30,7 +30,7 @@ class PartedRun:
         self._run = run
         self._failed: List[List[int]] = []  # The ways to split that gave other answers.
 
-    def run(self, inputs: Inputs, dtypes: Sequence[str]) -> List[NamedOutput]:
+    def run(self, inputs: Inputs, dtypes: Sequence[str]) -> Optional[List[NamedOutput]]:
         """Gives the outputs in float64 or, for those whose `dtypes` have 16 bits, in float32."""
         for split in [split for split in _splits(inputs) if split not in self._failed]:
             try:
@@ -42,7 +42,7 @@ class PartedRun:
             if outputs is not None:
                 return outputs
             self._failed.append(split)
-        return self._run(inputs)
+        return None
 
     def _in_parts(
         self, inputs: Inputs, split: List[int], dtypes: Sequence[str]

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import sys
-from typing import Any, Dict, Iterator, List, Set, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from dlbench.checking.arrays import Array, copied, same_bits
 from dlbench.checking.reference import Inputs, NamedOutput
@@ -75,7 +75,7 @@ class ReferenceRunner:
         self.backward = False
         self.last_result: Any = None  # Only if the file has a `check`, which needs its structure.
         self._changed: Set[int] = set()  # The arguments that the reference writes to.
-        self._parted = PartedRun(functools.partial(self._run, True))
+        self._parted = PartedRun(functools.partial(self.run, True))
         self.call_bytes = 0  # Of the inputs and the outputs.
         self.forget_copies()
 
@@ -112,8 +112,8 @@ class ReferenceRunner:
         """Gives copies of the inputs, and their values. It also sets the reference's state."""
         given = [a.values if wide else encode(a.values, s.dtype) for a, s in zip(inputs, slots)]
         memory = InputMemory(slots, self.device).fill(given)
-        if _share_memory(slots) and not wide:
-            given = list(map(copied, memory.arrays))  # Some overwrote others.
+        if not wide and (_share_memory(slots) or any(slot.region.repeats for slot in slots)):
+            given = list(map(copied, memory.arrays))  # Some values overwrote others.
         tensors = memory.tensors(self.device)
         for slot, tensor in zip(slots, tensors):
             if slot.is_state:
@@ -127,13 +127,14 @@ class ReferenceRunner:
         with sys.modules["torch"].enable_grad():
             return call()
 
+    def run_in_parts(self, inputs: Inputs) -> Optional[List[NamedOutput]]:
+        """Calls a large reference in float64, if its rows seem not to mix."""
+        if not self.is_large or _share_memory(self.source.slots):
+            return None
+        return self._parted.run(inputs, [form.dtype for form in self.forms])
+
     def run(self, wide: bool, inputs: Inputs) -> List[NamedOutput]:
         """Calls the reference. Its state, and the inputs that it changes, count as outputs."""
-        if wide and self.is_large and not _share_memory(self.source.slots):
-            return self._parted.run(inputs, [form.dtype for form in self.forms])
-        return self._run(wide, inputs)
-
-    def _run(self, wide: bool, inputs: Inputs) -> List[NamedOutput]:
         slots, model = self.source.slots, self._model(wide)
         slots = list(map(_widened, slots, inputs)) if wide else slots
         named = model.named_parameters() if model is not None else ()

@@ -41,7 +41,7 @@ def _expose_torch(tensor: Any, device: Optional[str]) -> Tuple[Region, Any]:
         if device is None:
             tensor = tensor.detach().to_dense().resolve_conj().resolve_neg()
         elif tensor.layout != torch.strided or base.is_conj(tensor) or base.is_neg(tensor):
-            raise NotPlain("sparse, or a view that has yet to be computed")
+            raise NotPlain("sparse, or a view that has yet to be computed, as by resolve_conj()")
         elif str(tensor.device) != device:
             raise NotPlain(f"on {tensor.device}, and not on {device}")
         dtype = str(tensor.dtype).rpartition(".")[2]

@@ -18,7 +18,7 @@ from dlbench.worker.modules.loader import ModelLoader
 
 FreeAxes = Dict[str, Dict[int, str]]  # Their names, by input.
 
-_BATCH, _SAME_WITHIN = "batch", 1e-3
+_BATCH, _SAME_WITHIN, _MOST_TRIED_SIZE = "batch", 1e-3, 1025
 _LEAST_VERSION = "2.8"  # Earlier exporters lack attention, or ignore the inputs' names.
 
 
@@ -95,7 +95,7 @@ def _export(
         with torch.no_grad():
             made = torch.onnx.export(module.eval(), example, dynamo=True, verbose=False, **options)
             if any(axes.values()):
-                _require_other_sizes(module, made.exported_program.module(), inputs, axes)
+                _require_other_sizes(module, made.exported_program, inputs, axes)
     except MemoryError:
         raise
     except Exception as error:  # Each stage of the exporter has errors of its own.
@@ -104,13 +104,37 @@ def _export(
     made.save(path, external_data=True)
 
 
-def _require_other_sizes(module: Any, exported: Any, inputs: Arrays, axes: FreeAxes) -> None:
+def _past_bounds(program: Any, axes: FreeAxes) -> Iterator[Dict[str, int]]:
+    """Gives the sizes just outside those for which the exporter followed the model's code."""
+    shapes = {node.name: getattr(node.meta.get("val"), "shape", ()) for node in program.graph.nodes}
+    bounds = {str(symbol): bound for symbol, bound in program.range_constraints.items()}
+    found = {
+        size_name: bounds.get(str(shapes[node][axis]))
+        for own, node in zip(axes.values(), program.graph_signature.user_inputs)
+        for axis, size_name in own.items()
+    }
+    for name, bound in found.items():
+        for size in (bound.lower - 1, bound.upper + 1) if bound else ():
+            if 1 < size <= _MOST_TRIED_SIZE:
+                yield {_BATCH: 1, name: int(size)}
+
+
+def _require_other_sizes(module: Any, program: Any, inputs: Arrays, axes: FreeAxes) -> None:
     """An export follows only one branch of code that looks at a size, and does not say so."""
+    exported = program.module(**({"check_guards": False} if torch.__version__ >= "2.9" else {}))
+    exported.validate_inputs = False  # The ONNX file does not check its sizes either.
     own = {axes[name][axis]: inputs[name].shape[axis] for name in axes for axis in axes[name]}
     shorter = {name: max(2, size * 2 // 3) for name, size in own.items() if name != _BATCH}
-    for sizes in [{_BATCH: 1}, {**shorter, _BATCH: min(own.get(_BATCH, 1), 32) + 2}]:
+    near = [{_BATCH: 1}, {**shorter, _BATCH: min(own.get(_BATCH, 1), 32) + 2}]
+    for sizes in [*near, *_past_bounds(program, axes)]:
         tensors = [torch.tensor(array) for array in _resized(inputs, axes, sizes).values()]
-        for ours, theirs in zip(*(run(*map(torch.clone, tensors)) for run in (exported, module))):
+        try:
+            right = module(*map(torch.clone, tensors))
+        except Exception:
+            if sizes in near:
+                raise
+            continue  # The model takes no such size either.
+        for ours, theirs in zip(exported(*tensors), right):
             if ours.shape != theirs.shape or relative_error(ours, theirs) > _SAME_WITHIN:
                 raise ValueError("what it does depends on its tensors' sizes")
 

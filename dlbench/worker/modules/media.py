@@ -14,7 +14,7 @@ from dlbench.errors import Unavailable, Unsupported
 from dlbench.frameworks.backend import Arrays
 from dlbench.specs.module import ModuleJob
 from dlbench.worker.modules.mix import as_they_come
-from dlbench.worker.modules.samples import InputBatches
+from dlbench.worker.modules.samples import InputBatches, shuffled
 
 _SAMPLES_SEEN = 256  # To find out whether the shapes differ.
 _MOST_CAUSE = 160
@@ -112,8 +112,10 @@ class Preprocessor:
 
 
 def own_files(job: ModuleJob, preprocessor: Preprocessor, size: int) -> InputBatches:
+    # A folder is often sorted by class. The order of sounds decides their padding, and stays.
+    files = job.files if job.has_sounds else [job.files[n] for n in shuffled(len(job.files))]
     encode = functools.lru_cache(maxsize=max(2, _SAMPLES_SEEN // size))(
-        lambda rows: preprocessor.encode([job.files[row] for row in rows])
+        lambda rows: preprocessor.encode([files[row] for row in rows])
     )
     origin, seen = f"your {'sounds' if job.has_sounds else 'images'}", max(8, _SAMPLES_SEEN // size)
     batches = as_they_come(lambda rows: encode(tuple(rows)), len(job.files), size, origin, seen)

@@ -8,10 +8,9 @@ import numpy as np
 from dlbench.frameworks.backend import Arrays
 from dlbench.specs.options import Shape
 from dlbench.specs.tensors import volume
-from dlbench.worker.modules.samples import InputBatches
+from dlbench.worker.modules.samples import NEIGHBOURS, InputBatches, shuffled
 
 _TIMED_SAMPLES, _LEAST_TIMED_BATCHES = 24, 4
-_NEIGHBOURS = 8  # Samples that stay together, since a ranker's often share their query.
 
 Encode = Callable[[List[int]], Arrays]  # Makes a batch of the samples with these numbers.
 
@@ -40,13 +39,6 @@ def representatives(costs: Sequence[int], count: int) -> List[int]:
     return [int(ranked[place]) for place in chosen]
 
 
-def _spread(batches: int, size: int) -> List[int]:
-    """Orders batches such that the first few come from all over the data."""
-    run = max(1, _NEIGHBOURS // size)
-    starts = np.random.default_rng(0).permutation(range(0, batches, run))
-    return [batch for start in starts for batch in range(start, min(batches, start + run))]
-
-
 def _varying(shapes: Sequence[Dict[str, Shape]]) -> Dict[str, List[int]]:
     found = {
         name: [axis for axis in range(len(shape)) if len({own[name][axis] for own in shapes}) > 1]
@@ -62,7 +54,7 @@ def as_they_come(
 
     Only `most_seen` batches are made to find that out, and then only those are used.
     """
-    order = _spread(math.ceil(count / size), size)
+    order = shuffled(math.ceil(count / size), max(1, NEIGHBOURS // size))
 
     def batch(number: int) -> Arrays:
         return encode(rows_of(order[number % len(order)], size, count))

@@ -2,9 +2,11 @@
 
 import importlib
 import importlib.util
+import json
 import os
 import shutil
 import time
+from pathlib import Path
 from typing import Any, Dict, List, Mapping, Optional, Tuple
 
 import numpy as np
@@ -130,11 +132,19 @@ def _own_files(job: ModuleJob, outline: GraphOutline, batch_size: int) -> InputB
     return files._replace(draw=draw, varying=varying)
 
 
+def _most_tokens(job: ModuleJob) -> int:
+    config = Path(find_tokenizer(job.path) or "").with_name("tokenizer_config.json")
+    try:
+        return min(_MOST_TOKENS, int(json.loads(config.read_bytes())["model_max_length"]))
+    except (OSError, ValueError, LookupError, TypeError):
+        return _MOST_TOKENS
+
+
 def _own_texts(
     job: ModuleJob, outline: GraphOutline, tokenizer: Any, size: int, length: Optional[int]
 ) -> InputBatches:
     """Gives texts at their own lengths, or pairs at any."""
-    tokenizer.enable_truncation(length or _MOST_TOKENS)
+    tokenizer.enable_truncation(length or _most_tokens(job))
     tokenizer.enable_padding(**{**(tokenizer.padding or {}), "length": length})
     given, names = _given(job, outline, size), [port.name for port in outline.inputs]
 
@@ -147,7 +157,7 @@ def _own_texts(
         made["position_ids"] = np.indices(made["input_ids"].shape)[1]
         return {**{name: made[name] for name in names if name in made}, **given}
 
-    return own_texts(job, size, length or _MOST_TOKENS, encode)
+    return own_texts(job, size, length or _most_tokens(job), encode)
 
 
 def _samples(job: ModuleJob, outline: GraphOutline, batch_size: int) -> InputBatches:
@@ -165,8 +175,9 @@ def _samples(job: ModuleJob, outline: GraphOutline, batch_size: int) -> InputBat
         if job.may_vary and is_plain and is_free:
             return _own_texts(job, outline, tokenizer, batch_size, None)
         if not job.sequence_length:
-            tokenizer.enable_truncation(_MOST_TOKENS)
-            texts = cut_to(job.texts, _MOST_TOKENS), cut_to(job.second_texts, _MOST_TOKENS)
+            most = _most_tokens(job)
+            tokenizer.enable_truncation(most)
+            texts = cut_to(job.texts, most), cut_to(job.second_texts, most)
             lengths = [
                 sum(tokenizer.encode(*sample).attention_mask)
                 for sample in zip(*filter(None, texts))

@@ -15,6 +15,7 @@ from dlbench.specs.module import ModuleJob, Varying
 from dlbench.specs.options import Shape, spell
 
 _CHECKED_SAMPLES = 16  # So that cosine and top-1 agreement mean something at a small batch.
+NEIGHBOURS = 2  # Samples that stay together, since a ranker chooses between them.
 _CALIBRATING_SAMPLES, _LEAST_CALIBRATING_SAMPLES, _MOST_CALIBRATING_DRAWS = 64, 32, 32
 
 
@@ -133,10 +134,16 @@ def images(random: np.random.Generator, shape: Shape) -> np.ndarray:
     return pixels.astype(np.float32)
 
 
+def shuffled(count: int, run: int = NEIGHBOURS) -> List[int]:
+    """Orders numbers such that the first few come from all over them, in runs."""
+    starts = np.random.default_rng(0).permutation(count // run) * run
+    return [*(starts[:, None] + np.arange(run)).ravel().tolist(), *range(count // run * run, count)]
+
+
 def own_arrays(
     job: ModuleJob, batch_size: int, fixed: Optional[Mapping[str, Optional[int]]] = None
 ) -> InputBatches:
-    """Batches along the first axis of each array, from the start again when they run out.
+    """Batches from all over the first axis of each array, and again when they run out.
 
     `fixed` names the model's inputs, each with the size of its first axis unless that is the batch.
     """
@@ -156,11 +163,13 @@ def own_arrays(
         listed = ", ".join(f"{name} has {count}" for name, count in batched.items())
         raise Unsupported(f"{file}: each array's first axis must count the samples, but {listed}")
 
+    available = max(batched.values(), default=1)
+    order = np.array(shuffled(available))
+
     def batch(name: str, number: int) -> np.ndarray:
-        wanted, array = range(number * batch_size, (number + 1) * batch_size), arrays[name]
-        rows = array.take(wanted, 0, mode="wrap") if name in batched else array
+        wanted = order.take(range(number * batch_size, (number + 1) * batch_size), mode="wrap")
+        rows = arrays[name][wanted] if name in batched else arrays[name]
         return np.asarray(rows, np.float32 if rows.dtype.kind == "f" else rows.dtype)
 
     origin = file + (", whose one sample every check uses" if set(batched.values()) <= {1} else "")
-    available = max(batched.values(), default=1)
     return InputBatches(lambda n: {name: batch(name, n) for name in arrays}, origin, available)

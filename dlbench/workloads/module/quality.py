@@ -8,7 +8,7 @@ from dlbench.report import numbers
 from dlbench.stats.shares import is_shown, samples_to_show
 
 LEAST_COSINE, LEAST_SHARE = 0.98, 0.95
-_LEAST_EMBEDDINGS = 16
+_LEAST_SAMPLES = 16  # However many choices each makes, since those are not independent.
 _MOST_CHOICES = 3000  # That are ever asked of the reference. They show 0.999.
 
 
@@ -28,14 +28,13 @@ class Quality:
         """Says why it is not shown to reach the least. `calibrating` samples were set aside."""
         if self.value < self.least:
             return ""
-        if self.measure == COSINE:
-            needed: int | None = _LEAST_EMBEDDINGS
-            if self.samples >= _LEAST_EMBEDDINGS:
+        needed: int | None = _LEAST_SAMPLES
+        if self.measure == COSINE or is_shown(self.value, self.choices, self.least):
+            if self.samples >= _LEAST_SAMPLES:
                 return ""
-        elif is_shown(self.value, self.choices, self.least):
-            return ""
         elif needed := samples_to_show(self.value, self.least):
             needed = math.ceil(needed * self.samples / self.choices) if self.choices else 2 * needed
+            needed = max(needed, _LEAST_SAMPLES)
         found = f"a quality of {numbers.quality(self.value)} on {self.samples:,} different samples"
         more = f"; that takes about {needed + calibrating:,}" if needed else ""
         return f"{found} cannot show --min-quality {self.least:g}{more}"

@@ -22,11 +22,11 @@ def note_on(
     is_free = any(isinstance(size, str) for port in inputs for size in port.shape)
     shapes = "Its shapes are fixed: it takes no other sizes than these."
     if is_free:
-        shapes = "The sizes that have names are free."
+        shapes = "The sizes that have names are free. A few others were checked, and not all."
         if loading.fixes_shapes:
             shapes += (
                 " It was timed with sizes fixed, by the lines marked below. Without those lines it "
-                "takes any size, and may be slower."
+                "takes other sizes, and may be slower."
             )
     use = "\n\n`run(prepare([...]))` gives the outputs by name." if preparing else ""
     code = "\n\n\n".join(filter(None, [loading.code, preparing]))

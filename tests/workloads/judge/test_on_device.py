@@ -1,5 +1,8 @@
 """Tensors stay where the problem lives, and a large problem is checked in parts."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,8 +11,9 @@ from hypothesis import strategies as st
 from dlbench.checking import arrays
 from dlbench.checking.arrays import Array, checksum, same_bits
 from dlbench.checking.closeness import judge_within, relative_error
-from dlbench.checking.reference import NamedOutput
+from dlbench.checking.reference import NamedOutput, Reference
 from dlbench.checking.variations import VARIATIONS, vary
+from dlbench.worker.judge.drawing import _parameter_names
 from dlbench.worker.judge.float64_parts import PartedRun
 from tests.running import contestant
 
@@ -74,6 +78,35 @@ def test_a_large_problem_is_checked_to_its_last_element(dlbench, judge):
     )
 
 
+@pytest.mark.parametrize("rows", [slice(100, 101), slice(120, None)])
+def test_parts_do_not_stand_for_a_reference_that_singles_out_a_row(rows):
+    def run(dtype, inputs):
+        y = 2 * inputs[0].values.astype(dtype)
+        y[rows] = 0
+        return [NamedOutput("y", dtype, y.shape, y)]
+
+    usual, wide = partial(run, "float32"), partial(run, "float64")
+    inputs = [Array(np.random.default_rng(0).standard_normal((128, 9), "f4"), "float32")]
+    in_parts = partial(PartedRun(wide).run, dtypes=["float32"])
+    [[right]] = Reference(usual, wide, inputs, repr, run_in_parts=in_parts).expect([inputs])
+    assert right.limit < 1e-4
+    assert not right.values[rows].any()
+
+
+def test_a_wrong_candidate_is_rejected_when_an_input_is_a_broadcast(judge):
+    problem = """
+    reference = lambda a, b: (a * b).cumsum(1)
+    get_inputs = lambda: [torch.randn(32, 64), torch.randn(64).expand(32, 64)]
+    """
+    rows = judge(problem, {"zero": "candidate = lambda a, b: a * 0"}, library="torch", status=1)
+    assert rows["zero"]["reason"].startswith("values:")
+
+
+def test_inputs_have_their_names_whatever_the_model_calls_itself():
+    model = type("Model", (), {"forward": lambda s, x, mask: x})
+    assert _parameter_names(SimpleNamespace(Model=model)) == ["x", "mask"]
+
+
 @pytest.mark.parametrize(
     ("function", "is_split"),
     [
@@ -95,7 +128,8 @@ def test_float64_runs_in_parts_only_where_rows_do_not_mix(function, is_split):
         return [NamedOutput("y", "float64", y.shape, y)]
 
     rows, values = [], np.random.default_rng(0).standard_normal((2, 128, 128), "f4")
-    [output] = PartedRun(run).run([Array(own, "float32") for own in values], ["float32"])
+    inputs = [Array(own, "float32") for own in values]
+    [output] = PartedRun(run).run(inputs, ["float32"]) or run(inputs)
     assert relative_error(output.values, function(*values.astype("f8"))) < 1e-14
     assert (max(rows) == 8) == is_split
 

@@ -11,7 +11,10 @@ import pytest
 
 from dlbench.checking.quality import COSINE, TOP1, agreement, usual_measure
 from dlbench.checking.reference import NamedOutput
+from dlbench.specs.module import ModuleJob
 from dlbench.stats.shares import is_shown, samples_to_show
+from dlbench.worker.modules.onnx_reference import _most_tokens
+from dlbench.worker.modules.samples import own_arrays
 from dlbench.workloads.module.quality import Quality
 from tests.running import missing
 
@@ -48,6 +51,27 @@ def test_too_few_samples_are_said_with_the_number_that_would_do():
     assert Quality(TOP1, 1, 0.95, 20, 20).doubt(32).endswith("that takes about 91")
     assert Quality(COSINE, 0.999, 0.98, 3, 3).doubt(0).endswith("that takes about 16")
     assert Quality(TOP1, 1, 0.95, 59, 59).doubt(0) == Quality(TOP1, 0.5, 0.95, 4, 4).doubt(0) == ""
+
+
+def test_the_tokens_of_one_sample_pass_nothing():
+    assert Quality(TOP1, 1, 0.95, 1, 100).doubt(0).endswith("that takes about 16")
+
+
+@pytest.mark.parametrize("size", [1, 7, 256])
+def test_sorted_arrays_are_sampled_from_all_over(tmp_path, size):
+    np.savez(tmp_path / "x.npz", x=np.arange(1001))
+    source = own_arrays(ModuleJob("onnx", "", arrays=str(tmp_path / "x.npz")), size)
+    drawn = np.concatenate([source.draw(n)["x"] for n in range(1001)])
+    assert sorted(drawn[:1001]) == list(range(1001))
+    assert 0.35 < np.mean(drawn[:256] >= 500) < 0.65
+
+
+def test_an_onnx_files_texts_are_cut_where_its_tokenizer_says(tmp_path):
+    (tmp_path / "tokenizer.json").touch()
+    job = ModuleJob("onnx", str(tmp_path / "model.onnx"))
+    assert _most_tokens(job) == 512
+    (tmp_path / "tokenizer_config.json").write_text('{"model_max_length": 64}')
+    assert _most_tokens(job) == 64
 
 
 # Its error is large, in a part of the output that nobody reads.

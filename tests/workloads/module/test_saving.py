@@ -44,13 +44,26 @@ def test_each_saved_file_takes_other_shapes_without_dlbench(dlbench, module, bar
 
 
 @pytest.mark.slow
-def test_a_size_that_the_model_branches_on_stays_fixed(dlbench, module, runtimes):
-    source = NET % "* (2 if len(frames) == 1 else 1)"
+@pytest.mark.parametrize("branch", ["len(frames) == 1", "frames.shape[0] > 8"])
+def test_a_size_that_the_model_branches_on_stays_fixed(dlbench, module, runtimes, branch):
+    source = NET % f"* (2 if {branch} else 1)"
     [row] = module(source, "--framework=onnxruntime", "--save=out", "--batch-size=4")
     assert row["verified"]
     assert (
         "(float32, 4 × length × 32)" in (dlbench.folder / "out/onnxruntime/README.md").read_text()
     )
+
+
+@pytest.mark.slow
+def test_an_unverified_file_is_not_advised_and_a_resumed_run_keeps_its_terms(dlbench, runtimes):
+    (dlbench.folder / "own.py").write_text(NET % "")
+    np.savez(dlbench.folder / "few.npz", frames=np.random.default_rng(0).random((2, 6, 32)))
+    words = ["macro", "own.py", "--framework=onnxruntime:int8", "--inputs=few.npz"]
+    words += ["--budget=0.05", "--replicates=1", "--save=out", "--output=r.jsonl"]
+    assert "No saved file is recommended" in " ".join(dlbench.run(*words).stdout.split())
+    for option, value in [("--max-error", "0.5"), ("--min-quality", "0.9"), ("--save", "new")]:
+        others = [word for word in words if not word.startswith(option)]
+        assert f"another {option}" in dlbench.refusal(*others, option, value, "--resume")
 
 
 def test_what_could_not_be_saved_is_refused_before_it_is_measured(dlbench, runtimes):
