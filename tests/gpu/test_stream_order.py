@@ -111,7 +111,7 @@ def test_a_candidate_that_is_wrong_only_in_order_is_rejected_for_its_streams(wro
     oracle = SimpleNamespace(
         study=SimpleNamespace(variations=[]),
         answering_ns=0,
-        deal=lambda *_: [SimpleNamespace(variation="")],
+        deal=lambda *_: [SimpleNamespace(variation="", is_repeated=False)],
         check=lambda *_: Judgement(0, "values: no" if caller.last_mode == wrong_mode else None),
     )
     checker = CallChecker(caller, oracle, CallCounts(random.Random(0)), False)

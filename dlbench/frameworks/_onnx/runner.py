@@ -22,7 +22,7 @@ class OnnxRunner(Runner):
         dtype: str,
         folder: str,
         calibration: Sequence[Arrays],
-        is_free: bool,
+        is_free: bool = False,
     ) -> str:
         """Optimises and quantises the file by the runtime's own tools, once for a case.
 

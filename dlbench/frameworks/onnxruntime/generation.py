@@ -76,7 +76,7 @@ class _Prefill(OnnxGenerator):
         dtype: str,
         folder: str,
         calibration: Sequence[Arrays],
-        is_free: bool,
+        is_free: bool = False,
     ) -> str:
         if backend.setup.gpu is not None:
             raise Unsupported("dlbench generates text in ONNX Runtime on the CPU only")

@@ -56,7 +56,7 @@ class OnnxRuntimeRunner(OnnxRunner):
         dtype: str,
         folder: str,
         calibration: Sequence[Arrays],
-        is_free: bool,
+        is_free: bool = False,
     ) -> str:
         outline, levels = read_outline(path), ort.GraphOptimizationLevel
         on_gpu = backend.setup.gpu is not None

@@ -69,7 +69,7 @@ class _Prefill(OnnxGenerator):
         dtype: str,
         folder: str,
         calibration: Sequence[Arrays],
-        is_free: bool,
+        is_free: bool = False,
     ) -> str:
         require_dtype(dtype)
         model, target = _stateful(path), os.path.join(folder, "model.xml")

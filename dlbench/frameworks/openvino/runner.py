@@ -39,7 +39,7 @@ class OpenVinoRunner(OnnxRunner):
         dtype: str,
         folder: str,
         calibration: Sequence[Arrays],
-        is_free: bool,
+        is_free: bool = False,
     ) -> str:
         require_dtype(dtype)
         outline = read_outline(path)

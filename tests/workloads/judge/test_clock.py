@@ -19,7 +19,7 @@ def after_calls(inner_us, added_us):
     oracle = SimpleNamespace(
         study=SimpleNamespace(variations=[]),
         answering_ns=0,
-        deal=lambda seeds, *_: [SimpleNamespace(variation="") for _ in seeds],
+        deal=lambda seeds, *_: [SimpleNamespace(variation="", is_repeated=False) for _ in seeds],
         check=lambda *_: AGREED,
     )
     checker = CallChecker(caller, oracle, counts, False)
