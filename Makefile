@@ -3,6 +3,7 @@ PYTHON ?= python3
 EXTRAS ?= torch,tensorflow,transformers,onnxruntime,openvino,dev
 OTHERS := jax paddle caffe cntk theano pytensor
 TRITON := 3.9.0
+TIMM := timm==1.0.32 torchvision==0.28.0
 BIN := .venv/bin
 LOG := .venv/install.log
 NATIVE := CMakeLists.txt $(wildcard cmake/* csrc/*.?pp csrc/*/*.?pp)
@@ -29,6 +30,7 @@ bytecode: .venv/installed
 other-envs: .venv/installed
 	for name in $(OTHERS); do $(WITH_OTHERS) $(BIN)/dlbench env create $$name || exit; done
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/triton triton==$(TRITON)
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/timm $(TIMM)
 
 test: setup bytecode
 	$(PYTEST) -m 'not (slow or others or exhaustive)'

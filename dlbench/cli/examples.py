@@ -7,11 +7,14 @@ expected(case) gives the right result; without it, the times are marked unverifi
 """
 _MODEL_FILE = """
 Your own model is one of these:
-  hf:NAME    a Hugging Face model, or its folder
-  FILE.onnx  an ONNX file
-  FILE.py    Model, a torch.nn.Module; get_inputs(), a list of random inputs for one call; and
-             optionally get_init_inputs(), the list of Model's arguments
-  FILE.py    MODEL = dlbench.layers.Model(...), which every framework builds
+  hf:NAME     a Hugging Face model, NAME@REVISION, or its folder
+  FILE.onnx   an ONNX file
+  FILE.pt2    a program from torch.export.save
+  FILE.keras  a Keras model, for `macro`
+  FILE.py     Model, a torch.nn.Module; get_inputs(), a list of random inputs for one call; and
+              optionally get_init_inputs(), get_targets(), loss(output, *targets) and
+              optimizer(parameters)
+  FILE.py     MODEL = dlbench.layers.Model(...), which every framework builds
 """
 _RESULT_FILE = (
     "\nA result file is what a measuring command writes, under results/ or to --output.\n"

@@ -9,7 +9,14 @@ from dlbench.workloads import registry
 from dlbench.workloads.python_files import read_python
 
 _MODELS, _RESULTS = ["macro", "explain"], ["report", "compare"]
-_BY_SUFFIX = {".toml": ["run"], ".config": ["run"], ".onnx": _MODELS, ".jsonl": _RESULTS}
+_BY_SUFFIX = {
+    ".toml": ["run"],
+    ".config": ["run"],
+    ".onnx": _MODELS,
+    ".pt2": _MODELS,
+    ".keras": ["macro"],
+    ".jsonl": _RESULTS,
+}
 _BY_DEFINITION = {
     "benchmark": ["micro"],
     "Model": [*_MODELS, "judge"],

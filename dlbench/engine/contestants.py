@@ -11,7 +11,7 @@ from dlbench.errors import InputError, OptionError
 from dlbench.frameworks import plugins
 from dlbench.frameworks.catalogue import find_framework, framework_names
 from dlbench.specs.options import suggestion
-from dlbench.specs.settings import DTYPE_ALIASES, EXECUTIONS, ITEM_BYTES, QUANTISED
+from dlbench.specs.settings import DTYPE_ALIASES, EXECUTIONS, ITEM_BYTES, QUANTISED, REPLAYED
 from dlbench.system import environments, interpreters
 
 FORM = "[LABEL=]NAME[:OPTION...][@WHERE]"
@@ -48,12 +48,13 @@ def known_framework(text: str) -> str:
 def parse_options(words: Sequence[str]) -> tuple[tuple[str, str], ...]:
     """Parses the options that follow a contestant's name. Raises InputError."""
     options: dict[str, str] = {}
+    modes = [*EXECUTIONS, REPLAYED]
     for word in (word.strip().lower() for word in words):
         value = DTYPE_ALIASES.get(word, word)
-        if value not in (known := [*EXECUTIONS, *ITEM_BYTES, QUANTISED]):
+        if value not in (known := [*modes, *ITEM_BYTES, QUANTISED]):
             cause = "is neither an execution mode nor a dtype"
             raise InputError(f"the option {word!r} {cause}; {suggestion(word, known)}")
-        if (name := "execution" if value in EXECUTIONS else "dtype") in options:
+        if (name := "execution" if value in modes else "dtype") in options:
             raise InputError(f"{options[name]} and {value} both set the {name}; give one")
         options[name] = value
     return tuple(sorted(options.items()))

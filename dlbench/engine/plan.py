@@ -11,7 +11,7 @@ from dlbench.engine.workload import Refused, Workload
 from dlbench.errors import OptionError, Unsupported
 from dlbench.results.records import METHOD, Entry, Group, Measured, Metric
 from dlbench.specs.options import Value, suggestion
-from dlbench.specs.settings import IMPLIED
+from dlbench.specs.settings import IMPLIED, REPLAYED
 from dlbench.system.redaction import ParameterRedactor, describe_variables, scrub
 
 
@@ -184,6 +184,8 @@ def _row(
         revision=contestant.revision.commit if contestant.revision else "",
     )
     try:
+        if entry.options.get("execution") == REPLAYED and not case.workload.kind.replays:
+            raise Unsupported(f"{REPLAYED} is for your own models, under `macro` and `explain`")
         workload = case.workload.with_options(entry.options) if entry.options else case.workload
     except Unsupported as error:
         workload = Refused(case.workload.kind, str(error), status="unsupported")

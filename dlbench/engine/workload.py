@@ -24,6 +24,7 @@ class Kind:
     once_in_a_job: bool = False  # Otherwise each task of a launcher's job measures its own node.
     takes_revisions: bool = False  # Its workers can import from a git revision.
     is_slow_to_prepare: bool = False  # So no estimate of its time can be made beforehand.
+    replays: bool = False  # Its calls can be captured in a CUDA graph.
 
 
 @dataclass(frozen=True)

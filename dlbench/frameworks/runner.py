@@ -1,6 +1,7 @@
 """What a worker needs from a framework to run a user's model.
 
-Its `runner.py` defines `RUNNER`, and its `generation.py` defines `RUNNERS`, by phase.
+Its `runner.py` defines `RUNNER`. Its `generation.py` and `encoder_decoder.py` define `RUNNERS`, by
+phase. A back end of Keras has a `keras_calls.py`.
 """
 
 import abc
@@ -9,9 +10,18 @@ from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Se
 
 import numpy as np
 
+from dlbench.checking.updates import Update
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays
 from dlbench.native import Setup
+from dlbench.specs.module import Traits
+
+
+class RunSettings(NamedTuple):
+    dtype: str = "float32"
+    execution: str = "eager"  # Empty for the framework's usual way.
+    traits: Traits = Traits()
+    profiled: bool = False
 
 
 class Loading(NamedTuple):
@@ -32,7 +42,6 @@ class RunFacts(NamedTuple):
     converted: Optional[float] = None
     graph_breaks: Optional[int] = None
     fall_backs: Sequence[str] = ()  # What did not run as it was asked to, each in a phrase.
-    update_error: float = 0.0  # In training: how far the weights' change was from AdamW's.
     device: str = "cpu"
     on_cpu: Sequence[str] = ()  # On a GPU: the types of operator that were left to the CPU.
     is_calibrated: bool = False  # Its activations' ranges were fixed from sample inputs.
@@ -44,6 +53,7 @@ class Runner(abc.ABC):
 
     run: Callable[[], Any]  # What is timed.
     setup: Optional[Setup] = None  # Runs off the clock before each call, and returns ().
+    update: Optional[Update] = None  # In training, that of the last checked step.
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
@@ -75,3 +85,17 @@ class Runner(abc.ABC):
         the operator's kernels there, and a call whose kernels were not recorded is left out.
         """
         return []
+
+
+class NativeRunner(Runner):
+    """Runs a model in a framework that it is written for, and so can make its reference."""
+
+    @abc.abstractmethod
+    def named_outputs(self, result: Any) -> Arrays: ...
+
+    def outputs(self, result: Any) -> List[np.ndarray]:
+        return list(self.named_outputs(result).values())
+
+    def holds(self, inputs: Arrays) -> bool:
+        """Whether its inputs still have these values."""
+        return True

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dlbench.engine.contestants import Contestant
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.pool import WorkerPool
-from dlbench.gpu_checks import judging, outputs, readings, timers
+from dlbench.gpu_checks import judging, outputs, own_models, readings, timers
 from dlbench.gpu_checks.session import GpuSession, Outcome, Skip, judged
 from dlbench.specs.settings import WorkerSetup
 from dlbench.system.limits import default_threads
@@ -31,6 +31,8 @@ CHECKS: dict[str, Check] = {
     "5x5 convolutions are strictly float32": outputs.convolutions_of_5x5,
     "Every kernel verifies": outputs.kernels,
     "Models verify": outputs.models,
+    "A model that only a GPU can run has its reference there": own_models.references,
+    "CUDA graphs replay, and a frozen result is caught": own_models.replays,
     "Verdicts on device time hold": timers.verdicts,
 }
 _THOROUGH: dict[str, Check] = {"The larger models verify": outputs.larger_models}

@@ -5,10 +5,12 @@ from typing import Any, Mapping, NamedTuple, Optional, Sequence, Tuple
 WIDE = ("float32", "float64")  # Any other dtype is of reduced precision.
 LENGTH_VARIABLES = ("sequence_length", "seq_length", "seq_len")  # Of a module file.
 PHASES = ("prefill", "decode")
+DECODER_TOKENS = "decoder_input_ids"
 # These number their positions from the padding token's id on, so they take fewer tokens.
 _POSITIONS_AFTER_PADDING = ("roberta", "camembert", "mpnet", "longformer", "data2vec-text", "luke")
 
 Varying = Mapping[str, Sequence[int]]  # The axes whose sizes differ between batches, by input.
+Generation = Tuple[str, bool]  # The phase, if any, and whether the model has an encoder.
 
 
 def text_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -27,11 +29,11 @@ def most_tokens(config: Mapping[str, Any]) -> Optional[int]:
 
 
 class ModuleJob(NamedTuple):
-    form: str  # `file`, `hub` or `onnx`.
+    form: str  # `file`, `hub`, `timm`, `pt2`, `keras` or `onnx`.
     path: str  # Of the file, or of a Hugging Face model's folder.
     batch_size: Optional[int] = None  # None leaves it to the file.
     sequence_length: Optional[int] = None  # None leaves it to the file, or to the longest text.
-    # Python literals, by name: a file's variables, or an ONNX file's free dimensions and inputs.
+    # Python literals, by name: a file's variables, or a model's free dimensions and inputs.
     assignments: Tuple[Tuple[str, str], ...] = ()
     training: bool = False
     seed: int = 0
@@ -42,6 +44,8 @@ class ModuleJob(NamedTuple):
     files: Tuple[str, ...] = ()  # Or the paths of their own images, or sounds.
     may_vary: bool = False  # Their inputs keep their own lengths, from batch to batch.
     is_saved: bool = False  # Its files are to be deployed, and so keep free sizes.
+    has_encoder: bool = False  # It generates text from what an encoder has made of its input.
+    attention: str = ""  # The implementation that transformers is asked for.
 
     @property
     def has_sounds(self) -> bool:
@@ -51,13 +55,17 @@ class ModuleJob(NamedTuple):
     def has_own_inputs(self) -> bool:
         return bool(self.arrays or self.texts or self.files)
 
+    @property
+    def generation(self) -> Generation:
+        return self.phase, self.has_encoder
+
     def of_any_size(self) -> "ModuleJob":
-        """Names what a language model's cases share, since it is exported with free sizes."""
-        return (
-            self._replace(batch_size=None, sequence_length=None, phase=PHASES[0])
-            if self.phase
-            else self
-        )
+        """Names what the cases of a model that generates text share, and so its export."""
+        if self.has_encoder:
+            return self._replace(assignments=(), phase=PHASES[0])
+        if self.phase:
+            return self._replace(batch_size=None, sequence_length=None, phase=PHASES[0])
+        return self
 
 
 class Traits(NamedTuple):
@@ -67,3 +75,4 @@ class Traits(NamedTuple):
     changes_inputs: bool = False
     has_dropout: bool = False  # In training.
     varying: Varying = {}  # noqa: RUF012
+    widest: str = "float64"  # Of the types that it runs in, and that there is room for.

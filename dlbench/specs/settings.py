@@ -7,6 +7,7 @@ ITEM_BYTES = {"float32": 4, "float64": 8, "bfloat16": 2, "float16": 2, "tf32": 4
 DTYPE_ALIASES = {"fp32": "float32", "fp64": "float64", "bf16": "bfloat16", "fp16": "float16"}
 QUANTISED = "int8"  # A dtype of users' models alone.
 EXECUTIONS = ("eager", "graph", "compiled")
+REPLAYED = "cudagraph"  # An execution mode of users' models alone.
 # These values stay out of ids and titles, so that naming a default does not rename a case.
 IMPLIED = {
     "vendor_kernels": "on",

@@ -64,8 +64,15 @@ def advice_on_name(command: str, name: str, *subcommands: str) -> str:
     if owner := next((command for command in COMMANDS if name.lower() in summaries(command)), None):
         return f"it belongs to `{owner}`"
     advice = suggestion(name, [*summaries(command), *subcommands])
-    if advice.endswith("?") or not find_benchmark(command, "FILE.py"):
+    if (advice.endswith("?") and "." not in name) or not find_benchmark(command, "FILE.py"):
         return advice
-    if "/" in name and find_benchmark(command, f"hf:{name}"):
-        return f"for a Hugging Face model or its folder, write hf:{name}"
-    return f"{advice}, or name a .py file{' or a folder' * (command == 'judge')} of your own"
+    kinds = [
+        suffix for suffix in (".onnx", ".pt2", ".keras") if find_benchmark(command, "FILE" + suffix)
+    ]
+    if not kinds:
+        own = f"a .py file{' or a folder' * (command == 'judge')} of your own"
+        return advice if advice.endswith("?") else f"{advice}, or name {own}"
+    files = f"a file that ends in {', '.join(['.py', *kinds[:-1]])} or {kinds[-1]}"
+    if "/" in name and not os.path.isfile(name):
+        return f"name {files}; for a Hugging Face model or its folder, write hf:{name}"
+    return f"name {files}, hf:NAME, or one of {', '.join(summaries(command))}"

@@ -56,8 +56,9 @@ def test_operators_get_their_kernels_times_and_not_their_launches(torch):
 @pytest.mark.filterwarnings("ignore:CUDA is not available")
 @pytest.mark.parametrize("dtype", ["float32", "tf32"])
 def test_a_runner_that_takes_the_cpu_for_a_gpu(torch, dtype):
+    from dlbench.frameworks.runner import RunSettings
     from dlbench.frameworks.torch.program import Program
-    from dlbench.frameworks.torch.runner import RunSettings, TorchRunner
+    from dlbench.frameworks.torch.runner import TorchRunner
 
     waits, x = [], normal(1, 2, 4, 4)
     setup = SimpleNamespace(device="cpu", gpu=0)

@@ -75,7 +75,8 @@ def main():
             timer.timeit(2)
             reply = restart_peak_memory()
         elif "decoder" in request:
-            timer, reply = module.Decoder(**request["decoder"]), None
+            timer = module.Decoder(**request["decoder"])
+            reply = restart_peak_memory()
         elif "memory" in request:
             reply = peak_memory_bytes()
         else:

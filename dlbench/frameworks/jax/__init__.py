@@ -17,7 +17,12 @@ FRAMEWORK = Framework(
     recipe=Recipe(
         version="0.12.1",
         pythons=[(3, 12), (3, 13), (3, 14)],
-        requirements=lambda version, python: [f"jax=={version}", "optax==0.2.9", "numpy==2.4.6"],
+        requirements=lambda version, python: [
+            f"jax=={version}",
+            "optax==0.2.9",
+            "numpy==2.4.6",
+            "keras==3.16.0",
+        ],
     ),
     resident_bytes=250 << 20,
     variables=_variables,

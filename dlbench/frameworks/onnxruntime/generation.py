@@ -23,6 +23,20 @@ _DOMAIN = "com.microsoft"
 _LAST, _TOTAL = "last_positions", "total_length"
 
 
+def require_able(backend: Backend, dtype: str) -> None:
+    if backend.setup.gpu is not None:
+        raise Unsupported("dlbench generates text in ONNX Runtime on the CPU only")
+    if dtype not in ("float32", "int8"):
+        raise Unsupported(f"ONNX Runtime does not compute in {dtype} on the CPU; try int8")
+
+
+def facts_of(outline: GraphOutline, cache: str, threads: int) -> RunFacts:
+    found, converted, fall_backs = precision_of(products_of(outline), "float32")
+    route = f"InferenceSession, I/O binding, {cache}"
+    route += ", dynamic quantisation" if found == "int8" else ""
+    return RunFacts(route, "graph", found, threads, converted, fall_backs=fall_backs)
+
+
 def _fused(onnx: Any, attention: CachedAttention) -> List[Any]:
     """The operator takes a token's heads side by side, which undoes the model's transposes."""
     node, heads, make = attention.node, attention.heads, onnx.helper.make_node
@@ -78,10 +92,7 @@ class _Prefill(OnnxGenerator):
         calibration: Sequence[Arrays],
         is_free: bool = False,
     ) -> str:
-        if backend.setup.gpu is not None:
-            raise Unsupported("dlbench generates text in ONNX Runtime on the CPU only")
-        if dtype not in ("float32", "int8"):
-            raise Unsupported(f"ONNX Runtime does not compute in {dtype} on the CPU; try int8")
+        require_able(backend, dtype)
         return _with_shared_cache(quantise(path, folder, []) if dtype == "int8" else path)
 
     def __init__(
@@ -96,10 +107,7 @@ class _Prefill(OnnxGenerator):
         outline, tokens = outline or read_outline(path), inputs["input_ids"]
         options = session_options(backend.setup.threads, {"batch": len(tokens)})
         self._session, threads = open_counting_threads(path, options)
-        found, converted, fall_backs = precision_of(products_of(outline), "float32")
-        route = "InferenceSession, I/O binding, GroupQueryAttention on a cache in place"
-        route += ", dynamic quantisation" if found == "int8" else ""
-        self._facts = RunFacts(route, "graph", found, threads, converted, fall_backs=fall_backs)
+        self._facts = facts_of(outline, "GroupQueryAttention on a cache in place", threads)
         pasts = [port.shape for port in outline.inputs if port.name.startswith("past.")]
         shapes = [(len(tokens), int(past[1]), tokens.shape[1], int(past[3])) for past in pasts]
         self._cache = [

@@ -60,7 +60,7 @@ def modernised(path: str, folder: str) -> str:
 
 
 def quantise(path: str, folder: str, calibration: Sequence[Arrays]) -> str:
-    """Statically if convolutions hold much of the weights, and otherwise dynamically."""
+    """Statically if it has samples and convolutions hold much of the weights; else dynamically."""
     tools, target = _tools(), os.path.join(folder, "quantised.onnx")
     products = products_of(read_outline(path))
     convolved = sum(product.weights for product in products if "Conv" in product.operator)
@@ -70,7 +70,7 @@ def quantise(path: str, folder: str, calibration: Sequence[Arrays]) -> str:
         "weight_type": tools.QuantType.QInt8,
         "use_external_data_format": True,
     }
-    if 20 * convolved > sum(product.weights for product in products):
+    if calibration and 20 * convolved > sum(product.weights for product in products):
         tools.quantize_static(
             path,
             target,

@@ -19,6 +19,31 @@ from dlbench.frameworks.runner import RunFacts
 from dlbench.specs.module import Varying
 
 
+def save_for_generation(model: Any, dtype: str, folder: str) -> str:
+    require_dtype(dtype)
+    target = os.path.join(folder, "model.xml")
+    model = compress_weights(model) if dtype == "int8" else model
+    ov.save_model(model, target, compress_to_fp16=False)
+    return target
+
+
+def compile_for_generation(
+    backend: Backend, path: str, dtype: str, cache: str
+) -> Tuple[Any, RunFacts]:
+    compressed, threads = dtype == "int8", backend.setup.threads
+    compiled = compile_model(read_model(path), path, dtype, threads, compressed=compressed)
+    graph = compiled.get_runtime_model()
+    found, converted, fall_backs = precision_of(products_of(graph, compressed), "float32")
+    return compiled, RunFacts(
+        f"compiled for latency, {cache}" + (", compressed weights" if compressed else ""),
+        "graph",
+        found,
+        compiled.get_property("INFERENCE_NUM_THREADS"),
+        converted,
+        fall_backs=[*fall_backs, *on_reference_kernels(graph)],
+    )
+
+
 def _integers(*values: int) -> Any:
     return ov.opset13.constant(np.array(values, np.int64))
 
@@ -71,12 +96,7 @@ class _Prefill(OnnxGenerator):
         calibration: Sequence[Arrays],
         is_free: bool = False,
     ) -> str:
-        require_dtype(dtype)
-        model, target = _stateful(path), os.path.join(folder, "model.xml")
-        ov.save_model(
-            compress_weights(model) if dtype == "int8" else model, target, compress_to_fp16=False
-        )
-        return target
+        return save_for_generation(_stateful(path), dtype, folder)
 
     def __init__(
         self,
@@ -87,19 +107,7 @@ class _Prefill(OnnxGenerator):
         outline: Optional[GraphOutline] = None,
         varying: Optional[Varying] = None,
     ) -> None:
-        compressed, threads = dtype == "int8", backend.setup.threads
-        compiled = compile_model(read_model(path), path, dtype, threads, compressed=compressed)
-        graph = compiled.get_runtime_model()
-        found, converted, fall_backs = precision_of(products_of(graph, compressed), "float32")
-        self._facts = RunFacts(
-            "compiled for latency, the cache as state"
-            + (", compressed weights" if compressed else ""),
-            "graph",
-            found,
-            compiled.get_property("INFERENCE_NUM_THREADS"),
-            converted,
-            fall_backs=[*fall_backs, *on_reference_kernels(graph)],
-        )
+        compiled, self._facts = compile_for_generation(backend, path, dtype, "the cache as state")
         self._request = compiled.create_infer_request()
         self._request.set_input_tensor(
             2, ov.Tensor(np.arange(len(inputs["input_ids"]), dtype=np.int32))

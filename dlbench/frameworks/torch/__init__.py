@@ -19,6 +19,7 @@ FRAMEWORK = Framework(
             "numpy",
             "transformers",
             "onnxscript",
+            "keras",
         ],
     ),
     resident_bytes=300 << 20,

@@ -11,6 +11,16 @@ from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays
 from dlbench.frameworks.torch.program import tensors_in, to_array
 from dlbench.frameworks.torch.runner import TorchRunner
+from dlbench.specs.settings import REPLAYED
+
+
+def cache_argument(model: Any) -> str:
+    """Names the keyword that takes a cache. Later versions of transformers have the first."""
+    takes = inspect.signature(model.forward).parameters
+    for name in ("cache", "past_key_values"):
+        if name in takes:
+            return name
+    raise Unsupported(f"{type(model).__name__} takes no cache")
 
 
 def stepper(model: Any, called: Any = None) -> Callable[[Any, Any], Any]:
@@ -18,16 +28,14 @@ def stepper(model: Any, called: Any = None) -> Callable[[Any, Any], Any]:
 
     `called` is the model as it is to be called, if that is compiled.
     """
-    takes, called = inspect.signature(model.forward).parameters, model if called is None else called
-    # Later versions of transformers have the first name.
-    name = next((name for name in ("cache", "past_key_values") if name in takes), None)
-    if name is None or "logits_to_keep" not in takes:
-        raise Unsupported(f"{type(model).__name__} takes no cache, or no logits_to_keep")
+    name, called = cache_argument(model), model if called is None else called
+    if "logits_to_keep" not in inspect.signature(model.forward).parameters:
+        raise Unsupported(f"{type(model).__name__} takes no logits_to_keep")
     options = {"use_cache": True, "logits_to_keep": 1}
     return lambda tokens, cache: called(input_ids=tokens, **{name: cache}, **options).logits
 
 
-class _Prefill(TorchRunner):
+class Prefill(TorchRunner):
     def _traced(self) -> Any:
         raise Unsupported("TorchScript cannot trace a cache; try torch:compiled")
 
@@ -41,34 +49,49 @@ class _Prefill(TorchRunner):
         return [to_array(result)]
 
 
-class _Decode(_Prefill):
+class Decode(Prefill):
+    """Times the last token of its last input, on a cache that holds the others."""
+
     def _forward(self, freezing: bool = False) -> Callable[[], Any]:
-        module, tokens = self._program.module, self._tensors[0]
-        step = stepper(module, self._callable(freezing))
-        self._token = tokens[:, -1:].clone()
-        # A static cache is written in place. A dynamic one is copied whole for each token.
-        if getattr(module, "_can_compile_fullgraph", False):
-            self._cache = StaticCache(config=module.config, max_cache_len=tokens.shape[1])
-        else:
-            self._cache = DynamicCache(config=module.config)
-        self._route.append(f"a {type(self._cache).__name__}")
+        self._token, self._cache = self._tensors[-1][:, -1:].clone(), self._new_cache()
+        kind = type(self._growing())
+        if self._settings.execution == REPLAYED and kind is not StaticCache:
+            raise Unsupported("a CUDA graph needs a StaticCache, and this model takes none")
+        self._route.append(f"a {kind.__name__}")
         self._saved: List[Tuple[Any, Dict[str, Any], List[Tuple[Any, Any]]]] = []
-        self.setup = self._put_cache_back
+        self.setup, step = self._put_cache_back, self._stepper(self._callable(freezing))
         return lambda: step(self._token, self._cache)
+
+    def _new_cache(self) -> Any:
+        """A static cache is written in place. A dynamic one is copied whole for each token."""
+        module = self._program.module
+        if getattr(module, "_can_compile_fullgraph", False):
+            return StaticCache(config=module.config, max_cache_len=self._tensors[-1].shape[1])
+        return DynamicCache(config=module.config)
+
+    def _growing(self) -> Any:
+        """Gives the part of the cache that a token is added to."""
+        return self._cache
+
+    def _stepper(self, called: Any) -> Callable[[Any, Any], Any]:
+        return stepper(self._program.module, called)
+
+    def _fill(self, context: Any) -> None:
+        self._cache.reset()
+        self._stepper(self._program.module)(context, self._cache)
 
     def _off_the_clock(self) -> Any:
         return torch.inference_mode() if self._settings.execution == "eager" else torch.no_grad()
 
     def refill(self, inputs: Arrays) -> None:
         super().refill(inputs)
-        tokens = self._tensors[0]
+        tokens = self._tensors[-1]
         with self._off_the_clock():
             self._token.copy_(tokens[:, -1:])
-            self._cache.reset()
-            stepper(self._program.module)(tokens[:, :-1], self._cache)
+            self._fill(tokens[:, :-1])
             self._saved = [
                 (layer, dict(vars(layer)), [(t, t.clone()) for _, t in tensors_in(vars(layer))])
-                for layer in self._cache.layers
+                for layer in self._growing().layers
             ]
 
     def _put_cache_back(self) -> Tuple[()]:
@@ -83,4 +106,4 @@ class _Decode(_Prefill):
         return ()
 
 
-RUNNERS = {"prefill": _Prefill, "decode": _Decode}
+RUNNERS = {"prefill": Prefill, "decode": Decode}

@@ -1,7 +1,7 @@
 """A user's module, with its inputs and its outputs as flat lists of tensors."""
 
 import inspect
-from typing import Any, Dict, Iterator, List, Sequence, Tuple
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple
 
 import numpy as np
 import torch
@@ -45,6 +45,22 @@ def convert_module(module: Any, device: str, dtype: Any) -> None:
             part.flatten_parameters()  # Or cuDNN would gather the weights in every call.
 
 
+def allow_any_mode(module: Any) -> None:
+    """An exported program refuses `train` and `eval`, though its graph has no mode to change."""
+    for part in module.modules():
+        if type(part).__module__.startswith(("torch.fx", "torch.export")):
+            vars(part).pop("train", None)
+            vars(part).pop("eval", None)
+
+
+class Objective(NamedTuple):
+    """The parts of a training step that are the user's own."""
+
+    loss: Optional[Callable[..., Any]] = None
+    optimiser: Optional[Callable[..., Any]] = None
+    targets: Sequence[str] = ()  # The keyword arguments that are for the loss, and not the module.
+
+
 class Program:
     """Arguments that are no tensors keep the values that they have in `example`."""
 
@@ -57,6 +73,14 @@ class Program:
         self._examples = list(filter(is_tensor, self._leaves))
         self.names = _input_names(module, example)
         self.has_own_dtypes = False  # Its loader has chosen each tensor's, for a 16-bit run.
+        self.objective = Objective()
+        self.choices: List[str] = []  # That its loader has made, for the route.
+
+    def filters(self) -> List[Tensor]:
+        """Lists the weights of its convolutions over images. An exported graph has no layers."""
+        layers = (torch.nn.Conv2d, torch.nn.ConvTranspose2d, torch.fx.GraphModule)
+        parts = [part for part in self.module.modules() if isinstance(part, layers)]
+        return [weight for part in parts for weight in part.parameters() if weight.ndim == 4]
 
     def restore(self) -> None:
         """Gives it the reference's weights, whatever this version of PyTorch drew for it."""

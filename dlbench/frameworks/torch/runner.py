@@ -2,24 +2,19 @@
 
 import functools
 import warnings
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 import numpy as np
 import torch
 
 from dlbench.errors import Unsupported
 from dlbench.frameworks.backend import Arrays, Backend
-from dlbench.frameworks.runner import RunFacts, Runner
+from dlbench.frameworks.runner import NativeRunner, RunFacts, RunSettings
+from dlbench.frameworks.torch.cuda_graph import Replay
 from dlbench.frameworks.torch.profiling import device_times, operator_times
 from dlbench.frameworks.torch.program import Flattened, Program, tensors_in, to_array
-from dlbench.specs.module import WIDE, Traits
-
-
-class RunSettings(NamedTuple):
-    dtype: str = "float32"
-    execution: str = "eager"
-    traits: Traits = Traits()
-    profiled: bool = False
+from dlbench.specs.module import WIDE
+from dlbench.specs.settings import REPLAYED
 
 
 def _product_weights(module: Any) -> int:
@@ -53,13 +48,27 @@ def _graph_breaks() -> Dict[str, int]:
     return found
 
 
-class TorchRunner(Runner):
+def as_compiled(facts: RunFacts) -> RunFacts:
+    """Adds what torch.compile has really done."""
+    counters, breaks = torch._dynamo.utils.counters, _graph_breaks()
+    fall_backs = [*(f"a graph break ({cause})" for cause in breaks), *facts.fall_backs]
+    if counters["frames"]["ok"] < counters["frames"]["total"]:
+        fall_backs.append("some functions were not compiled, and ran eagerly")
+    return facts._replace(
+        execution="compiled" if counters["stats"]["unique_graphs"] else "eager",
+        graph_breaks=sum(breaks.values()),
+        fall_backs=fall_backs,
+    )
+
+
+class TorchRunner(NativeRunner):
     def __init__(
         self, backend: Backend, program: Program, settings: RunSettings, inputs: Arrays
     ) -> None:
+        settings = settings._replace(execution=settings.execution or "eager")
         self._program, self._settings, self._device = program, settings, backend.setup.device
         self._wait, self._on_gpu = backend.wait, backend.setup.gpu is not None
-        self._route: List[str] = []
+        self._route = list(program.choices)
         self._left_gpu: List[str] = []
         self._profiles: List[Dict[str, float]] = []
         self._compiled: Any = None
@@ -67,9 +76,8 @@ class TorchRunner(Runner):
         program.convert(self._device, self._storage())
         # On a GPU, only tensor cores gain from that layout.
         if settings.traits.channels_last and not (self._on_gpu and settings.dtype in WIDE):
-            for part in program.module.modules():
-                if isinstance(part, (torch.nn.Conv2d, torch.nn.ConvTranspose2d)):
-                    part.to(memory_format=torch.channels_last)
+            for weight in program.filters():
+                weight.data = weight.data.to(memory_format=torch.channels_last)
             self._route.append("channels last")
         self._tensors = program.place(inputs, self._device, self._storage())
         self._originals = self._tensors
@@ -96,6 +104,8 @@ class TorchRunner(Runner):
             self._compiled = self._traced()
         elif execution == "compiled":
             self._route.insert(0, f"torch.compile with freezing, {shapes} shapes")
+        elif execution == REPLAYED:
+            self._route.insert(0, "the replay of a CUDA graph")
         else:
             self._route.insert(0, "inference mode")
         return self._bound()
@@ -111,19 +121,23 @@ class TorchRunner(Runner):
                 for axis in self._settings.traits.varying.get(name, ()):
                     torch._dynamo.maybe_mark_dynamic(tensor, axis)
             run = torch.no_grad()(self._forward(freezing=True))
+        elif execution == REPLAYED:
+            run = Replay(torch.no_grad()(self._forward()), self.setup)
         else:
             run = torch.inference_mode()(self._forward())
         return run
 
-    def _callable(self, freezing: bool) -> Any:
+    def _callable(self, freezing: bool, function: Any = None) -> Any:
+        """Gives the module, or a function around it, as it is to be called."""
+        function = self._program.module if function is None else function
         if self._settings.execution == "compiled" and self._compiled is None:
             from torch._inductor import config
 
             config.freezing = freezing
             config.cpp.enable_kernel_profile = self._settings.profiled
             dynamic = None if self._settings.traits.varying else False
-            self._compiled = torch.compile(self._program.module, dynamic=dynamic)
-        return self._program.module if self._compiled is None else self._compiled
+            self._compiled = torch.compile(function, dynamic=dynamic)
+        return function if self._compiled is None else self._compiled
 
     def _forward(self, freezing: bool = False) -> Callable[[], Any]:
         module, (args, kwargs) = self._callable(freezing), self._program.arrange(self._tensors)
@@ -154,7 +168,6 @@ class TorchRunner(Runner):
             tensor.copy_(original.copy_(torch.from_numpy(array)))
 
     def holds(self, inputs: Arrays) -> bool:
-        """Whether its inputs still have these values."""
         pairs = zip(map(to_array, self._tensors), inputs.values())
         return all(np.array_equal(held, given, equal_nan=True) for held, given in pairs)
 
@@ -165,25 +178,12 @@ class TorchRunner(Runner):
         ]
         return {name: to_array(tensor) for name, tensor in tensors.items()}
 
-    def outputs(self, result: Any) -> List[np.ndarray]:
-        return list(self.named_outputs(result).values())
-
     def facts(self) -> RunFacts:
         execution, threads = self._settings.execution, torch.get_num_threads()
         facts = RunFacts(", ".join(self._route), execution, self._dtype(), threads, self._converted)
         fall_backs = [f"{name} is returned on the CPU" for name in self._left_gpu]
         facts = facts._replace(device=self._held_on(), fall_backs=fall_backs)
-        if execution != "compiled":
-            return facts
-        counters, breaks = torch._dynamo.utils.counters, _graph_breaks()
-        fall_backs = [*(f"a graph break ({cause})" for cause in breaks), *fall_backs]
-        if counters["frames"]["ok"] < counters["frames"]["total"]:
-            fall_backs.append("some functions were not compiled, and ran eagerly")
-        return facts._replace(
-            execution="compiled" if counters["stats"]["unique_graphs"] else "eager",
-            graph_breaks=sum(breaks.values()),
-            fall_backs=fall_backs,
-        )
+        return as_compiled(facts) if execution == "compiled" else facts
 
     def _held_on(self) -> str:
         """Another device, if `forward` has moved all of its weights there."""

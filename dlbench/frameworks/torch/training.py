@@ -1,24 +1,25 @@
-"""A training step of a user's module: forward, a loss, backward and AdamW."""
+"""A training step of a user's module: forward, a loss, backward and an optimiser."""
 
 import contextlib
-from typing import Any, Callable, Dict, Iterator, List, Tuple
+import inspect
+from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from dlbench.errors import Unsupported
+from dlbench.checking.updates import WATCHED, Update
+from dlbench.errors import Crash, Unsupported
 from dlbench.frameworks.backend import Tensor
 from dlbench.frameworks.runner import RunFacts
-from dlbench.frameworks.torch.program import tensors_in, to_array
+from dlbench.frameworks.torch.program import convert_module, is_tensor, tensors_in, to_array
 from dlbench.frameworks.torch.runner import TorchRunner
 
 _LR, _DECAY, _EPSILON = 1e-4, 0.01, 1e-8
-_WATCHED = 1000  # Of each weight's values, to check the update by.
 
 
 class TorchTrainer(TorchRunner):
-    """The targets are random and fixed: classes for an output named logits, otherwise values."""
+    """Without a loss of the user's, the targets are random: classes for logits, or else values."""
 
     def _storage(self) -> Any:
         return torch.float64 if self._settings.dtype == "float64" else torch.float32
@@ -33,30 +34,63 @@ class TorchTrainer(TorchRunner):
         self._weights = {name: w for name, w in module.named_parameters() if w.requires_grad}
         if not self._weights:
             raise Unsupported("the model has no weights to train")
-        weights = list(self._weights.values())
-        fused = all(weight.is_floating_point() for weight in weights)
-        self._optimiser = torch.optim.AdamW(
-            weights, _LR, eps=_EPSILON, weight_decay=_DECAY, fused=fused
-        )
+        self._optimiser = self._new_optimiser()
         self._targets: Dict[str, Tensor] = {}
-        self._update_error = 0.0
         self._route[:0] = ["torch.compile, static shapes"] if execution == "compiled" else []
         self._route += ["autocast"] if dtype == "bfloat16" else []
-        self._route.append("fused AdamW" if fused else "AdamW")
-        forward, device_type = self._forward(), self._device.partition(":")[0]
+        self._route += ["the file's loss"] if self._program.objective.loss else []
+        name = type(self._optimiser).__name__
+        self._route.append(f"fused {name}" if self._optimiser.defaults.get("fused") else name)
+        compute_loss, device_type = self._loss_call(), self._device.partition(":")[0]
 
         def step() -> Tensor:
-            self._optimiser.zero_grad()
+            for weight in self._weights.values():  # The optimiser may have only some of them.
+                weight.grad = None
             with torch.autocast(device_type, torch.bfloat16, enabled=dtype == "bfloat16"):
-                learned = [pair for pair in tensors_in(forward()) if pair[1].requires_grad]
-                if not learned:
-                    raise Unsupported("no output of the model depends on its weights")
-                loss = torch.stack([self._loss(*pair) for pair in learned]).sum()
+                loss = compute_loss()
+            if not (is_tensor(loss) and loss.numel() == 1 and loss.requires_grad):
+                raise Crash("loss() must return a tensor of one value that depends on the weights")
             loss.backward()
             self._optimiser.step()
             return loss
 
         return step
+
+    def _new_optimiser(self) -> Any:
+        weights, own = list(self._weights.values()), self._program.objective.optimiser
+        if own is None:
+            # The reference does not take the fused kernel, which it is there to check.
+            fused = all(weight.dtype == torch.float32 for weight in weights)
+            return torch.optim.AdamW(weights, _LR, eps=_EPSILON, weight_decay=_DECAY, fused=fused)
+        optimiser = own(weights)
+        if not isinstance(optimiser, torch.optim.Optimizer):
+            raise Crash(f"optimizer() must return an Optimizer, not a {type(optimiser).__name__}")
+        closure = inspect.signature(optimiser.step).parameters.get("closure")
+        if closure and closure.default is closure.empty:
+            raise Unsupported(f"{type(optimiser).__name__} needs several passes for one step")
+        return optimiser
+
+    def _loss_call(self) -> Callable[[], Tensor]:
+        module, (loss, _, names) = self._program.module, self._program.objective
+        if loss is None:
+            forward = self._forward()
+            return lambda: self._usual_loss(forward())
+        if isinstance(loss, torch.nn.Module):  # It may hold the weights of classes.
+            convert_module(loss, self._device, self._storage())
+        args, kwargs = self._program.arrange(self._tensors)
+        targets = [kwargs.pop(name) for name in names]
+
+        def whole(args: Any, kwargs: Any, targets: Any) -> Tensor:
+            return loss(module(*args, **kwargs), *targets)
+
+        called = self._callable(False, whole)
+        return lambda: called(args, kwargs, targets)
+
+    def _usual_loss(self, result: Any) -> Tensor:
+        learned = [pair for pair in tensors_in(result) if pair[1].requires_grad]
+        if not learned:
+            raise Unsupported("no output of the model depends on its weights")
+        return torch.stack([self._loss(*pair) for pair in learned]).sum()
 
     def _loss(self, name: str, output: Tensor) -> Tensor:
         classes = output.shape[-1] if name.endswith("logits") and output.ndim > 1 else 0
@@ -76,19 +110,12 @@ class TorchTrainer(TorchRunner):
     def checking(self) -> Iterator[None]:
         """The first step again: from the reference's weights, with no dropout."""
         self._program.restore()
-        self._optimiser.state.clear()
-        watched = {name: _watched(weight) for name, weight in self._weights.items()}
+        self._optimiser, weights = self._new_optimiser(), list(self._weights.values())
+        before = _watched(weights, weights)
         with _without_dropout(self._program.module, self._settings.traits.has_dropout):
             yield
-        wrong = whole = 0.0
-        for name, weight in self._weights.items():
-            if weight.grad is not None and weight.is_floating_point():
-                before, gradient = watched[name], _watched(weight.grad)
-                right = -_LR * (gradient / (np.abs(gradient) + _EPSILON) + _DECAY * before)
-                # A change below the weight's own rounding cannot show.
-                off = np.abs(_watched(weight) - before - right) - 2.0**-22 * np.abs(before)
-                wrong, whole = wrong + np.maximum(off, 0).sum(), whole + np.abs(right).sum()
-        self._update_error = float(wrong / (whole or 1))
+        gradients = _watched([weight.grad for weight in weights], weights)
+        self.update = Update(before, gradients, _watched(weights, weights))
 
     def named_outputs(self, result: Any) -> Dict[str, np.ndarray]:
         gradients = {
@@ -98,7 +125,7 @@ class TorchTrainer(TorchRunner):
         return {"the loss": to_array(result), **gradients}
 
     def facts(self) -> RunFacts:
-        facts = super().facts()._replace(update_error=self._update_error)
+        facts = super().facts()
         recurs = any(
             isinstance(module, torch.nn.RNNBase) for module in self._program.module.modules()
         )
@@ -108,8 +135,11 @@ class TorchTrainer(TorchRunner):
         return facts
 
 
-def _watched(tensor: Tensor) -> np.ndarray:
-    return to_array(tensor.detach().flatten()[:_WATCHED]).astype(np.float64)
+def _watched(tensors: List[Optional[Tensor]], weights: List[Tensor]) -> np.ndarray:
+    """Joins the first values of each. None counts as zeros, in the shape of its weight."""
+    known = [torch.zeros_like(w) if t is None else t for t, w in zip(tensors, weights)]
+    parts = [to_array(tensor.detach().to_dense().flatten()[:WATCHED]).ravel() for tensor in known]
+    return np.concatenate(parts).astype(np.float64)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from dlbench.checking.closeness import relative_error
 from dlbench.errors import Unavailable, Unsupported
 from dlbench.frameworks.backend import Arrays
 from dlbench.specs.module import Varying
-from dlbench.worker.modules.loader import ModelLoader
+from dlbench.worker.modules.loader import Exportable, ModelLoader
 
 FreeAxes = Dict[str, Dict[int, str]]  # Their names, by input.
 
@@ -83,10 +83,20 @@ def _export(
     names: Sequence[str],
     axes: FreeAxes,
 ) -> None:
+    # The exporter would take a size of 1 for fixed.
+    for part in source.exportables(_resized(inputs, axes, {_BATCH: 2}), opset):
+        folder = os.path.join(os.path.dirname(path), part.folder)
+        os.makedirs(folder, exist_ok=True)
+        made = _exported(source, part, inputs, names, axes)
+        made.save(os.path.join(folder, os.path.basename(path)), external_data=True)
+
+
+def _exported(
+    source: ModelLoader, part: Exportable, inputs: Arrays, names: Sequence[str], axes: FreeAxes
+) -> Any:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    # The exporter would take a size of 1 for fixed.
-    module, example, options = source.exportable(_resized(inputs, axes, {_BATCH: 2}), opset)
+    module, example, options, _ = part
     taken = set(options["input_names"])
     options.setdefault("output_names", [f"{n}_out" if n in taken else n for n in names])
     if any(axes.values()):
@@ -101,7 +111,7 @@ def _export(
     except Exception as error:  # Each stage of the exporter has errors of its own.
         raise Unsupported(f"it does not export to ONNX: {_cause(error, source.job.path)}") from None
     ClearMetadataAndDocStringPass()(made.model)  # They hold paths of this machine.
-    made.save(path, external_data=True)
+    return made
 
 
 def _past_bounds(program: Any, axes: FreeAxes) -> Iterator[Dict[str, int]]:

@@ -1,5 +1,6 @@
 """A Hugging Face model, from a folder. Only transformers' own code runs."""
 
+import contextlib
 import functools
 import glob
 import json
@@ -13,23 +14,28 @@ os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")  # They are read on i
 import numpy as np
 import torch
 import transformers
+from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoModel, PreTrainedModel
 
+from dlbench.checking.quality import QualityMeasure
+from dlbench.checking.reference import NamedOutput
 from dlbench.errors import Unavailable, Unsupported
 from dlbench.frameworks.backend import Arrays
 from dlbench.frameworks.torch.program import Program
 from dlbench.specs.module import ModuleJob, most_tokens
+from dlbench.specs.tensors import volume
 from dlbench.worker.modules import samples
-from dlbench.worker.modules.loader import ModelLoader
-from dlbench.worker.modules.media import Preprocessor, own_files
+from dlbench.worker.modules.media import Preprocessor, own_files, synthetic_speech
 from dlbench.worker.modules.pooling import SentenceTransformer, read_recipe
 from dlbench.worker.modules.samples import InputBatches
 from dlbench.worker.modules.texts import TextSource, cut_to, own_texts, usual_length
+from dlbench.worker.modules.torch_loader import TorchLoader
 from dlbench.worker.seeds import seed_all
 
 _USUAL_IMAGE_SIZE, _USUAL_MOST_TOKENS, _MOST_CAUSE = 224, 512, 200
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 _SEQUENCES = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "input_values")
+_SOUNDS = ("input_features", "input_values")
 _FOR_TEXTS = """from transformers import AutoTokenizer
 
 tokenizer = AutoTokenizer.from_pretrained(".")
@@ -50,7 +56,7 @@ def _why_not_loaded(error: Exception, folder: str) -> str:
     return f"transformers cannot load it: {type(error).__name__}: {cause}"
 
 
-class HubLoader(ModelLoader):
+class HubLoader(TorchLoader):
     def __init__(self, job: ModuleJob, folder: str) -> None:
         super().__init__(job, folder)
         transformers.logging.set_verbosity_error()
@@ -88,16 +94,34 @@ class HubLoader(ModelLoader):
         ]
         return known[0] if known else AutoModel
 
-    def build(self, names: Sequence[str] = ()) -> Program:
-        return self._program(self._load(torch.float32), names)
+    def stored_weights(self) -> int:
+        count = 0
+        for path in glob.glob(os.path.join(glob.escape(self.job.path), "model*.safetensors")):
+            with contextlib.suppress(SafetensorError), safe_open(path, "pt") as file:
+                count += sum(volume(file.get_slice(key).get_shape()) for key in list(file.keys()))
+        return count
 
-    def build_for(self, names: Sequence[str], dtype: str) -> Program:
+    def build(self, names: Sequence[str] = (), dtype: str = "float32") -> Program:
         """In 16 bits, transformers keeps some layers and buffers in float32."""
-        if dtype not in ("bfloat16", "float16") or self.job.training:
-            return self.build(names)
-        program = self._program(self._load(getattr(torch, dtype)), names)
-        program.has_own_dtypes = True
+        is_narrow = dtype in ("bfloat16", "float16") and not self.job.training
+        module = self._load(getattr(torch, dtype) if is_narrow else torch.float32)
+        program = self._program(module, names)
+        program.has_own_dtypes, program.choices = is_narrow, self._attention_of(module)
         return program
+
+    def _attention_of(self, module: Any) -> List[str]:
+        """Reads back what its layers of attention will call."""
+        layers = [part for part in module.modules() if type(part).__name__.endswith("Attention")]
+        configs = [part.config for part in layers if hasattr(part, "config")]
+        configs = configs or [module.config for _ in layers[:1]]
+        found, asked = (
+            sorted({str(own._attn_implementation) for own in configs}),
+            self.job.attention,
+        )
+        if asked and found != [asked]:
+            has = f"{' and '.join(found)} instead of {asked}" if found else "no"
+            raise Unsupported(f"{type(module).__name__} has {has} attention")
+        return [f"{' and '.join(found)} attention"] if found else []
 
     def _program(self, module: Any, names: Sequence[str]) -> Program:
         if self._recipe:
@@ -120,10 +144,11 @@ class HubLoader(ModelLoader):
         texts = [recipe.prompt + text for text in texts] if recipe else texts
         return [text.lower() for text in texts] if recipe and recipe.lowers_case else texts
 
-    def has_usual_quality(self) -> bool:
+    def quality_measure(self, outputs: Sequence[NamedOutput]) -> Optional[QualityMeasure]:
         """Where several labels may hold, or outputs are amounts, the largest decides nothing."""
         kind = getattr(self._config, "problem_type", None)
-        return kind in (None, "single_label_classification") or self._config.num_labels == 1
+        is_usual = kind in (None, "single_label_classification") or self._config.num_labels == 1
+        return super().quality_measure(outputs) if is_usual else None
 
     def length_axes(self, inputs: Arrays) -> Dict[str, Dict[int, str]]:
         axes = {name: {1: "length"} for name in inputs if name in _SEQUENCES}
@@ -162,12 +187,18 @@ class HubLoader(ModelLoader):
                 self.job.path,
                 config=self._config,
                 dtype=dtype,
+                attn_implementation=self.job.attention or None,
                 output_loading_info=True,
                 **_LOCAL,
             )
         except MemoryError:
             raise
         except Exception as error:  # Each format of weights fails in its own way.
+            if self.job.attention and isinstance(error, ValueError):
+                cause = textwrap.shorten(str(error), _MOST_CAUSE)
+                raise Unsupported(
+                    f"it cannot have {self.job.attention} attention: {cause}"
+                ) from None
             raise Unavailable(_why_not_loaded(error, self.job.path)) from None
         self._missing, prefix = list(loading["missing_keys"]), f"{module.base_model_prefix}."
         heads = [key for key in self._missing if not key.startswith(prefix)]
@@ -192,8 +223,8 @@ class HubLoader(ModelLoader):
             if needed[1:] and "input_ids" not in needed and needed[1] not in arrays.draw(0):
                 raise Unsupported(f"{os.path.basename(self.job.arrays)} also needs {needed[1]}")
             return arrays
-        if self.job.files:
-            return self._files(type(program.module).__name__, size, has_decoder)
+        if self.job.files or takes in _SOUNDS:
+            return self._media(type(program.module).__name__, size, has_decoder)
         if takes == "pixel_values" and not self.job.texts:
             shape = (size, getattr(self._config, "num_channels", 3), *self._image_size())
             return InputBatches(
@@ -216,13 +247,14 @@ class HubLoader(ModelLoader):
         varying = {**tokens.varying, **({"decoder_input_ids": [1]} if tokens.varying else {})}
         return tokens._replace(draw=for_both, varying=varying)
 
-    def _files(self, model: str, size: int, has_decoder: bool) -> InputBatches:
-        job = self.job
-        if self._takes == "input_ids" or job.has_sounds == (self._takes == "pixel_values"):
+    def _media(self, model: str, size: int, has_decoder: bool) -> InputBatches:
+        job, is_spoken = self.job, self._takes != "pixel_values"
+        if job.files and (self._takes == "input_ids" or job.has_sounds != is_spoken):
             raise Unsupported(
                 f"a {model} takes no {'sounds' if job.has_sounds else 'images'} alone"
             )
-        files = own_files(job, Preprocessor(job.path, job.has_sounds), size)
+        make = own_files if job.files else synthetic_speech
+        files = make(job, Preprocessor(job.path, is_spoken), size)
         if not has_decoder:
             return files
         first = {"decoder_input_ids": np.full((size, 1), self._config.decoder_start_token_id)}
@@ -299,3 +331,6 @@ class HubLoader(ModelLoader):
             return own_texts(job, size, most, encode)
         source = self._texts(tokenizer, length, padded=size > 1)
         return InputBatches(lambda number: encode(source.batch(number, size), None), source.origin)
+
+
+LOADER = HubLoader

@@ -7,8 +7,9 @@ import torch
 import transformers
 
 from dlbench.errors import Unsupported
-from dlbench.frameworks.backend import Arrays
-from dlbench.frameworks.torch.generation import stepper
+from dlbench.frameworks.backend import Arrays, Backend
+from dlbench.frameworks.runner import Runner, RunSettings
+from dlbench.frameworks.torch.generation import RUNNERS, stepper
 from dlbench.frameworks.torch.program import Program, tensors_in
 from dlbench.worker.modules.hub import HubLoader
 from dlbench.worker.modules.loader import Exportable
@@ -27,10 +28,15 @@ class LanguageLoader(HubLoader):
         arguments = {"input_ids": torch.empty(0), "logits_to_keep": 1}
         return Program(module, ((), arguments), self.state_path)
 
+    def contestant(self, backend: Backend, settings: RunSettings, inputs: Arrays) -> Runner:
+        return self.load_into(RUNNERS[self.job.phase], backend, settings, inputs)
+
     def samples(self, program: Program) -> InputBatches:
+        return self._contexts((self.job.sequence_length or 1) + (self.job.phase == "decode"))
+
+    def _contexts(self, length: int) -> InputBatches:
         """Texts follow one another until they fill the context, so that none is padded."""
-        job, size = self.job, self.job.batch_size or 1
-        length = (job.sequence_length or 1) + (job.phase == "decode")
+        size = self.job.batch_size or 1
         tokenizer = self._tokenizer()
         if tokenizer is None:
             return self._random_tokens((size, length))
@@ -65,7 +71,7 @@ class LanguageLoader(HubLoader):
             sees_all=lengths == {tokens.shape[1]},
         )
 
-    def exportable(self, inputs: Arrays, opset: Optional[int]) -> Exportable:
+    def exportables(self, inputs: Arrays, opset: Optional[int]) -> List[Exportable]:
         program = self.build()
         program.restore()
         tokens, model = torch.ones(2, 3, dtype=torch.int64), program.module.eval()
@@ -78,7 +84,7 @@ class LanguageLoader(HubLoader):
             "dynamic_shapes": (free, free, [{0: "batch", 2: "past"}] * len(past)),
             "opset_version": _OPSET,
         }
-        return Exportable(_WithFlatCache(model), (tokens, tokens.clone(), past), options)
+        return [Exportable(_WithFlatCache(model), (tokens, tokens.clone(), past), options)]
 
 
 def _filled_cache(model: Any, tokens: Any) -> Any:
@@ -127,3 +133,4 @@ def _attend(module: Any, q: Any, k: Any, v: Any, mask: Any, **options: Any) -> T
 
 
 transformers.AttentionInterface.register(_ATTENTION, _attend)
+LOADER = LanguageLoader

@@ -5,6 +5,7 @@ from typing import List, NamedTuple, Optional, Sequence
 import numpy as np
 
 from dlbench.checking.reference import ExpectedOutput, NamedOutput
+from dlbench.checking.updates import Update
 from dlbench.specs.module import Traits
 from dlbench.worker.modules.quality_study import QualityStudy
 
@@ -41,6 +42,8 @@ class ModelStudy(NamedTuple):
     quality: Optional[QualityStudy] = None
     mix: int = 0  # Where batches differ in shape, a timed call runs so many of the first draws.
     preparing: str = ""  # The lines that make a saved model's inputs.
+    updates: Sequence[Update] = ()  # In training, the optimiser's on the first draws.
+    update_limit: float = 0.0
 
 
 def values_kept(outputs: int, draws: int) -> int:

@@ -1,4 +1,4 @@
-"""Keeps a model that asks for a GPU by itself on the CPU, for its reference and its export."""
+"""Keeps a model that asks for a GPU by itself on the CPU, for its export."""
 
 from typing import Any
 

@@ -12,11 +12,13 @@ import numpy as np
 
 from dlbench.checking.quality import QualityMeasure
 from dlbench.checking.reference import NamedOutput
+from dlbench.checking.updates import CHECKED_STEPS, Update
 from dlbench.frameworks._onnx.runner import OnnxRunner
 from dlbench.frameworks.backend import Arrays, Backend
-from dlbench.frameworks.runner import RunFacts, Runner
+from dlbench.frameworks.runner import RunFacts, Runner, RunSettings
 from dlbench.specs.module import ModuleJob, Traits
 from dlbench.worker import process
+from dlbench.worker.modules.opening import open_source
 from dlbench.worker.modules.outputs import thin
 from dlbench.worker.modules.samples import load_draw
 from dlbench.worker.modules.texts import without_padding
@@ -40,7 +42,7 @@ _REPEATED_DRAWS = 2  # One before the timing, and one after it.
 class LoadModule(NamedTuple):
     job: ModuleJob
     folder: str
-    converted: Optional[Converted]  # The file for a runtime; None for PyTorch.
+    converted: Optional[Converted]  # The file for a runtime; None for its own framework.
     dtype: str
     execution: str
     traits: Traits
@@ -56,6 +58,7 @@ class ModuleCalled(NamedTuple):
     peak_resident_bytes: Optional[int]
     facts: RunFacts
     outputs: List[List[NamedOutput]]  # For each draw.
+    updates: List[Update]  # In training, for those of the first draws.
 
 
 class VerifyModule(NamedTuple):
@@ -89,19 +92,14 @@ class ReadProfiles(NamedTuple):
 
 
 def _load_runner(framework: str, backend: Backend, case: LoadModule) -> Runner:
-    inputs, phase = load_draw(case.folder, 0), case.job.phase
+    inputs = load_draw(case.folder, 0)
     if case.converted is not None:
         keep_temporary_files_in(case.folder)
-        runtime: Type[OnnxRunner] = runner_of(framework, phase)
+        runtime: Type[OnnxRunner] = runner_of(framework, case.job.generation)
         path, outline = case.converted.path, case.converted.outline
         return runtime(backend, path, case.dtype, inputs, outline, case.traits.varying)
-    from dlbench.frameworks.torch.runner import RunSettings
-    from dlbench.worker.modules import opening, torch_reference
-
-    source = opening.open_source(case.job, case.folder)
     settings = RunSettings(case.dtype, case.execution, case.traits, case.profiled)
-    kind = runner_of(framework, phase) if phase else None
-    return torch_reference.make_runner(backend, source, settings, inputs, kind=kind)
+    return open_source(case.job, case.folder).contestant(backend, settings, inputs)
 
 
 class ModuleOperation(Operation):
@@ -161,13 +159,14 @@ class ModuleOperation(Operation):
                 return runner.outputs(result), inputs, elapsed_ns
 
     def verify(self, request: VerifyModule) -> ModuleCalled:
-        outputs, elapsed_ns, runner = [], 0, self.runner
+        outputs, updates, elapsed_ns, runner = [], [], 0, self.runner
         for number in request.draws:
             arrays, inputs, elapsed_ns = self.outputs_for(number)
             outputs.append([thin(without_padding(own, inputs), request.kept) for own in arrays])
+            updates += [runner.update] if runner.update and number < CHECKED_STEPS else []
             del arrays
         elapsed_ns, self._loading_ns = elapsed_ns + self._loading_ns, 0
         gc.collect()
         process.return_freed_memory()  # What loading and checking took is not the timed calls'.
         self._call_ns = 0  # The next call takes the page faults, so it must be a lead-in.
-        return ModuleCalled(elapsed_ns, self.peak_resident_bytes, runner.facts(), outputs)
+        return ModuleCalled(elapsed_ns, self.peak_resident_bytes, runner.facts(), outputs, updates)

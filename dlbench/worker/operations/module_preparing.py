@@ -13,8 +13,11 @@ import numpy as np
 from dlbench.checking.reference import ExpectedOutput
 from dlbench.frameworks._onnx.outline import GraphOutline, read_outline
 from dlbench.frameworks._onnx.runner import OnnxRunner
-from dlbench.specs.module import ModuleJob, Traits, Varying
+from dlbench.specs.module import Generation, ModuleJob, Traits, Varying
 from dlbench.worker import process
+from dlbench.worker.modules import study
+from dlbench.worker.modules.loader import Room
+from dlbench.worker.modules.opening import open_source
 from dlbench.worker.modules.outputs import ModelStudy
 from dlbench.worker.modules.quality_study import Wanted
 from dlbench.worker.modules.samples import load_draw
@@ -23,10 +26,11 @@ from dlbench.worker.server import Worker
 from dlbench.worker.user_file import running_users_code
 
 
-def runner_of(framework: str, phase: str) -> Any:
-    folder = f"dlbench.frameworks.{framework}"
+def runner_of(framework: str, generation: Generation) -> Any:
+    folder, (phase, has_encoder) = f"dlbench.frameworks.{framework}", generation
     if phase:
-        return importlib.import_module(f"{folder}.generation").RUNNERS[phase]
+        name = "encoder_decoder" if has_encoder else "generation"
+        return importlib.import_module(f"{folder}.{name}").RUNNERS[phase]
     return importlib.import_module(f"{folder}.runner").RUNNER
 
 
@@ -50,41 +54,36 @@ class ComputeReference(NamedTuple):
     job: ModuleJob
     folder: str
     wanted: Wanted
-    for_gpu: bool
+    room: Room
 
     def answer(self, worker: Worker) -> ModelStudy:
         job, backend = self.job, worker.context.backend
         process.stop_keeping_memory()
         for path in filter(None, [job.arrays, *job.files]):
             keep_from_working_tree(path)
-        with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
+        with running_users_code(job.path, backend):
             if job.form == "onnx":
                 from dlbench.worker.modules import onnx_reference
 
                 keep_temporary_files_in(self.folder)
                 return onnx_reference.study_model(backend, job, self.folder, self.wanted)
-            from dlbench.worker.modules import opening, torch_reference
-
-            source = opening.open_source(job, self.folder)
-            return torch_reference.study_model(backend, source, self.folder, self.wanted)
+            source = open_source(job, self.folder)
+            return study.study_model(backend, source, self.folder, self.wanted, self.room)
 
 
 class ComputeSlack(NamedTuple):
-    """Finds how far rounding can move each value of a PyTorch model's reference."""
+    """Finds how far rounding can move each value of a model's reference."""
 
     job: ModuleJob
     folder: str
     draws: int
     traits: Traits
-    for_gpu: bool
 
     def answer(self, worker: Worker) -> List[List[ExpectedOutput]]:
         job, backend = self.job, worker.context.backend
-        with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
-            from dlbench.worker.modules import opening, torch_reference
-
-            source = opening.open_source(job, self.folder)
-            return torch_reference.with_slack(backend, source, self.folder, self.draws, self.traits)
+        with running_users_code(job.path, backend):
+            source = open_source(job, self.folder)
+            return study.with_slack(backend, source, self.folder, self.draws, self.traits)
 
 
 class ComputeQuality(NamedTuple):
@@ -95,15 +94,12 @@ class ComputeQuality(NamedTuple):
     draws: List[int]
     traits: Traits
     outputs: List[List[np.ndarray]]
-    for_gpu: bool
 
     def answer(self, worker: Worker) -> float:
         job, backend = self.job, worker.context.backend
-        with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
-            from dlbench.worker.modules import opening, torch_reference
-
-            source = opening.open_source(job, self.folder)
-            return torch_reference.with_own_quality(backend, source, *self[1:5])
+        with running_users_code(job.path, backend):
+            source = open_source(job, self.folder)
+            return study.with_own_quality(backend, source, *self[1:5])
 
 
 class Export(NamedTuple):
@@ -121,9 +117,9 @@ class Export(NamedTuple):
     def answer(self, worker: Worker) -> None:
         job, backend = self.job, worker.context.backend
         with running_users_code(job.path, backend), _on_cpu(job, self.for_gpu):
-            from dlbench.worker.modules import exporting, opening
+            from dlbench.worker.modules import exporting
 
-            source = opening.open_source(job, self.folder)
+            source = open_source(job, self.folder)
             keep_temporary_files_in(self.folder)
             inputs, sizes = load_draw(self.folder, 0), (self.varying, self.is_free)
             exporting.export(source, inputs, self.path, self.opset, self.names, *sizes)
@@ -142,7 +138,7 @@ class Convert(NamedTuple):
     calibration: List[int]  # The numbers of its draws.
     target: str  # An empty folder.
     tries: bool  # It also makes one call, so that it fails here if the runtime cannot run the file.
-    phase: str
+    generation: Generation
     varying: Varying
     is_free: bool
 
@@ -151,7 +147,7 @@ class Convert(NamedTuple):
         draws = [load_draw(self.folder, number) for number in self.calibration]
         keep_temporary_files_in(self.target)
         with running_users_code(self.path, backend):
-            runner: Type[OnnxRunner] = runner_of(framework, self.phase)
+            runner: Type[OnnxRunner] = runner_of(framework, self.generation)
             converted = runner.convert(
                 backend, self.path, self.dtype, self.target, draws, self.is_free
             )

@@ -1,4 +1,4 @@
-"""`dlbench macro FILE.py`, `FILE.onnx` or `hf:NAME`."""
+"""`dlbench macro` on a model of the user's: a file, or `hf:NAME`."""
 
 import dataclasses
 import functools
@@ -9,14 +9,14 @@ from typing import Any
 
 from dlbench.engine import contestants
 from dlbench.engine.contestants import Contestant
-from dlbench.engine.plan import Case, PlannedGroup
+from dlbench.engine.plan import Case, PlannedGroup, Versus
 from dlbench.engine.workload import Refused
 from dlbench.errors import InputError, OptionError
 from dlbench.frameworks.onnxruntime import HOW_TO_GET_CUDA
 from dlbench.options import many, one, repeated
 from dlbench.specs.module import PHASES, WIDE, ModuleJob
 from dlbench.specs.options import Option, choice, integer, one_of, positive
-from dlbench.specs.settings import DTYPE_ALIASES, ITEM_BYTES, QUANTISED
+from dlbench.specs.settings import DTYPE_ALIASES, EXECUTIONS, ITEM_BYTES, QUANTISED, REPLAYED
 from dlbench.worker.modules.quality_study import Wanted
 from dlbench.workloads.benchmark import Benchmark, Planning
 from dlbench.workloads.literals import Parameter, error_share, parameter
@@ -24,9 +24,10 @@ from dlbench.workloads.measuring_options import SETTINGS, MeasuringOptions
 from dlbench.workloads.module import quality
 from dlbench.workloads.module.executor import MAX_ERROR
 from dlbench.workloads.module.own_inputs import OwnInputs, read_inputs
-from dlbench.workloads.module.preparing import RUNTIMES, ModelRun
+from dlbench.workloads.module.preparing import ModelRun
 from dlbench.workloads.module.saving import Saver
-from dlbench.workloads.module.sources import USUAL_LENGTH, is_module_file, open_source
+from dlbench.workloads.module.sources import is_source, open_source
+from dlbench.workloads.module.sources.source import RUNTIMES, USUAL_LENGTH, ModelSource
 from dlbench.workloads.module.workload import ModuleWorkload
 from dlbench.workloads.sweeps import combinations, setup_of, with_threads
 
@@ -44,30 +45,44 @@ _SIZES = [
 _MODE = one_of(
     "mode",
     "infer|train|prefill|decode",
-    "a forward pass; a step with AdamW; a language model's first token, or a later one",
+    "a forward pass; a training step; a language model's first token, or a later one",
 )
-_PROFILED_MODE = one_of("mode", "infer|train", "a forward pass, or a step with AdamW")
+_PROFILED_MODE = one_of("mode", "infer|train", "a forward pass, or a training step")
 _DTYPES = [*ITEM_BYTES, QUANTISED]
-_SETTINGS = [
-    setting._replace(
-        parse=lambda text: choice(*_DTYPES)(DTYPE_ALIASES.get(text.lower(), text)),
-        help=", ".join(_DTYPES),
-    )
-    if setting.name == "dtype"
-    else setting
-    for setting in SETTINGS
-]
+_ATTENTION = one_of(
+    "attention",
+    "sdpa|eager|flex_attention|flash_attention_2|flash_attention_3",
+    "how a model of transformers attends in PyTorch (default: its own choice)",
+    "",
+)._replace(metavar="sdpa|eager|...")
+
+
+def _dtype(text: str) -> str:
+    return choice(*_DTYPES)(DTYPE_ALIASES.get(text.lower(), text))
+
+
+_WIDENED: dict[str, dict[str, Any]] = {
+    "dtype": {
+        "parse": _dtype,
+        "help": ", ".join(_DTYPES),
+    },
+    "execution": {
+        "parse": choice(*EXECUTIONS, REPLAYED),
+        "metavar": "|".join([*EXECUTIONS, REPLAYED]),
+    },
+}
+_SETTINGS = [*(own._replace(**_WIDENED.get(own.name, {})) for own in SETTINGS), _ATTENTION]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModuleOptions(MeasuringOptions):
     usual_budget_s = 3.0
-    usual_frameworks = "torch, onnxruntime and openvino, if found"
+    usual_frameworks = "the model's own, onnxruntime and openvino, if found"
 
     param: tuple[Parameter, ...] = repeated(
         lambda text: parameter(text, "mode", "inputs"),
         "NAME=VALUE,...",
-        "a file's variable, or an ONNX file's free dimension or input",
+        "a file's variable, or a model's free dimension or input",
         "cases",
     )
     inputs: Path | None = one(
@@ -97,8 +112,7 @@ def find(name: str) -> Benchmark[ModuleOptions] | None:
 
 
 def find_for(command: str, name: str, about: str) -> Benchmark[ModuleOptions] | None:
-    is_file = name.lower().endswith(".py") and is_module_file(Path(name))
-    if not (is_file or name.startswith("hf:") or name.lower().endswith(".onnx")):
+    if not is_source(name) or (command == "explain" and name.lower().endswith(".keras")):
         return None
     swept = {
         "cases": [*_SIZES, _MODE if command == "macro" else _PROFILED_MODE],
@@ -111,7 +125,6 @@ def find_for(command: str, name: str, about: str) -> Benchmark[ModuleOptions] | 
 def _plan(
     name: str, profiled: bool, options: ModuleOptions, planning: Planning
 ) -> list[PlannedGroup]:
-    found = _contestants(name, options, planning)
     if options.column and not options.inputs:
         raise OptionError("column", "it needs --inputs, to name the table")
     inputs = read_inputs(options.inputs, options.column, planning.notes) if options.inputs else None
@@ -124,16 +137,27 @@ def _plan(
         if not (planning.lenient and name.startswith("hf:")):
             raise
         refused = Refused(ModuleWorkload.kind, str(error))
+        found = _contestants(ModelSource.frameworks, options, planning)
         return planning.groups([Case(name[3:], point, refused) for point in points], options, found)
+    found, attentions = _contestants(source.frameworks, options, planning), _attentions(options)
+    if attentions and source.form != "hub":
+        raise OptionError("attention", "it is for a model of transformers, as hf:NAME")
+    if attentions[1:] and not (found[1:] or options.versus or options.revision):
+        options = dataclasses.replace(options, versus=Versus("attention"))
+    if source.why_not_trained and "train" in options.sweeps.get("mode", ()):
+        raise OptionError("mode", source.why_not_trained)
     dtypes = [point["dtype"] for point in points]
     dtypes += [dict(who.options).get("dtype") for who in found]
-    for_gpu = any(point["device"] != "cpu" for point in points)
     narrows = not set(dtypes) <= {*WIDE, None}
     wanted = Wanted(QUANTISED in dtypes, narrows, quality.least_choices(options.min_quality))
-    run = ModelRun(source, tuple(found), wanted, for_gpu, _saver(options, found, profiled))
+    run = ModelRun(source, tuple(found), wanted, _saver(options, found, profiled))
     cases = [_case(run, point, inputs, profiled, options) for point in points]
     options = options.explaining(cases) if profiled else options
     return planning.groups(cases, options, found, near=Path(source.path))
+
+
+def _attentions(options: ModuleOptions) -> list[str]:
+    return list(dict.fromkeys(options.sweeps.get("attention", ())))
 
 
 def _saver(options: ModuleOptions, found: Sequence[Contestant], profiled: bool) -> Saver | None:
@@ -176,12 +200,15 @@ def _case(
     }
     given = {name: value for name, value in point.items() if name not in settings}
     source = run.source
-    sizes: dict[str, Any] = source.completed(given, inputs.form if inputs else None)
     phase = settings["mode"] if settings["mode"] in PHASES else ""
+    sizes: dict[str, Any] = source.completed(
+        {} if phase else given, inputs.form if inputs else None
+    )
     if phase:
-        if inputs and (inputs.second_texts or not inputs.texts):
+        is_heard = inputs and inputs.form == "sounds" and source.has_encoder
+        if inputs and not is_heard and (inputs.second_texts or not inputs.texts):
             other = "pairs" if inputs.texts else inputs.form
-            raise OptionError("inputs", f"{phase} takes texts, and no {other}")
+            raise OptionError("inputs", f"{phase} takes texts or sounds, and no {other}")
         sizes = source.for_generation(phase, given)
     job = ModuleJob(
         source.form,
@@ -194,6 +221,8 @@ def _case(
         phase=phase,
         may_vary=bool(inputs) and settings["mode"] == "infer" and not profiled,
         is_saved=bool(options.save),
+        has_encoder=bool(phase) and source.has_encoder,
+        attention=settings.get("attention", ""),
     )
     if inputs:
         job, sizes["inputs"] = inputs.given_to(job), inputs.name
@@ -211,15 +240,18 @@ def _case(
     return Case(source.name, {**sizes, **settings}, workload, source.digest)
 
 
-def _contestants(name: str, options: ModuleOptions, planning: Planning) -> Sequence[Contestant]:
+def _contestants(
+    own: Sequence[str], options: ModuleOptions, planning: Planning
+) -> Sequence[Contestant]:
+    """Finds those that are named, or else the model's `own` frameworks and the runtimes."""
     if options.framework:
         return planning.contestants(options)
-    able = [*RUNTIMES] if name.lower().endswith(".onnx") else ["torch", *RUNTIMES]
+    able = [*own, *RUNTIMES]
     trains = set(options.sweeps.get("mode", ())) == {"train"}
     if gpu_only := "cpu" not in options.sweeps.get("device", ["cpu"]):
         able.remove("openvino")
-    if "torch" in able and (trains or options.revision):
-        able = ["torch"]
+    if own and (trains or options.revision or _attentions(options)):
+        able = list(own)
     installed = [who.framework for who in contestants.discover()[0]]
     missing = [framework for framework in able if framework not in installed]
     if missing == able:

@@ -12,6 +12,7 @@ from dlbench.checking.diagnosis import why_untellable
 from dlbench.checking.measures import measure_outputs
 from dlbench.checking.quality import COSINE, OWN, agreement
 from dlbench.checking.reference import NamedOutput, judge_output
+from dlbench.checking.updates import Update, update_error
 from dlbench.engine.executor import WorkerExecutor
 from dlbench.engine.failure import Failure
 from dlbench.engine.workload import Samples, Verified, Workload
@@ -39,7 +40,7 @@ from dlbench.workloads.module.quality import LEAST_COSINE, LEAST_SHARE, Quality
 
 MAX_ERROR = 0.05  # Of a model that has no quality.
 _PROFILED_CALLS = 7  # In each replicate.
-_MOST_UPDATE_ERROR = 0.01
+_MOST_REDUCED_UPDATE_ERROR = 0.25
 _NO_KERNEL_TIMES = "its profiler records no times on the GPU, so its time is not split by operator"
 
 
@@ -101,7 +102,7 @@ class ModuleExecutor(WorkerExecutor[ModuleCase, ModuleOperation]):
             self._prepared.folder,
             self._prepared.converted,
             workload.dtype,
-            workload.execution or "eager",
+            workload.execution or "",
             self._reference.traits,
             workload.profiled,
             self._reference.mix,
@@ -155,7 +156,9 @@ class ModuleExecutor(WorkerExecutor[ModuleCase, ModuleOperation]):
         self._record(called.facts)
         if number and not workload.checks.outputs:
             workload.checks.outputs = self._outputs
-        error = self._judge(called.facts, number)
+        error = self._judge(number)
+        for draw, update in zip(draws, called.updates, strict=False):
+            self._judge_update(update, draw)
         if number and reference.quality:
             self._judge_quality(timeout_s)
         assert self.runtime.module is not None
@@ -168,12 +171,29 @@ class ModuleExecutor(WorkerExecutor[ModuleCase, ModuleOperation]):
             returned=[self._first_outputs()] if self._wants_result and not number else (),
         )
 
+    @property
+    def _is_exact(self) -> bool:
+        """Whether nothing but rounding may set the row apart from its reference."""
+        reference = self._reference
+        return (
+            self.runtime.dtype in WIDE and reference.traits.widest in WIDE and not reference.narrow
+        )
+
+    def _judge_update(self, update: Update, draw: int) -> None:
+        reference = self._reference
+        if reference.doubt or draw >= len(reference.updates):
+            return
+        limit = max(reference.update_limit, 0 if self._is_exact else _MOST_REDUCED_UPDATE_ERROR)
+        if not update_error(update, reference.updates[draw]) <= limit:
+            cause = "the weights did not change as the optimiser changes the reference's"
+            raise Failure("wrong-result", cause)
+
     def _judge_quality(self, timeout_s: float) -> None:
         checks, reference, study = self._workload.checks, self._reference, self._reference.quality
         assert study is not None
         assert self.runtime.module is not None
         # Such a row has just been held to rounding, which more samples would not add to.
-        is_exact = self.runtime.dtype in WIDE and not reference.narrow
+        is_exact = self._is_exact
         if checks.quality is None:
             draws = [number for number in study.draws if number < reference.draws or not is_exact]
             answers = self._ask(AnswerForQuality(study.measure, draws), timeout_s)
@@ -273,7 +293,7 @@ class ModuleExecutor(WorkerExecutor[ModuleCase, ModuleOperation]):
                 "unsupported", f"it ran as {facts.execution} instead of {workload.execution}{cause}"
             )
 
-    def _judge(self, facts: RunFacts, number: int) -> float | None:
+    def _judge(self, number: int) -> float | None:
         """Gives the error, which may be of any size in reduced precision, and not in float32."""
         reference, draws, pairs = self._reference, self._outputs, []
         for outputs, expected in zip(draws, reference.expected, strict=False):
@@ -296,11 +316,8 @@ class ModuleExecutor(WorkerExecutor[ModuleCase, ModuleOperation]):
         error, cosine, top1 = measure_outputs(
             [*draws, *others], reference.expected, reference.batch_size, training
         )
-        is_exact = self.runtime.dtype in WIDE and not reference.narrow
-        if is_exact and any(judge_output(output.values, right).fault for output, right in pairs):
+        if self._is_exact and any(judge_output(own.values, right).fault for own, right in pairs):
             self._require_within_slack(number, error)
-        if not facts.update_error <= _MOST_UPDATE_ERROR:
-            raise Failure("wrong-result", "the weights did not change as AdamW should change them")
         assert self.runtime.module is not None
         module = replace(self.runtime.module, cosine=cosine, top1_agreement=top1, doubt=self._doubt)
         self.runtime = replace(self.runtime, module=module)

@@ -17,6 +17,13 @@ MODULE_FILES = (
 )
 
 
+def _split(name: str) -> tuple[str, str | None]:
+    repository, at, revision = name.partition("@")
+    if at and not revision:
+        raise InputError(f"hf:{name} lacks a branch, a tag or a commit after its @")
+    return repository, revision or None
+
+
 @contextlib.contextmanager
 def _client(name: str) -> Iterator[Any]:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # It is read on import.
@@ -31,8 +38,10 @@ def _client(name: str) -> Iterator[Any]:
     try:
         yield huggingface_hub
     except errors.GatedRepoError:
-        advice = f"accept its terms at huggingface.co/{name}, and run `hf auth login`"
+        advice = f"accept its terms at huggingface.co/{_split(name)[0]}, and run `hf auth login`"
         raise InputError(f"hf:{name} is gated; {advice}") from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"hf:{name}: the model has no such branch, tag or commit") from None
     except errors.HFValidationError:
         raise InputError(f"hf:{name} is neither a folder nor the name of a model") from None
     except errors.RemoteEntryNotFoundError:
@@ -57,9 +66,10 @@ def _why_not(error: BaseException) -> str:
 
 
 def locate(name: str) -> Path:
-    """The cache's folder for its latest commit, after which it is named. It has the config."""
+    """Gives the cache's folder for its commit, after which that is named. It has the config."""
+    repository, revision = _split(name)
     with _client(name) as hub:
-        return Path(hub.hf_hub_download(name, "config.json")).parent
+        return Path(hub.hf_hub_download(repository, "config.json", revision=revision)).parent
 
 
 def missing_shard(folder: Path, pattern: str) -> str | None:
@@ -85,18 +95,19 @@ def require_weights(folder: Path) -> None:
 
 def download(name: str, folder: Path) -> None:
     """The rest of what `locate` found."""
+    repository = _split(name)[0]
     for pattern in _WEIGHTS:
         try:
             with _client(name) as hub:
                 hub.snapshot_download(
-                    name,
+                    repository,
                     revision=folder.name,
                     allow_patterns=[*_BESIDE_WEIGHTS, pattern],
                     ignore_patterns=["*/*"],
                 )
                 if (folder / "modules.json").exists():
                     patterns = [MODULE_FILES[:-1] + own for own in ("config.json", *_WEIGHTS)]
-                    hub.snapshot_download(name, revision=folder.name, allow_patterns=patterns)
+                    hub.snapshot_download(repository, revision=folder.name, allow_patterns=patterns)
         except InputError as error:
             if any(folder.glob(pattern)) and (shard := missing_shard(folder, pattern)):
                 kept = "run the command again, which keeps the files that arrived"

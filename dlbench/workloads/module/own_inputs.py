@@ -15,7 +15,7 @@ from dlbench.errors import InputError, OptionError
 from dlbench.specs.module import ModuleJob
 from dlbench.system.text_files import read_file
 from dlbench.workloads.module import own_files, text_table
-from dlbench.workloads.module.sources import digest_of
+from dlbench.workloads.module.sources.source import digest_of
 from dlbench.workloads.python_files import stem_of
 
 T = TypeVar("T")

@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dlbench.checking.reference import ExpectedOutput
-from dlbench.engine import contestants
-from dlbench.engine.contestants import Contestant, Wanted
+from dlbench.engine.contestants import Contestant
 from dlbench.engine.deadlines import awake_s
 from dlbench.engine.failure import Failure
 from dlbench.engine.preparation import Preparation
@@ -24,8 +23,8 @@ from dlbench.engine.workers.pool import Process
 from dlbench.errors import InputError
 from dlbench.specs.module import ModuleJob
 from dlbench.specs.settings import QUANTISED, WorkerSetup
-from dlbench.system import interpreters
-from dlbench.system.limits import default_threads
+from dlbench.system.limits import default_threads, free_memory_bytes
+from dlbench.worker.modules.loader import Room
 from dlbench.worker.modules.outputs import ModelStudy
 from dlbench.worker.modules.quality_study import Wanted as WantedDraws
 from dlbench.worker.operations.module_preparing import (
@@ -40,10 +39,10 @@ from dlbench.worker.revision_imports import Imported
 from dlbench.worker.server import ListImports, ListSources
 from dlbench.workloads.module.keeping import Sources, kept, may_keep
 from dlbench.workloads.module.saving import Saver
-from dlbench.workloads.module.sources import ModelSource
+from dlbench.workloads.module.sources.source import RUNTIMES, ModelSource
+from dlbench.workloads.module.workers import find_maker, for_source, require_package
 from dlbench.workloads.python_files import read_python
 
-RUNTIMES = ("onnxruntime", "openvino")  # They take an ONNX file.
 _NOT_PLAIN = "dlbench exports a cache only where every layer attends to the whole context"
 
 
@@ -54,7 +53,6 @@ class ModelRun:
     source: ModelSource
     contestants: tuple[Contestant, ...]
     draws: WantedDraws
-    for_gpu: bool
     saver: Saver | None = None
 
 
@@ -83,11 +81,6 @@ class _Export(NamedTuple):
     maker: str  # Tells its interpreter from others.
 
 
-def imports_for(job: ModuleJob, contestant: Contestant) -> tuple[str, ...]:
-    is_hub = job.form == "hub" and contestant.framework == "torch"
-    return ("dlbench.worker.modules.hub",) if is_hub else ()
-
-
 class _Form(NamedTuple):
     """One way to export a model."""
 
@@ -100,21 +93,10 @@ def _forms(job: ModuleJob, reference: ModelStudy) -> list[_Form]:
 
     Opset 23 has attention as one operator, which is faster, but older runtimes lack it.
     """
-    if reference.traffic:
+    if reference.traffic and not job.has_encoder:
         return [_Form(23, False)]
     frees = [True] if reference.mix else [True, False] if job.is_saved else [False]
     return [_Form(opset, free) for free in frees for opset in [23, None][not reference.attends :]]
-
-
-@functools.cache
-def _lacks_transformers(who: Contestant) -> bool:
-    return not interpreters.inspect(who.python, "transformers", variables=dict(who.variables))[1]
-
-
-def _require_packages(job: ModuleJob, who: Contestant) -> None:
-    if imports_for(job, who) and _lacks_transformers(who):
-        advice = f"run `{who.python} -m pip install transformers`"
-        raise Failure("unavailable", f"transformers is not installed; {advice}")
 
 
 def require_variables(file: Path, names: Sequence[str]) -> None:
@@ -127,38 +109,33 @@ def require_variables(file: Path, names: Sequence[str]) -> None:
         raise Failure("unsupported", f"this revision's {file.name} has no variable {lacking[0]}")
 
 
-def _reference_contestant(framework: str, named: Sequence[Contestant]) -> Contestant:
-    """The usual interpreter, unless only others are named: the model may need their packages."""
-    candidates = [who for who in named if who.framework == framework and not who.missing]
-    if candidates and all(who.where for who in candidates):
-        return candidates[0]
-    if candidates:
-        return next(who for who in candidates if not who.where)
-    [usual] = contestants.resolve([Wanted(framework, framework, None)], lenient=True)
-    if usual.missing:
-        raise Failure("unavailable", f"the reference needs {framework}: {usual.missing}")
-    return usual
-
-
 class Preparer:
     """Prepares one row. What other rows can use too goes into the caches of its job."""
 
     def __init__(
-        self, run: ModelRun, job: ModuleJob, who: Contestant, preparation: Preparation
+        self,
+        run: ModelRun,
+        job: ModuleJob,
+        who: Contestant,
+        setup: WorkerSetup,
+        preparation: Preparation,
     ) -> None:
+        job = job._replace(attention="")  # Each implementation is held to the same reference.
         self._run, self._job, self._who, self._preparation = run, job, who, preparation
-        self._timeout_s = preparation.timeout_s
-        self._case = preparation.cache((job, who.revision, run))
-        self._any_size = preparation.cache((job.of_any_size(), who.revision, run))
+        self._setup, self._timeout_s = setup, preparation.timeout_s
+        # ONNX Runtime stands in for float64 only where it has all operators, which is on the CPU.
+        self._device = "cpu" if job.form == "onnx" else setup.device
+        self._case = preparation.cache((job, who.revision, run, self._device))
+        self._any_size = preparation.cache((job.of_any_size(), who.revision, run, self._device))
 
-    def prepare(self, dtype: str, setup: WorkerSetup) -> Prepared:
-        _require_packages(self._job, self._who)
+    def prepare(self, dtype: str) -> Prepared:
+        require_package(self._run.source, self._who)
         studied = self._case.once("reference", self._study)
         if self._who.framework not in RUNTIMES:
             return studied
         if (traffic := studied.reference.traffic) and not traffic.sees_all:
             raise Failure("unsupported", _NOT_PLAIN)
-        converted = functools.partial(self._converted, studied, dtype, setup)
+        converted = functools.partial(self._converted, studied, dtype)
         *preferred, last = _forms(self._job, studied.reference)
         for form in preferred:
             try:
@@ -174,12 +151,11 @@ class Preparer:
             return first
         return converted(last)
 
-    def _converted(
-        self, studied: Prepared, dtype: str, setup: WorkerSetup, form: _Form
-    ) -> Prepared:
-        job, who, reference = self._job, self._who, studied.reference
+    def _converted(self, studied: Prepared, dtype: str, form: _Form) -> Prepared:
+        job, who, setup, reference = self._job, self._who, self._setup, studied.reference
         draws = list(reference.calibration) if dtype == QUANTISED and not job.phase else [0]
-        tries = not job.phase and (any(form) or (reference.attends and setup.gpu is not None))
+        tries = any(form) or (reference.attends and setup.gpu is not None)
+        tries &= job.has_encoder or not job.phase
         name, sizes = (
             (who.framework, who.python, setup.device, dtype, form),
             (reference.traits.varying, form.is_free),
@@ -187,9 +163,9 @@ class Preparer:
 
         def convert(target: str) -> tuple[tuple[Converted, float], Sources]:
             request = Convert(
-                export.path, dtype, studied.folder, draws, target, tries, job.phase, *sizes
+                export.path, dtype, studied.folder, draws, target, tries, job.generation, *sizes
             )
-            with self._worker(who, f"{who.label}'s file", setup) as process:
+            with self._worker(who, f"{who.label}'s file", setup.device, setup.tf32) as process:
                 began, made = awake_s(), process.ask(request, self._timeout_s)
                 path = "" if made.path == export.path else os.path.relpath(made.path, target)
                 described = made._replace(path=path), awake_s() - began
@@ -212,7 +188,7 @@ class Preparer:
         self, reference: ModelStudy, form: _Form, process: Process | None = None
     ) -> _Export:
         """Exports the model, in `process` or in a worker of its own, unless that has been done."""
-        job, who, for_gpu = self._job, self._maker("torch"), self._run.for_gpu
+        job, who, for_gpu = self._job, self._maker(["torch"], "the export"), self._device != "cpu"
 
         def make(path: str) -> tuple[float, Sources]:
             given = contextlib.nullcontext(process) if process else None
@@ -237,32 +213,37 @@ class Preparer:
     def _sources(self, process: Process) -> Sources:
         return process.ask(ListSources(), self._timeout_s) if may_keep(self._job, self._who) else []
 
-    def _maker(self, framework: str) -> Contestant:
-        usual = _reference_contestant(framework, self._run.contestants)
+    def _maker(self, frameworks: Sequence[str], making: str) -> Contestant:
+        usual = find_maker(frameworks, self._run.source, self._run.contestants, making)
         return dataclasses.replace(usual, revision=self._who.revision)
 
+    def _room(self) -> Room:
+        host, gpu = free_memory_bytes(), WorkerSetup(self._device).gpu
+        if gpu is None:
+            return Room(host)
+        return Room(host, self._preparation.pool.gpu(gpu).capacity_bytes or host)
+
     def _study(self) -> Prepared:
-        """Computes the reference. The export follows in that worker, which has the imports."""
-        job, run, folder = self._job, self._run, self._case.folder
-        who = self._maker(RUNTIMES[0] if job.form == "onnx" else "torch")
-        _require_packages(job, who)
+        """Computes the reference. The export follows in that worker, if it has the imports."""
+        job, run, folder, device = self._job, self._run, self._case.folder, self._device
+        who = self._maker(run.source.frameworks or RUNTIMES[:1], "the reference")
         try:
             run.source.fetch()
         except InputError as error:
             raise Failure("unavailable", str(error)) from None
-        exports = job.form != "onnx" and not job.training
+        exports = who.framework == "torch" and device == "cpu" and not job.training
         exports &= any(row.framework in RUNTIMES and not row.missing for row in run.contestants)
         draws = run.draws._replace(calibrates=run.draws.calibrates and not job.phase)
-        request = ComputeReference(job, folder, draws, run.for_gpu)
+        request = ComputeReference(job, folder, draws, self._room())
         process: Process | None = None
 
         def compute() -> tuple[ModelStudy, Sources]:
             nonlocal process
-            process = ending.enter_context(self._worker(who, "the reference or the export"))
+            process = ending.enter_context(self._worker(who, "the reference or the export", device))
             return process.ask(request, self._timeout_s), self._sources(process)
 
         with contextlib.ExitStack() as ending:
-            reference, _ = kept(job, who, ("reference", *request[2:]), folder, compute)
+            reference, _ = kept(job, who, ("reference", draws, device), folder, compute)
             imported = (
                 process.ask(ListImports(), self._timeout_s) if process and who.revision else None
             )
@@ -280,17 +261,15 @@ class Preparer:
         draws: list[int],
         outputs: list[list[np.ndarray]],
     ) -> float:
-        request = ComputeQuality(
-            self._job, self._case.folder, draws, reference.traits, outputs, self._run.for_gpu
-        )
-        with self._worker(who, "the file's quality()", among_rows=True) as process:
+        request = ComputeQuality(self._job, self._case.folder, draws, reference.traits, outputs)
+        with self._worker(who, "the file's quality()", self._device, among_rows=True) as process:
             return process.ask(request, self._timeout_s)
 
     def _with_slack(self, who: Contestant, reference: ModelStudy) -> list[list[ExpectedOutput]]:
         def compute() -> list[list[ExpectedOutput]]:
-            job, folder, for_gpu = self._job, self._case.folder, self._run.for_gpu
-            request = ComputeSlack(job, folder, reference.draws, reference.traits, for_gpu)
-            with self._worker(who, "the reference's slack", among_rows=True) as process:
+            request = ComputeSlack(self._job, self._case.folder, reference.draws, reference.traits)
+            making = "the reference's slack"
+            with self._worker(who, making, self._device, among_rows=True) as process:
                 return process.ask(request, self._timeout_s)
 
         return reference.expected if reference.has_slack else self._case.once("slack", compute)
@@ -300,23 +279,20 @@ class Preparer:
         self,
         who: Contestant,
         making: str,
-        like: WorkerSetup | None = None,
+        device: str = "cpu",
+        tf32: bool = False,
         among_rows: bool = False,
     ) -> Iterator[Process]:
-        """Starts a worker on the CPU, or on the device of the rows that it is `like`.
+        """Starts a worker, for as long as it is needed.
 
         The rows' workers start beside it or, if it is `among_rows` being measured, stay alive.
         """
-        setup = WorkerSetup(threads=default_threads(), keeps_memory=False)
-        if like:
-            setup = setup._replace(device=like.device, tf32=like.tf32)
-        key = WorkerKey(who, setup, 0, owner=making, imports=imports_for(self._job, who))
+        setup = WorkerSetup(device, default_threads(), tf32=tf32, keeps_memory=False)
+        key = for_source(WorkerKey(who, setup, 0), self._run.source, making)
         pool, rows = self._preparation.pool, self._preparation.row_workers
+        wanted = key.contestant, key.setup
         for row in rows:
-            if row.parent and (row.contestant, row.setup._replace(keeps_memory=False)) == (
-                who,
-                setup,
-            ):
+            if row.parent and (row.contestant, row.setup._replace(keeps_memory=False)) == wanted:
                 key = dataclasses.replace(row, owner=making)  # It shares the rows' import.
         with self._preparation.observer.preparing(making):
             pool.ensure_started([key], pool.keys if among_rows else [*rows], 0)

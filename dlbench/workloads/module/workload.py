@@ -18,17 +18,14 @@ from dlbench.engine.workload import Executor, Kind, Sampling
 from dlbench.frameworks._onnx.outline import read_outline
 from dlbench.results.records import Group, Measured, Roofline, Work
 from dlbench.results.rows import summarise
-from dlbench.specs.settings import ITEM_BYTES
+from dlbench.specs.settings import ITEM_BYTES, REPLAYED
 from dlbench.worker.modules.outputs import PREPROCESSING
 from dlbench.workloads.module.executor import ModuleCase, ModuleExecutor, RowChecks
-from dlbench.workloads.module.preparing import (
-    RUNTIMES,
-    Preparer,
-    imports_for,
-    require_variables,
-)
+from dlbench.workloads.module.preparing import Preparer, require_variables
 from dlbench.workloads.module.saved_note import note_on, timed_line
 from dlbench.workloads.module.saving import files_of
+from dlbench.workloads.module.sources.source import RUNTIMES
+from dlbench.workloads.module.workers import for_source
 from dlbench.workloads.roofline import probe_roofline
 
 _NATIVE_WEIGHTS = 10**7  # A model with this many spends little of its time in Python.
@@ -36,7 +33,7 @@ _NATIVE_WEIGHTS = 10**7  # A model with this many spends little of its time in P
 
 @dataclass(frozen=True)
 class ModuleWorkload(ModuleCase):
-    kind = Kind("module", takes_revisions=True, is_slow_to_prepare=True)
+    kind = Kind("module", takes_revisions=True, is_slow_to_prepare=True, replays=True)
 
     @property
     def sampling(self) -> Sampling:
@@ -58,7 +55,7 @@ class ModuleWorkload(ModuleCase):
             if job.form == "file":
                 require_variables(copy, [variable for variable, _ in job.assignments])
             job, name = job._replace(path=str(copy)), copy.name
-        prepared = Preparer(self.run, job, contestant, preparation).prepare(self.dtype, self.setup)
+        prepared = Preparer(self.run, job, contestant, self.setup, preparation).prepare(self.dtype)
         is_users = contestant.framework == "torch" and bool(job.form == "file" or revision)
         return dataclasses.replace(
             self,
@@ -87,9 +84,11 @@ class ModuleWorkload(ModuleCase):
         return probe_roofline(self.setup, "float32", size, 1, cpus, again) if size else None
 
     def footprint_bytes(self) -> int:
-        # The weights in float32 and a packed copy or, in training, gradients and AdamW's state.
-        copies = 4 if self.job.training else 2
-        return 4 * copies * self.prepared.reference.weights if self.prepared else 0
+        # The weights and a packed copy or, in training, gradients and the optimiser's state.
+        copies = 1 if self.setup.gpu is not None else 4 if self.job.training else 2
+        is_loaded_narrow = self.job.form == "hub" and "16" in self.dtype and not self.job.training
+        weights = self.prepared.reference.weights if self.prepared else 0
+        return (2 if is_loaded_narrow else 4) * copies * weights
 
     def has_device_time(self) -> bool:
         return self.setup.gpu is not None
@@ -107,13 +106,25 @@ class ModuleWorkload(ModuleCase):
             raise Failure("unsupported", reason)
         [key] = one_worker(contestant, self.setup, replicate)
         owner = f"{hash(self.job)} {self.dtype} {self.execution}"
-        return [dataclasses.replace(key, owner=owner, imports=imports_for(self.job, contestant))]
+        return [for_source(key, self.run.source, owner)]
 
     def _why_unsupported(self, framework: str) -> str | None:
+        own = self.run.source.frameworks
+        if self.execution == REPLAYED and framework == "torch" and self.job.form != "keras":
+            if self.setup.gpu is None:
+                return f"{REPLAYED} needs a GPU, as with --device cuda:0"
+            if self.job.training:
+                return f"dlbench replays no training step as a {REPLAYED}"
+        elif self.execution == REPLAYED:
+            return f"{REPLAYED} is for a PyTorch model, in torch"
+        if framework in own:
+            return None
         if framework == "torch":
-            return "PyTorch cannot run an ONNX file" if self.job.form == "onnx" else None
+            return "PyTorch cannot run an ONNX file"
         if framework not in RUNTIMES:
-            return f"your own model runs in torch, {' and '.join(RUNTIMES)}"
+            return f"your own model runs in {', '.join([*own, RUNTIMES[0]])} and {RUNTIMES[1]}"
+        if self.job.attention:
+            return f"{framework} chooses its own attention, and --attention is PyTorch's"
         if self.job.training:
             return f"{framework} does not train"
         if framework == "openvino" and self.setup.gpu is not None:

@@ -39,9 +39,10 @@ def test_a_cache_that_grows_or_is_missing_is_caught(dlbench, llama):
         real = importlib.import_module
         def planting(name, package=None):
             module = real(name, package)
-            if name == "dlbench.frameworks.torch.generation":
-                module.StaticCache = lambda config, **_: module.DynamicCache(config=config)
-                module._Decode._put_cache_back = lambda self: {}
+            if name == "dlbench.worker.modules.language":
+                own = real("dlbench.frameworks.torch.generation")
+                own.StaticCache = lambda config, **_: own.DynamicCache(config=config)
+                own.Decode._put_cache_back = lambda self: {}
             return module
         importlib.import_module = planting
     """

@@ -297,7 +297,7 @@ def test_multimodal_gemma_decodes_with_the_dtypes_that_transformers_gives_it(dlb
     words = ["--mode=decode", "--sequence-length=9", "--framework=torch,torch:bfloat16"]
     rows = dlbench.rows_of("macro", "hf:m", *words, "--max-error=0.5")
     assert [row["verified"] for row in rows] == [True, True], [row["reason"] for row in rows]
-    program = open_loader(ModuleJob("hub", str(path)), "").build_for([], "bfloat16")
+    program = open_loader(ModuleJob("hub", str(path)), "").build([], "bfloat16")
     try:
         program.convert("cpu", torch.bfloat16)
     finally:
