@@ -56,7 +56,8 @@ def test_a_size_that_the_model_branches_on_stays_fixed(dlbench, module, runtimes
 
 @pytest.mark.slow
 def test_an_unverified_file_is_not_advised_and_a_resumed_run_keeps_its_terms(dlbench, runtimes):
-    (dlbench.folder / "own.py").write_text("import torch\nfrom torch import nn" + NET % "")
+    source = NET.replace("summary", "logits") % ""  # Two samples cannot show its quality.
+    (dlbench.folder / "own.py").write_text(f"import torch\nfrom torch import nn{source}")
     np.savez(dlbench.folder / "few.npz", frames=np.random.default_rng(0).random((2, 6, 32)))
     words = ["macro", "own.py", "--framework=onnxruntime:int8", "--inputs=few.npz"]
     words += ["--budget=0.05", "--replicates=1", "--save=out", "--output=r.jsonl"]
