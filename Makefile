@@ -32,13 +32,16 @@ other-envs: .venv/installed
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/triton triton==$(TRITON)
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/timm $(TIMM)
 
+.venv/llama/q2.gguf: | .venv/installed
+	bash tests/workloads/serving/llama.sh '$(CURDIR)/.venv/llama'
+
 test: setup bytecode
 	$(PYTEST) -m 'not (slow or others or exhaustive)'
 
 test-slow: setup bytecode
 	$(PYTEST) -m 'slow and not (others or exhaustive)'
 
-test-others: other-envs bytecode
+test-others: other-envs .venv/llama/q2.gguf bytecode
 	$(WITH_OTHERS) $(PYTEST) -m 'others and not exhaustive'
 
 test-exhaustive: setup other-envs bytecode

@@ -18,6 +18,7 @@ _COMMANDS = {
     "macro": "compare frameworks on a whole model",
     "explain": "find the kernels behind a model's time",
     "judge": "check a kernel of your own, and time it against its reference",
+    "serving": "find how much load a server or a model can take, and compare two",
     "pytest": "time the tests that you wrote for pytest-benchmark",
     "bisect": "find the commit that made a benchmark slower",
     "comm": "measure what moving a tensor costs",

@@ -56,6 +56,15 @@ reference(*inputs) or a torch.nn.Module called Model. A candidate defines candid
 ModelNew. Against a built-in kernel, candidate takes that kernel's inputs. In folders, a candidate
 has its problem's relative path, or KernelBench's level_L_problem_N_sample_S_kernel.py.
 """,
+    "serving": """
+  dlbench serving old=http://127.0.0.1:8080/v1 new=http://127.0.0.1:8081/v1 --rate 1,2
+  dlbench serving http://127.0.0.1:8080/v1 --limit ttft_p95=2s,tpot_p95=100ms
+  dlbench serving net.py --batch-size 1,8 --limit p99=50ms
+
+A URL is the base of an OpenAI-compatible API, and its key comes from OPENAI_API_KEY. A model is
+one that `macro` takes. `dlbench serving URL --help` and `dlbench serving MODEL --help` list the
+options.
+""",
     "pytest": """
   dlbench pytest tests/test_speed.py --revision main,. --fail-on-regression 5
 

@@ -44,7 +44,8 @@ def run_benchmark(
 
 def read_options(benchmark: Benchmark[Options], words: Sequence[str]) -> Options:
     parser = Parser(" ".join(["dlbench", *benchmark.command]), benchmark.description)
-    if files := registry.FURTHER_FILES.get(benchmark.command[0]):
+    if (files := registry.FURTHER_FILES.get(benchmark.command[0])) in benchmark.flags:
+        assert files is not None
         words = with_files_named(words, files, benchmark.flags)
     advise = functools.partial(advice_on, benchmark)
     return parser.read(benchmark.flags, benchmark.read, words, "measuring", advise)[0]
@@ -87,4 +88,6 @@ def _exit_status(rows: Sequence[Row], gate: Gate | None) -> int:
     if not any(row.timing or row.reported for row in rows):
         say("no row has a time")
         return 2
-    return 2 if any(row.withheld == "unverified" for row in rows) else 0
+    # That a row is overloaded is an answer, and only a gate asks about revisions.
+    open_questions = {row.withheld for row in rows} - {None, "differs", "unbuilt", "overloaded"}
+    return 2 if open_questions else 0

@@ -21,7 +21,7 @@ from dlbench.system.machine import Machine
 from dlbench.system.redaction import redact_command
 
 # What a finished group was judged by, or has delivered, and which its rows' entries do not show.
-_BINDING_OPTIONS = ("--max-error", "--min-quality", "--save")
+_BINDING_OPTIONS = ("--reference", "--max-error", "--min-quality", "--save")
 
 
 def new_header(command: Sequence[str], seed: int, machine: Machine) -> Header:

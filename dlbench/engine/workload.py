@@ -11,7 +11,17 @@ from dlbench.engine.preparation import Preparation
 from dlbench.engine.workers.key import WorkerKey
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.errors import Unsupported
-from dlbench.results.records import Epoch, GpuUse, Group, Measured, Roofline, Runtime, Status, Work
+from dlbench.results.records import (
+    Epoch,
+    GpuUse,
+    Group,
+    Measured,
+    Roofline,
+    Runtime,
+    Status,
+    Stretch,
+    Work,
+)
 from dlbench.worker.operation import DeviceSampled
 from dlbench.worker.revision_imports import Imported
 
@@ -40,6 +50,7 @@ class Sampling:
     # Where the case decides the work, and not the budget: its epochs, and the steps in each.
     epochs: int = 0
     steps: int = 0
+    stretches: int = 0  # Its turns are stretches of load, so many in a replicate.
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,7 @@ class Samples:
     losses: list[float] = field(default_factory=list)
     setup_ns: int = 0  # Off the clock, before all of the calls together.
     call_ns: list[int] = field(default_factory=list)  # Of each batch of a mix.
+    stretch: Stretch | None = None
 
 
 class Executor(abc.ABC):
@@ -105,6 +117,18 @@ class Executor(abc.ABC):
 
     def take_steps(self, steps: int, timeout_s: float) -> Samples:
         """Takes the next steps of an epoch."""
+        raise NotImplementedError
+
+    def probe_load(self, timeout_s: float) -> None:
+        """Finds what load it can take, from which all rows' stretches get their lengths."""
+        raise NotImplementedError
+
+    def stretch_s(self) -> float:
+        """Estimates the length of a stretch, once all rows have been probed."""
+        raise NotImplementedError
+
+    def take_stretch(self, number: int, timeout_s: float) -> Samples:
+        """Puts it under load for that round, until the last request has ended."""
         raise NotImplementedError
 
     def after_turn(self, timeout_s: float) -> None:  # noqa: B027

@@ -63,6 +63,8 @@ def _verdict(row: Row) -> str:
         return "REGRESSION"
     if row.is_inexact:
         return row.mark
+    if row.served and row.served.flaw == "overloaded":
+        return "overloaded"
     if row.withheld:
         return "no verdict"
     return row.verdict or ("baseline" if row.baseline == row.entry.name and row.timing else "")

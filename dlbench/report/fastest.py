@@ -20,10 +20,17 @@ _RELATIONS = {
     "same": "as fast as",
     "unclear": "not clearly faster or slower than",
 }
-_WITHHELD: dict[str | None, str] = {
+WITHHELD: dict[str | None, str] = {
     "differs": "its result differs from its baseline's",
     "unbuilt": "it changes compiled code, and no build compiled that",
     "unverified": "it could not be verified",
+    "lengths": "its replies are not known to be as long as its baseline's",
+    "endpoints": "only one of it and its baseline has a chat template",
+    "overloaded": "it or its baseline is overloaded",
+    "failures": "requests failed",
+    "client": "the client could not keep up",
+    "cached": "prompts came from a cache",
+    "no capacity": "it or its baseline has no capacity within the limit",
 }
 
 Judged = tuple[Estimate, str, str]  # A ratio, its verdict and its case.
@@ -199,7 +206,7 @@ def left_out(cases: list[list[Row]]) -> Iterator[str]:
     for (name, withheld, mark), members in alike.items():
         where = f" in {len(members):,} of {len(cases):,} cases" if len(members) < len(cases) else ""
         if withheld:
-            yield f"{name} gets no verdict{where}: {_WITHHELD[withheld]}."
+            yield f"{name} gets no verdict{where}: {WITHHELD[withheld]}."
         else:
             cause = f"Left out as {mark}" if mark else "Failed"
             causes.setdefault(cause + where, []).append(name)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from dlbench.report import numbers
 from dlbench.report.cases import namer, printable, some_of
+from dlbench.report.fastest import WITHHELD
 from dlbench.report.markdown import bullets, escape, folded, table_row
 from dlbench.report.noise import contention_warning, uneven_notes
 from dlbench.report.revisions import result_notes, source_notes
@@ -31,10 +32,10 @@ def _limit(gate: Gate) -> str:
 def _why_unjudged(row: Row, baseline: Row) -> str:
     if failed := next((side for side in (baseline, row) if not side.timing), None):
         return f"'{failed.entry.name}' has no time: {failed.reason or 'it reports its own'}"
+    if row.withheld == "unbuilt":
+        return "no build compiled its change"
     if row.withheld:
-        return (
-            "it is unverified" if row.withheld == "unverified" else "no build compiled its change"
-        )
+        return "it is unverified" if row.withheld == "unverified" else WITHHELD[row.withheld]
     return contention_warning(row) or "it has a single replicate"
 
 

@@ -12,6 +12,7 @@ from dlbench.report.table import Caution
 from dlbench.results.reader import has_failed
 from dlbench.results.records import Runtime
 from dlbench.results.rows import Row
+from dlbench.specs.serving import SERVER
 from dlbench.stats.power import MOST_REPLICATES
 
 _FORKED = Caution("--start fork: the intervals omit what differs from one import to the next.")
@@ -30,6 +31,10 @@ def _contestant(row: Row, runtime: Runtime) -> str:
     entry = row.entry
     if row.kind == "pytest" and entry.framework == "numpy":  # It only hosts the tests.
         return f"{entry.label} = Python {runtime.python}, NumPy {runtime.version}"
+    if entry.framework == SERVER:
+        return f"{entry.label} = {entry.where}" + (
+            f" ({runtime.version})" if runtime.version else ""
+        )
     about = ", ".join(filter(None, [f"Python {runtime.python}", runtime.libraries]))
     name = ":".join([entry.framework, *entry.options.values()])
     text = f"{name} {runtime.version} ({about})" + (

@@ -13,6 +13,7 @@ from dlbench.results.edits import describe_edits
 from dlbench.results.mean_calls import spread_means_ns, turn_costs
 from dlbench.results.records import Group, Header, Measured, Metric, Replicate, Turn
 from dlbench.results.rows import Row, summarise
+from dlbench.results.served import unlike
 from dlbench.stats.between_runs import Run, Shift, TurnReading, shift, with_observed_drift
 from dlbench.stats.yardstick import contention, quiet_level
 
@@ -41,6 +42,8 @@ class Pair:
 
     def time_s(self, row: Row) -> float | None:
         """Gives either row's time, by the metric."""
+        if row.served and row.timing:
+            return row.timing.metric_s.value
         timing = row.timing.device if row.timing and self.metric == "device" else row.timing
         return timing.time_s.value if timing else None
 
@@ -145,9 +148,25 @@ def _device_run(replicates: Sequence[_Counted]) -> Run:
     ]
 
 
+def _served_shift(old: Row, new: Row) -> Shift | None:
+    """Sets two runs' mean latencies or capacities against each other, if they mean anything."""
+    assert old.served is not None
+    assert new.served is not None
+    if old.served.flaw or new.served.flaw or unlike(old.served, new.served, [old.route, new.route]):
+        return None
+    before, after = (
+        [[TurnReading([log], None, 0.0, log)] for log in map(math.log, served.costs_s)]
+        for served in (old.served, new.served)
+    )
+    found = shift(before, after)
+    return replace(found, scatter=None) if _spoiled_by(old) or _spoiled_by(new) else found
+
+
 def _shift(old: _Found, new: _Found, level: float | None, metric: Metric) -> Shift | None:
     if not (old[1].timing and new[1].timing):
         return None
+    if old[1].served and new[1].served:
+        return _served_shift(old[1], new[1])
     if metric == "device":
         before, after = old[1].timing.device, new[1].timing.device
         if not (before and after and before.method == after.method):

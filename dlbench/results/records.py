@@ -52,6 +52,24 @@ class Load(Record, frozen=True, kw_only=True):
         return share * (max(self.waited_ns, self.throttled_ns) + self.stolen_ns)
 
 
+class Stretch(Record, frozen=True, kw_only=True):
+    """A turn of load. Each list has a value for each request, as the turn's `wall_ns` has."""
+
+    rate_per_s: float = 0.0  # That was offered; 0 for a fixed concurrency.
+    elapsed_ns: Count  # In which so many requests ended.
+    due_ns: list[Index]
+    failures: list[str] = []  # The cause, or empty for a request that was answered.
+    first_token_ns: list[Index] = []  # From when it was due. This and the next are a server's.
+    later_token_ns: list[Index] = []  # 0 where the reply does not tell.
+    tokens: list[Index] = []  # Likewise.
+    prompt_tokens: float = 0.0  # The mean, as the server counts them.
+    late_ns: Index = 0  # By which the client sent a request after it was due, on average.
+    is_client_behind: bool = False
+    is_overloaded: bool = False
+    is_cached: bool = False  # The server had most of a prompt in its cache.
+    meets_limit: bool | None = None
+
+
 class Turn(Record, frozen=True, kw_only=True):
     """One row's share of a round."""
 
@@ -66,6 +84,13 @@ class Turn(Record, frozen=True, kw_only=True):
     yardstick_ns: list[Count] = []  # As the turn ended; see csrc/probes/probes.hpp.
     load: Load | None = None  # None in older files, and where the work is on another host.
     gpu_clock_mhz: int | None = None  # As the turn ended.
+    stretch: Stretch | None = None
+
+    def __post_init__(self) -> None:
+        if own := self.stretch:
+            lists = own.due_ns, own.failures, own.first_token_ns, own.later_token_ns, own.tokens
+            if {len(values) for values in lists} - {0, len(self.wall_ns)}:
+                raise ValueError("a turn's lists are not of the same requests")
 
 
 class DeviceTurn(Record, frozen=True, kw_only=True):

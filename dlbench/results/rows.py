@@ -25,10 +25,12 @@ from dlbench.results.records import (
     Status,
     Work,
 )
+from dlbench.results.served import Flaw, Served, summarise_served, unlike
 from dlbench.results.step_parts import InStep, share_steps
-from dlbench.results.timing import Timing, summarise_timing
+from dlbench.results.timing import Timing, served_timing, summarise_timing
 from dlbench.results.training import Training, summarise_training
 from dlbench.specs.options import Value
+from dlbench.specs.serving import SERVER
 from dlbench.stats.clusters import Pooling
 from dlbench.stats.host_state import LEAST_DRIFT
 from dlbench.stats.intervals import (
@@ -42,7 +44,7 @@ from dlbench.stats.intervals import (
 from dlbench.stats.power import log_ratios, replicates_to_settle
 from dlbench.system.nvml import typical_mhz
 
-Withheld = Literal["differs", "unbuilt", "unverified"]
+Withheld = Literal["differs", "unbuilt", "unverified"] | Flaw
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +100,7 @@ class Row:
     gate: float | None  # The slowdown that fails the run.
     is_planned_baseline: bool
     regression: bool | None = None  # Known only once all of the run's rows are.
+    served: Served | None = None
 
     @property
     def is_inexact(self) -> bool:
@@ -118,7 +121,7 @@ class Row:
     def route(self) -> str | None:
         if not (self.runtime and self.runtime.route):
             return None
-        has_modes = self.kind not in ("transfer", "allreduce")
+        has_modes = self.kind not in ("transfer", "allreduce") and self.runtime.execution
         return self.runtime.route + (f", {self.runtime.execution}" if has_modes else "")
 
     @property
@@ -153,12 +156,15 @@ def disturbed_share(rows: Iterable[Row]) -> float:
 
 
 def use_other_kernels(one: Measured | Row, other: Measured | Row) -> bool:
-    """Whether two rows differ in their framework, their execution mode or their dtype."""
+    """Whether two rows differ in their framework, their execution mode or their dtype.
+
+    Two servers may, for all that is known of them.
+    """
     ours, theirs = (
         (row.entry.framework, row.runtime and (row.runtime.execution, row.runtime.dtype))
         for row in (one, other)
     )
-    return ours != theirs
+    return ours != theirs or one.entry.framework == SERVER
 
 
 def summarise(group: Group) -> list[Row]:
@@ -169,6 +175,16 @@ def summarise(group: Group) -> list[Row]:
     if by_device := group.metric == "device":
         costs = device_costs(group, devices)
     medians = costs.for_ratios
+    served = {
+        position: found
+        for position, row in enumerate(group.rows)
+        if (
+            found := summarise_served(
+                row, range(len(row.replicates)) if position in spoiled else numbers
+            )
+        )
+    }
+    medians = {**medians, **{position: found.costs_s for position, found in served.items()}}
     pooled = {position: [geometric_mean(median).value] for position, median in medians.items()}
     summable = pooled if spoiled else medians
     clusters = [n % group.origins for n in numbers] if group.origins else ()
@@ -192,7 +208,9 @@ def summarise(group: Group) -> list[Row]:
     for position, measured in enumerate(group.rows):
         baseline = _baseline(group, measured.entry.baseline)
         ratio, logs, wall_word = None, [], None
-        if position in medians and baseline is not None and baseline != position:
+        flaw = _serving_flaw(group, served, position, baseline)
+        has_ratio = flaw in (None, "lengths", "endpoints", "failures")
+        if position in medians and baseline is not None and baseline != position and has_ratio:
             ratio = from_logs(logs := paired(position, baseline))
             if by_device and not spoiled & {position, baseline}:
                 wall_word = verdict(
@@ -211,9 +229,11 @@ def summarise(group: Group) -> list[Row]:
             timing = summarise_timing(
                 measured, wall_s, summable[position], unevenness, device, group
             )
+        if timing and position in served:
+            timing = served_timing(timing, served[position])
         training = summarise_training(replicates, measured.entry)
         causes = [contention[n].cause for n in spoiled if n in (position, baseline)]
-        withheld = _withheld(measured, group) if ratio else None
+        withheld = flaw or (_withheld(measured, group) if ratio else None)
         drifts = pooling.has_host_drift and differ(position, baseline or 0)
         judged = not withheld and (training is None or len(replicates) > 1)
         word = verdict(ratio, group.margin) if ratio and judged else None
@@ -250,6 +270,7 @@ def summarise(group: Group) -> list[Row]:
                 revision=measured.revision,
                 margin=group.margin,
                 gate=group.gate,
+                served=served.get(position),
                 is_planned_baseline=measured.entry.baseline == position,
                 settling=_settling(logs, group, len(numbers), drifts)
                 if word == "unclear" and not training
@@ -268,6 +289,16 @@ def _withheld(row: Measured, group: Group) -> Withheld | None:
     is_candidate = row.runtime and row.runtime.judged and row.runtime.judged.is_candidate
     is_verified = row.verified and not _has_unsound_reference(row, group)
     return "unverified" if is_candidate and not is_verified else None
+
+
+def _serving_flaw(
+    group: Group, served: dict[int, Served], position: int, baseline: int | None
+) -> Flaw | None:
+    if baseline is None or not served.keys() >= {position, baseline}:
+        return None
+    ours, theirs = served[position], served[baseline]
+    routes = [getattr(group.rows[n].runtime, "route", None) for n in (position, baseline)]
+    return ours.flaw or theirs.flaw or (None if ours is theirs else unlike(ours, theirs, routes))
 
 
 def _has_unsound_reference(row: Measured, group: Group) -> bool:

@@ -2,11 +2,12 @@
 
 import bisect
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dlbench.results.contention import contended_share
 from dlbench.results.device_time import DeviceTiming
 from dlbench.results.records import Group, Measured, Replicate
+from dlbench.results.served import Served
 from dlbench.stats.intervals import Estimate, geometric_mean
 
 # A sample this far above its replicate's median is counted as disturbed. It is still used.
@@ -98,6 +99,20 @@ def summarise_timing(
             for item in measured.replicates
             if item.operators_ns
         ],
+    )
+
+
+def served_timing(timing: Timing, served: Served) -> Timing:
+    """Under load, the time is the mean latency, and no request counts as disturbed or uneven."""
+    tails_s = {rank: s for (name, rank), s in served.percentiles_s.items() if name == "latency"}
+    return replace(
+        timing,
+        time_s=geometric_mean(served.latencies_s),
+        metric_s=geometric_mean(served.costs_s),
+        samples=served.requests,
+        disturbed_samples=0,
+        unevenness=None,
+        percentiles_s=tails_s,
     )
 
 

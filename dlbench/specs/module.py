@@ -44,6 +44,7 @@ class ModuleJob(NamedTuple):
     files: Tuple[str, ...] = ()  # Or the paths of their own images, or sounds.
     may_vary: bool = False  # Their inputs keep their own lengths, from batch to batch.
     is_saved: bool = False  # Its files are to be deployed, and so keep free sizes.
+    is_batched: bool = False  # Its calls are to take any number of inputs at once.
     has_encoder: bool = False  # It generates text from what an encoder has made of its input.
     attention: str = ""  # The implementation that transformers is asked for.
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "macro": ["module.benchmark", "model.benchmark"],
     "explain": ["module.explain", "model.explain"],
     "judge": ["judge.benchmark"],
+    "serving": ["serving.of_servers", "serving.of_model"],
     "pytest": ["pytests.benchmark"],
     "comm": ["transfer.benchmark", "allreduce.benchmark"],
 }
@@ -27,10 +28,12 @@ DEFAULTS = {
     "macro": "fcn5",
     "explain": "fcn5",
     "judge": "gemm",
+    "serving": "",
     "pytest": ".",
     "comm": "grpc",
 }
-FURTHER_FILES = {"judge": "candidate", "pytest": "path"}  # The option that later words stand for.
+# The option that later words stand for.
+FURTHER_FILES = {"judge": "candidate", "pytest": "path", "serving": "url"}
 
 
 def _modules(command: str) -> Iterator[ModuleType]:
@@ -45,7 +48,7 @@ def is_path(command: str, name: str, beside: str | os.PathLike[str] = "") -> boo
     """Tells a file or a folder from a built-in name. A relative one is `beside` that folder."""
     if command == "judge" and os.path.isdir(os.path.join(beside, os.path.expanduser(name))):
         return name.lower() not in summaries(command)
-    return command == "pytest" or bool(os.path.splitext(name)[1])
+    return command == "pytest" or (bool(os.path.splitext(name)[1]) and "://" not in name)
 
 
 def find_benchmark(command: str, name: str) -> Benchmark[Any] | None:
@@ -63,6 +66,8 @@ def advice_on_name(command: str, name: str, *subcommands: str) -> str:
     """The second half of a message about a benchmark that the command lacks."""
     if owner := next((command for command in COMMANDS if name.lower() in summaries(command)), None):
         return f"it belongs to `{owner}`"
+    if command == "serving":
+        return "give a URL such as http://127.0.0.1:8080/v1, or a model of your own as for `macro`"
     advice = suggestion(name, [*summaries(command), *subcommands])
     if (advice.endswith("?") and "." not in name) or not find_benchmark(command, "FILE.py"):
         return advice

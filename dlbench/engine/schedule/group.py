@@ -106,7 +106,9 @@ class GroupRun:
 
     def _sample(self, replicate: int) -> None:
         rows = self._live()
-        if not self._rounds:
+        if not self._rounds and rows[0].sampling.stretches:
+            self._fix_stretches(rows)
+        elif not self._rounds:
             (self._fix_epochs if rows[0].sampling.epochs else self._fix_schedule)(rows)
         orders = balanced_orders(len(rows), self._random)
         self._each(rows, lambda row: row.lead_in(self._rounds, replicate, self._replicates))
@@ -164,6 +166,15 @@ class GroupRun:
         self._rounds = epochs * pilot.turns_in_an_epoch(max(epoch_s), min(steps))
         total_s = sum(epoch_s) * epochs * self._replicates
         self._observer.note(f"{self._planned.id}: training takes about {total_s:.0f} s")
+
+    def _fix_stretches(self, rows: list[RowRun]) -> None:
+        self._each(rows, RowRun.probe_load)
+        self._rounds, live = rows[0].sampling.stretches, self._live()
+        total_s = sum(row.executor.stretch_s() for row in live) * self._rounds * self._replicates
+        if total_s > max(1.5 * self._limits.budget_s * len(live), 1.0):
+            self._observer.note(
+                f"{self._planned.id}: enough requests take about {total_s:.0f} s, beyond the budget"
+            )
 
     def _fix_schedule(self, rows: list[RowRun]) -> None:
         """Plans the turns from the pilot. No result can lengthen or shorten the run after this."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import statistics
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -35,6 +36,7 @@ T = TypeVar("T")
 # Without --timeout a row may take as long as it needs, but a single step may not hang.
 _STEP_TIMEOUT_S = 600.0
 _STEP_TIMEOUT_FACTOR = 20
+_PROBING_CALLS = 100
 _UNSTEADY_CLOCK = "the GPU's clock was still changing when the warm-up ended"
 
 
@@ -108,6 +110,9 @@ class RowRun:
         if replicate and calls:
             self._sample("warm-up", self.executor.rehearse, calls, 1)
 
+    def probe_load(self) -> None:
+        self._step("warm-up", self.executor.probe_load, _PROBING_CALLS)
+
     def begin_epochs(self) -> None:
         if self.sampling.epochs:
             self._step("loading the data", self.executor.begin_epochs)
@@ -118,6 +123,10 @@ class RowRun:
             steps = total * (number + 1) // rounds - total * number // rounds
             taking = functools.partial(self.executor.take_steps, steps)
             samples, load = self._meter.during(lambda: self._step("training", taking, steps))
+        elif self.sampling.stretches:
+            taking = functools.partial(self.executor.take_stretch, number)
+            calls = math.ceil(self.executor.stretch_s() / self.pilot_s)
+            samples, load = self._meter.during(lambda: self._step("sampling", taking, calls))
         else:
             share = self.share.varied(draw, self.pilot_s)
             samples, load = self._sample(
@@ -134,6 +143,7 @@ class RowRun:
                 losses=samples.losses,
                 yardstick_ns=read_yardstick(cpus) if (cpus := self.cpus_in_use) else [],
                 load=load,
+                stretch=samples.stretch,
                 gpu_clock_mhz=self.executor.gpu_clock_mhz(),
             )
         )

@@ -47,6 +47,7 @@ class WorkerKey:
     # A request that it answers as it starts, and stays inside: users' tests, which serve many rows.
     session: Hashable = None
     parent: tuple[Hashable, WorkerSetup, int] | None = None  # Its fork server, which others share.
+    instance: int = 0  # Among workers that run at once, each on processors of its own.
 
     @property
     def needless(self) -> Sequence[str]:

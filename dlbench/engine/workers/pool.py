@@ -304,7 +304,7 @@ class WorkerPool:
         setup = key.setup
         # Every contestant gets the same processors, which also holds each to its thread count.
         pinned = setup.gpu is None and setup.threads < len(self.cpus)
-        cpus = self.cpus[: setup.threads] if pinned else []
+        cpus = self.cpus[key.instance * setup.threads :][: setup.threads] if pinned else []
         start = Start(
             protocol.VERSION,
             key.contestant.framework,

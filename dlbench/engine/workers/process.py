@@ -221,6 +221,17 @@ class WorkerProcess:
             if self.alive:
                 self.send_signal(signal.SIGSTOP)
 
+    @contextlib.contextmanager
+    def left_running(self) -> Iterator[None]:
+        """Lets it run between its requests too."""
+        self.pauses = False
+        try:
+            yield
+        finally:
+            self.pauses = True
+            if self.alive:
+                self.send_signal(signal.SIGSTOP)
+
     def run_to_its_end(self) -> Failure:
         self.send_signal(signal.SIGCONT)
         try:

@@ -1,7 +1,7 @@
 """A Keras model's inference and training step, in any back end."""
 
 import contextlib
-from typing import Any, Callable, Iterator, List, Optional, Sequence
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
 
 import keras
 import numpy as np
@@ -21,6 +21,7 @@ from dlbench.frameworks._keras.loading import layers_of
 from dlbench.frameworks.backend import Arrays, Backend, Tensor
 from dlbench.frameworks.runner import NativeRunner, RunFacts, RunSettings
 from dlbench.specs.module import WIDE
+from dlbench.specs.options import Shape
 
 _USUAL_LOSSES = {"softmax": "sparse_categorical_crossentropy", "sigmoid": "binary_crossentropy"}
 _RATES = ("dropout", "recurrent_dropout", "_dropout")
@@ -45,8 +46,8 @@ class KerasRunner(NativeRunner):
         self._calls, self._route = calls_for(backend, model, settings.execution), ""
         self._tensors: List[Tensor] = []
         self._device = backend.setup.device
+        self._built: Dict[Tuple[Shape, ...], Callable[[], Any]] = {}
         self.refill(inputs)
-        self.run = self._bound(self._build())
 
     def _build(self) -> Function:
         return self._calls.inference(lambda *given: outputs_of(self._model, given), self._tensors)
@@ -61,6 +62,10 @@ class KerasRunner(NativeRunner):
             self._backend.place(array, wide if array.dtype.kind == "f" else array.dtype.name)
             for array in inputs.values()
         ]
+        shapes = tuple(array.shape for array in inputs.values())
+        if shapes not in self._built:
+            self._built[shapes] = self._bound(self._build())
+        self.run = self._built[shapes]
 
     def _fetch(self, result: Sequence[Tensor]) -> List[np.ndarray]:
         self._device, dtype = self._backend.placement(result[0])

@@ -70,6 +70,7 @@ def _limits(facts: ModuleFacts) -> str:
 
 
 ERROR = Column("error", _error, brief=True)
+QUALITY = Column("quality", _quality, brief=True)
 _COLUMNS = [
     *TIMES,
     BUSY,
@@ -84,7 +85,7 @@ _COLUMNS = [
     dataclasses.replace(FIRST, dispensable=0),
     Column("export", _export, overflow="moves"),
     ERROR,
-    Column("quality", _quality, brief=True),
+    QUALITY,
     _of_reduced("cosine", lambda facts: "" if facts.cosine is None else f"{facts.cosine:.5f}"),
     _of_reduced("top-1", lambda facts: _share(facts.top1_agreement)),
     _of_reduced("converted", lambda facts: _share(facts.converted)),

@@ -10,6 +10,7 @@ from dlbench.report.kinds import (
     module,
     pytests,
     script,
+    serving,
     tool,
     transfer,
 )
@@ -23,6 +24,7 @@ REPORTS = {
     "module": module.REPORT,
     "judge": judge.REPORT,
     "script": script.REPORT,
+    "serving": serving.REPORT,
     "pytest": pytests.REPORT,
     "tool": tool.REPORT,
     "transfer": transfer.REPORT,

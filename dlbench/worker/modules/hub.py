@@ -134,7 +134,7 @@ class HubLoader(TorchLoader):
         """Counts the tokens of a prompt that the pooling leaves out."""
         if not (self._recipe and self._recipe.prompt) or self._recipe.pools_prompt:
             return 0
-        tokenizer = self._tokenizer()
+        tokenizer = self.tokenizer()
         tokens = tokenizer(self._as_given([""])[0])["input_ids"]
         return len(tokens) - (tokens[-1] in tokenizer.all_special_ids)
 
@@ -168,7 +168,7 @@ class HubLoader(TorchLoader):
             if not os.path.exists(os.path.join(self.job.path, "preprocessor_config.json")):
                 return ""
             return Preprocessor(self.job.path, self._takes != "pixel_values").save(folder)
-        tokenizer, length, recipe = self._tokenizer(), self.job.sequence_length, self._recipe
+        tokenizer, length, recipe = self.tokenizer(), self.job.sequence_length, self._recipe
         if tokenizer is None:
             return ""
         tokenizer.model_max_length = self._most_of(tokenizer)
@@ -271,7 +271,7 @@ class HubLoader(TorchLoader):
             return size.get("height", side), size.get("width", side)
         return size if isinstance(size, (list, tuple)) else [size or _USUAL_IMAGE_SIZE] * 2
 
-    def _tokenizer(self) -> Any:
+    def tokenizer(self) -> Any:
         job, files = self.job, os.listdir(self.job.path)
         if any(
             name.startswith(("tokenizer", "vocab.")) or name.endswith(".model") for name in files
@@ -316,7 +316,7 @@ class HubLoader(TorchLoader):
         return {name: np.array(rows, np.int64) for name, rows in encoded.items()}
 
     def _tokens(self, size: int) -> InputBatches:
-        job, tokenizer = self.job, self._tokenizer()
+        job, tokenizer = self.job, self.tokenizer()
         if tokenizer is None:
             return self._random_tokens((size, job.sequence_length or 1))
         if job.second_texts and self._recipe:

@@ -37,7 +37,7 @@ class LanguageLoader(HubLoader):
     def _contexts(self, length: int) -> InputBatches:
         """Texts follow one another until they fill the context, so that none is padded."""
         size = self.job.batch_size or 1
-        tokenizer = self._tokenizer()
+        tokenizer = self.tokenizer()
         if tokenizer is None:
             return self._random_tokens((size, length))
         source = self._texts(tokenizer, length, padded=False)

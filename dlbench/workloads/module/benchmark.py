@@ -32,7 +32,7 @@ from dlbench.workloads.module.workload import ModuleWorkload
 from dlbench.workloads.sweeps import combinations, setup_of, with_threads
 
 NAMES: dict[str, str] = {}
-_SIZES = [
+SIZES = [
     Option("batch_size", "N", integer(1, 1 << 20), "", "(default: the file's own, or 1)"),
     Option(
         "sequence_length",
@@ -71,7 +71,7 @@ _WIDENED: dict[str, dict[str, Any]] = {
         "metavar": "|".join([*EXECUTIONS, REPLAYED]),
     },
 }
-_SETTINGS = [*(own._replace(**_WIDENED.get(own.name, {})) for own in SETTINGS), _ATTENTION]
+MODEL_SETTINGS = [*(own._replace(**_WIDENED.get(own.name, {})) for own in SETTINGS), _ATTENTION]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,8 +115,8 @@ def find_for(command: str, name: str, about: str) -> Benchmark[ModuleOptions] | 
     if not is_source(name) or (command == "explain" and name.lower().endswith(".keras")):
         return None
     swept = {
-        "cases": [*_SIZES, _MODE if command == "macro" else _PROFILED_MODE],
-        "settings": _SETTINGS,
+        "cases": [*SIZES, _MODE if command == "macro" else _PROFILED_MODE],
+        "settings": MODEL_SETTINGS,
     }
     plan = functools.partial(_plan, name, command == "explain")
     return Benchmark((command, name), about, swept, ModuleOptions, plan)
@@ -125,6 +125,17 @@ def find_for(command: str, name: str, about: str) -> Benchmark[ModuleOptions] | 
 def _plan(
     name: str, profiled: bool, options: ModuleOptions, planning: Planning
 ) -> list[PlannedGroup]:
+    cases, found, near = model_cases(name, profiled, options, planning)
+    if _attentions(options)[1:] and not (found[1:] or options.versus or options.revision):
+        options = dataclasses.replace(options, versus=Versus("attention"))
+    options = options.explaining(cases) if profiled and near else options
+    return planning.groups(cases, options, found, near=near)
+
+
+def model_cases(
+    name: str, profiled: bool, options: ModuleOptions, planning: Planning
+) -> tuple[list[Case], Sequence[Contestant], Path | None]:
+    """Gives a model's cases, their contestants, and its path unless it cannot be found."""
     if options.column and not options.inputs:
         raise OptionError("column", "it needs --inputs, to name the table")
     inputs = read_inputs(options.inputs, options.column, planning.notes) if options.inputs else None
@@ -138,12 +149,10 @@ def _plan(
             raise
         refused = Refused(ModuleWorkload.kind, str(error))
         found = _contestants(ModelSource.frameworks, options, planning)
-        return planning.groups([Case(name[3:], point, refused) for point in points], options, found)
+        return [Case(name[3:], point, refused) for point in points], found, None
     found, attentions = _contestants(source.frameworks, options, planning), _attentions(options)
     if attentions and source.form != "hub":
         raise OptionError("attention", "it is for a model of transformers, as hf:NAME")
-    if attentions[1:] and not (found[1:] or options.versus or options.revision):
-        options = dataclasses.replace(options, versus=Versus("attention"))
     if source.why_not_trained and "train" in options.sweeps.get("mode", ()):
         raise OptionError("mode", source.why_not_trained)
     dtypes = [point["dtype"] for point in points]
@@ -152,8 +161,7 @@ def _plan(
     wanted = Wanted(QUANTISED in dtypes, narrows, quality.least_choices(options.min_quality))
     run = ModelRun(source, tuple(found), wanted, _saver(options, found, profiled))
     cases = [_case(run, point, inputs, profiled, options) for point in points]
-    options = options.explaining(cases) if profiled else options
-    return planning.groups(cases, options, found, near=Path(source.path))
+    return cases, found, Path(source.path)
 
 
 def _attentions(options: ModuleOptions) -> list[str]:
@@ -179,13 +187,13 @@ def _points(options: ModuleOptions) -> list[dict[str, Any]]:
     if twice := [name for name in names if names.count(name) > 1 or name in sweeps]:
         raise OptionError("param", f"{twice[0]} comes twice; give its values in one comma list")
     sweeps.update(options.param)
-    for size in (size for size in _SIZES if size.name in names):
+    for size in (size for size in SIZES if size.name in names):
         try:
             sweeps[size.name] = [size.parse(str(value)) for value in sweeps[size.name]]
         except ValueError as error:
             raise OptionError("param", f"{size.name}: {error}") from None
     given = [Option(name, "", str, "", "") for name in names]
-    return combinations([*_SIZES, *given, _MODE, *_SETTINGS], sweeps)
+    return combinations([*SIZES, *given, _MODE, *MODEL_SETTINGS], sweeps)
 
 
 def _case(
@@ -196,7 +204,9 @@ def _case(
     options: ModuleOptions,
 ) -> Case:
     settings = {
-        option.name: point[option.name] for option in [_MODE, *_SETTINGS] if option.name in point
+        option.name: point[option.name]
+        for option in [_MODE, *MODEL_SETTINGS]
+        if option.name in point
     }
     given = {name: value for name, value in point.items() if name not in settings}
     source = run.source

@@ -95,7 +95,9 @@ def _forms(job: ModuleJob, reference: ModelStudy) -> list[_Form]:
     """
     if reference.traffic and not job.has_encoder:
         return [_Form(23, False)]
-    frees = [True] if reference.mix else [True, False] if job.is_saved else [False]
+    frees = (
+        [True] if reference.mix or job.is_batched else [True, False] if job.is_saved else [False]
+    )
     return [_Form(opset, free) for free in frees for opset in [23, None][not reference.attends :]]
 
 

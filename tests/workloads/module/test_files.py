@@ -65,7 +65,7 @@ def test_rounding_may_cross_a_step_and_a_mistake_may_not(module, runtimes):
         def forward(self, x):
             return torch.floor(x - shift * torch.onnx.is_in_onnx_export())
 
-    get_inputs = lambda: [torch.cat([torch.randint(9, (1, 63)) + 0.1, torch.full((1, 1), 1 + 2e-7)], 1)]
+    get_inputs = lambda: [torch.cat([torch.randint(9, (63,)) + 0.1, torch.full((1,), 1 + 2e-7)])]
     """
     rows = module(source, "--framework=torch,onnxruntime", "--param=shift=5e-7,0.2", status=1)
     assert [row["verified"] for row in rows] == [True, True, True, False]

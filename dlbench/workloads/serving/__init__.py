@@ -1,0 +1,1 @@
+"""`dlbench serving`: a server, or a pool of a model's workers, under load."""
