@@ -7,11 +7,12 @@ from typing import Any
 
 import pytest
 
-from dlbench.conformance.support import lacks, lacks_model
+from dlbench.conformance.support import lacks, lacks_model, may_lack
 from dlbench.engine import contestants
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.frameworks import plugins
+from dlbench.frameworks.catalogue import find_framework
 from dlbench.frameworks.model import Task
 from dlbench.results.records import Runtime
 from dlbench.specs.network import Network
@@ -31,7 +32,8 @@ class CaseRunner:
             contestants.parse_contestants([name]), lenient=True
         )
         if reason := self._contestant.missing:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+            is_needed = os.environ.get("CI") and not find_framework(name).own_install
+            (pytest.fail if is_needed else pytest.skip)(reason)
         self.is_plugin = name in plugins.installed().folders
 
     def verify(
@@ -39,7 +41,8 @@ class CaseRunner:
     ) -> Runtime | None:
         """The worker's read-back, after both trials; None where the framework lacks the case."""
         workload = KernelWorkload(kernel, spec, job, setup or WorkerSetup())
-        return self._attempt(workload, lacks(self.name, kernel, spec, job, workload.setup))
+        lacking = lacks(self.name, kernel, spec, job, workload.setup)
+        return self._attempt(workload, lacking, may_lack(self.name, kernel, job))
 
     def verify_model(
         self, network: Network, task: Task, setup: WorkerSetup | None = None
@@ -55,11 +58,11 @@ class CaseRunner:
             executor.prepare(TIMEOUT_S)
             yield executor
 
-    def _attempt(self, workload: Workload, lacking: bool) -> Runtime | None:
+    def _attempt(self, workload: Workload, lacking: bool, may: bool = False) -> Runtime | None:
         try:
             runtime = self._run(workload)
         except Failure as failure:
-            if failure.status == "unsupported" and (lacking or self.is_plugin):
+            if failure.status == "unsupported" and (lacking or may or self.is_plugin):
                 return None
             pytest.fail(f"{failure.status}: {failure.reason}", pytrace=False)
         assert self.is_plugin or not lacking, f"it ran, but is listed as lacking: {workload}"[:500]

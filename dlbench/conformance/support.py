@@ -19,6 +19,7 @@ _DTYPES = {
     "paddle": _WIDE,
     "caffe": ("float32",),
     "cntk": _WIDE,
+    "torch7": _WIDE,
     "theano": _WIDE,
     "pytensor": _WIDE,
     "onnxruntime": _WIDE,
@@ -31,6 +32,7 @@ _MODES = {
     "paddle": ("eager", "graph"),
     "caffe": ("graph",),
     "cntk": ("graph",),
+    "torch7": ("eager",),
     "theano": ("compiled",),
     "pytensor": ("compiled",),
     "onnxruntime": ("graph",),
@@ -79,11 +81,19 @@ def lacks(framework: str, kernel: str, spec: Any, job: KernelJob, setup: WorkerS
         return bool(
             spec.transpose_a if kernel == "gemm" else kernel == "conv" and spec.layout == "nhwc"
         )
+    if framework == "torch7":
+        is_single = kernel == "batchnorm" and spec.training and spec.folded[0] == 1
+        return is_single or kernel == "rnn" or (kernel == "conv" and spec.groups > 1)
     if framework == "cntk" and kernel == "conv":
         return bool(spec.dilation != (1, 1))
     if framework == "cntk" and kernel == "batchnorm":
         return job.backward and not spec.training
     return framework == "pytensor" and kernel in ("conv", "batchnorm")
+
+
+def may_lack(framework: str, kernel: str, job: KernelJob) -> bool:
+    """On some processors that have bfloat16, OpenVINO still keeps a lone product in float32."""
+    return (framework, kernel, job.dtype) == ("openvino", "gemm", "bfloat16")
 
 
 def lacks_model(framework: str, network: Network, task: Task, setup: WorkerSetup) -> bool:
@@ -92,6 +102,8 @@ def lacks_model(framework: str, network: Network, task: Task, setup: WorkerSetup
     if framework in FORWARD_ONLY and (task.training or task.dtype == "float64"):
         return True
     if framework == "pytensor" and network.has("conv", "batchnorm", "max_pool", "average_pool"):
+        return True
+    if framework == "torch7" and network.has("lstm"):
         return True
     if framework == "paddle" and task.dtype == "float64" and network.has("batchnorm"):
         return True

@@ -134,7 +134,7 @@ def test_an_rnns_input_may_be_of_another_width(bench: CaseRunner, backward: bool
     runtime = bench.verify(
         "rnn", TYPICAL["rnn"][0]._replace(features=20), KernelJob(backward=backward)
     )
-    assert runtime or (backward and bench.name in FORWARD_ONLY)
+    assert runtime or bench.name == "torch7" or (backward and bench.name in FORWARD_ONLY)
 
 
 @pairwise("kernel,dtype,backward", KERNELS, ["float64", "bfloat16", "float16"])

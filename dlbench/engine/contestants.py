@@ -110,6 +110,8 @@ def parse_contestants(
 
 
 def how_to_get(framework: str, version: str | None = None) -> str:
+    if find_framework(framework).own_install:
+        return f"no registry has it, so build it yourself and name it as {framework}@PREFIX"
     return f"run `dlbench env create {framework}{'==' + version if version else ''}`"
 
 
@@ -134,6 +136,8 @@ def resolve(wanted: Sequence[Wanted], lenient: bool = False) -> list[Contestant]
 def _resolve(wanted: Wanted, lenient: bool) -> Contestant:
     if isinstance(wanted, Contestant):
         return wanted
+    if find_framework(wanted.framework).own_install:
+        return _with_own_install(wanted)
     try:
         python, missing = _interpreter(wanted), None
     except InputError as error:
@@ -141,6 +145,16 @@ def _resolve(wanted: Wanted, lenient: bool) -> Contestant:
             raise
         python, missing = "", str(error)
     return Contestant(**vars(wanted), python=python, missing=missing)
+
+
+def _with_own_install(wanted: Wanted) -> Contestant:
+    install = find_framework(wanted.framework).own_install
+    assert install is not None
+    try:
+        variables = (*wanted.variables, (install.variable, install.find(wanted.where)))
+    except InputError as error:
+        return Contestant(**vars(wanted), python="", missing=str(error))
+    return Contestant(**{**vars(wanted), "variables": variables}, python=sys.executable)
 
 
 def _interpreter(wanted: Wanted) -> str:
@@ -165,6 +179,6 @@ def _interpreter(wanted: Wanted) -> str:
 
 def discover() -> tuple[list[Contestant], list[str]]:
     """The frameworks that are here, and the names of those that are not."""
-    pythons = {name: _default_interpreter(name) for name in framework_names()}
-    found = [Contestant(name, name, None, python) for name, python in pythons.items() if python]
-    return found, [name for name, python in pythons.items() if not python]
+    everyone = resolve([Wanted(name, name, None) for name in framework_names()], lenient=True)
+    found = [who for who in everyone if not who.missing]
+    return found, [who.framework for who in everyone if who.missing]

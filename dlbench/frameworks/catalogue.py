@@ -38,6 +38,13 @@ class Recipe(NamedTuple):
     links: Mapping[str, str] = {}  # Further names for libraries, which workers then search.
 
 
+class OwnInstall(NamedTuple):
+    """A framework that no registry has, and that dlbench's own interpreter loads from a folder."""
+
+    find: Callable[[Optional[str]], str]  # Given the user's word, if any. Raises InputError.
+    variable: str  # That names the folder to a worker.
+
+
 class ModelConventions(NamedTuple):
     """How a framework runs a model, which its kernels must follow to explain the step."""
 
@@ -62,6 +69,7 @@ class Framework(NamedTuple):
     habits: Optional[ModelConventions] = None  # With them, it has every kernel that a model needs.
     on_request: bool = False  # For dlbench's own kernels and models, it runs only when named.
     needless: Sequence[str] = ()  # Slow modules that it imports if it can, and dlbench never calls.
+    own_install: Optional[OwnInstall] = None  # With it, the recipe is not used.
 
 
 def find_framework(name: str) -> Framework:

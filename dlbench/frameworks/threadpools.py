@@ -45,20 +45,29 @@ def _ask(path: str, names: List[str], result: type) -> object:
     return None
 
 
+def _pool(library: str, path: str, queries: List[str]) -> Optional[ThreadPool]:
+    threads = _ask(path, queries, ctypes.c_int)
+    core = _ask(path, [name.format("get_corename") for name in _OPENBLAS], ctypes.c_char_p)
+    kernels = core.decode() if isinstance(core, bytes) else None
+    return ThreadPool(library, path, threads, kernels) if isinstance(threads, int) else None
+
+
 def loaded_pools() -> List[ThreadPool]:
     with open("/proc/self/maps", errors="surrogateescape") as maps:
         paths = sorted({line[line.index("/") :].rstrip("\n") for line in maps if ".so" in line})
-    pools = []
-    for library, pattern, queries in _THREAD_QUERIES:
-        for path in paths:
-            if not re.match(pattern, os.path.basename(path)) or not os.path.exists(path):
-                continue
-            threads = _ask(path, queries, ctypes.c_int)
-            core = _ask(path, [name.format("get_corename") for name in _OPENBLAS], ctypes.c_char_p)
-            if isinstance(threads, int):
-                kernels = core.decode() if isinstance(core, bytes) else None
-                pools.append(ThreadPool(library, path, threads, kernels))
-    return pools
+    pools = (
+        _pool(library, path, queries)
+        for library, pattern, queries in _THREAD_QUERIES
+        for path in paths
+        if re.match(pattern, os.path.basename(path)) and os.path.exists(path)
+    )
+    return list(filter(None, pools))
+
+
+def blas_behind(path: str) -> Optional[ThreadPool]:
+    """Finds the BLAS that a loaded library is linked to, which need not be NumPy's."""
+    pools = (_pool(library, path, queries) for library, _, queries in _THREAD_QUERIES[:-1])
+    return next(filter(None, pools), None)
 
 
 def loaded_blas() -> Optional[ThreadPool]:

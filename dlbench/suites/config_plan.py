@@ -71,9 +71,7 @@ class ConfigPlan:
                 contestant = scripts.find_framework_for(name)
                 self.defined[contestant.label] = contestant
         if "torch" in self.defined:
-            self.notes.append(
-                f"torch runs as PyTorch; Torch7 would need {scripts.script_of('torch')}"
-            )
+            self.notes.append("torch runs as PyTorch; for Torch7, name the tool torch7")
         return frameworks or list(self.defined)
 
     def _item(self, row: Experiment) -> Item:

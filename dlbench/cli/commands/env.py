@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dlbench import native
 from dlbench.cli.parser import Parser
 from dlbench.console.messages import say, show
-from dlbench.engine.contestants import Contestant, known_framework
+from dlbench.engine.contestants import Contestant, how_to_get, known_framework
 from dlbench.engine.failure import Failure
 from dlbench.errors import InputError, OptionError
 from dlbench.frameworks.catalogue import find_framework
@@ -67,6 +67,8 @@ def _matching(name: str, version: str | None) -> list[Environment]:
 
 
 def _create(name: str, version: str | None, python: str | None) -> None:
+    if find_framework(name).own_install:
+        raise InputError(f"dlbench cannot install {name}; {how_to_get(name)}")
     version = version or find_framework(name).recipe.version
     if existing := environments.find(name, version):
         has = "{}.{}".format(*interpreters.inspect(existing.python)[0])

@@ -1,6 +1,7 @@
 """A Keras model's inference and training step, in any back end."""
 
 import contextlib
+import re
 from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
 
 import keras
@@ -24,7 +25,8 @@ from dlbench.specs.module import WIDE
 from dlbench.specs.options import Shape
 
 _USUAL_LOSSES = {"softmax": "sparse_categorical_crossentropy", "sigmoid": "binary_crossentropy"}
-_RATES = ("dropout", "recurrent_dropout", "_dropout")
+_RATES = ("dropout", "recurrent_dropout", "_dropout")  # Of layers that drop inside themselves.
+_RANDOM = re.compile("Dropout|Noise|^Rand|Mix")
 
 
 def compile_if_needed(model: Any) -> bool:
@@ -189,18 +191,28 @@ def _watched(variables: Sequence[Any]) -> np.ndarray:
     return np.concatenate([np.ravel(array)[:WATCHED].astype(np.float64) for array in arrays])
 
 
+def _as_in_inference(layer: Any) -> Callable[..., Any]:
+    call = layer.call
+    return lambda *given, **options: call(*given, **{**options, "training": False})
+
+
 @contextlib.contextmanager
 def _without_dropout(model: Any, has_dropout: bool) -> Iterator[None]:
-    rates = [
-        (layer, name, getattr(layer, name))
-        for layer in (layers_of(model) if has_dropout else ())
-        for name in (*_RATES, *(["rate", "stddev"] if hasattr(layer, "seed") else []))
+    """Stops all random layers, those that augment images too."""
+    layers = layers_of(model) if has_dropout else []
+    changes: List[Tuple[Any, str, Any]] = [
+        (layer, name, 0.0)
+        for layer in layers
+        for name in _RATES
         if isinstance(vars(layer).get(name), float)
     ]
-    for layer, name, _ in rates:
-        setattr(layer, name, 0.0)
+    random = [layer for layer in layers if _RANDOM.search(type(layer).__name__)]
+    changes += [(layer, "call", _as_in_inference(layer)) for layer in random]
+    usual = [(layer, name, getattr(layer, name)) for layer, name, _ in changes]
     try:
+        for change in changes:
+            setattr(*change)
         yield
     finally:
-        for layer, name, rate in rates:
-            setattr(layer, name, rate)
+        for change in usual:
+            setattr(*change)

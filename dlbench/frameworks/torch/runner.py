@@ -30,6 +30,8 @@ def _quantise(module: Any) -> Tuple[Any, float]:
     if not hasattr(tools, "quantize_dynamic"):
         raise Unsupported(f"PyTorch {torch.__version__} has no dynamic quantisation of its own")
     assert tools is not None
+    if isinstance(module, torch.fx.GraphModule):
+        raise Unsupported("an exported graph has no layers to quantise; try onnxruntime:int8")
     layers = {torch.nn.Linear: tools.per_channel_dynamic_qconfig}
     layers.update(dict.fromkeys([torch.nn.LSTM, torch.nn.GRU], tools.default_dynamic_qconfig))
     # It replaces only a module's children.

@@ -15,6 +15,7 @@ COLOURS = {
     "jax": "#CC79A7",
     "paddle": "#56B4E9",
     "caffe": "#E69F00",
+    "torch7": "#AA4499",
     "cntk": "#332288",
     "theano": "#882255",
     "pytensor": "#DDCC77",

@@ -6,6 +6,7 @@ import os
 from typing import Any, Dict, Iterator, List, Optional, Sequence, Type
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dlbench.frameworks.backend import Arrays, Backend
@@ -27,11 +28,13 @@ from dlbench.worker.modules.samples import InputBatches
 
 
 class _Observer(TorchDispatchMode, Observed):  # type: ignore[misc]
+    is_over = False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         self.attends |= "scaled_dot_product" in str(func)
         for _, tensor in tensors_in(result):
-            if tensor.dtype in (torch.bfloat16, torch.float16):
+            if tensor.dtype in (torch.bfloat16, torch.float16) and not self.is_over:
                 self.narrow = str(tensor.dtype).rpartition(".")[2]
         return result
 
@@ -102,7 +105,9 @@ class TorchLoader(ModelLoader):
 
     @contextlib.contextmanager
     def observing(self) -> Iterator[Observed]:
-        with _Observer() as observer:
+        """An optimiser may round by itself, as Muon does, which excuses nothing in the model."""
+        observer, hook = _Observer(), register_optimizer_step_pre_hook
+        with observer, hook(lambda *_: setattr(observer, "is_over", True)):
             yield observer
 
     def exportables(self, inputs: Arrays, opset: Optional[int]) -> List[Exportable]:

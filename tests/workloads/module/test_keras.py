@@ -20,7 +20,8 @@ keras.Sequential(images).save("images.keras")
 
 tokens, side = keras.Input((None,), name="tokens"), keras.Input((3,), name="side")
 joined = L.Concatenate()([L.GlobalAveragePooling1D()(L.Embedding(20, 4)(tokens)), side])
-joined = L.Dropout(0.3)(L.BatchNormalization()(L.Dense(8, "tanh", kernel_regularizer="l2")(joined)))
+joined = L.BatchNormalization()(L.Dense(8, "tanh", kernel_regularizer="l2")(joined))
+joined = L.GaussianNoise(0.3)(L.Dropout(0.3)(joined))
 model = keras.Model([tokens, side], {"kind": L.Dense(4)(joined), "price": L.Dense(1)(joined)})
 losses = {"kind": keras.losses.SparseCategoricalCrossentropy(from_logits=True), "price": "mae"}
 model.compile(keras.optimizers.SGD(0.01, momentum=0.9, global_clipnorm=0.1), losses)

@@ -55,6 +55,12 @@ def test_a_step_that_cannot_be_taken_is_not_replaced(study, change, cause):
         study(f"{STEP}    {change}", training=True)
 
 
+def test_an_optimisers_own_rounding_loosens_no_check_of_the_gradients(study):
+    muon = "optimizer = lambda weights: torch.optim.Muon([w for w in weights if w.ndim > 1])"
+    found = study(f"{STEP}    {muon}", training=True)
+    assert (found.narrow, found.doubt) == ("", "")
+
+
 def test_targets_need_a_loss(dlbench):
     source = "def Model(): ...\ndef get_inputs(): ...\ndef get_targets(): ...\n"
     (dlbench.folder / "own.py").write_text(source)

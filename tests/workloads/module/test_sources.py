@@ -56,6 +56,8 @@ def test_other_files_are_refused_with_all_that_macro_takes(dlbench, exported):
     assert all(kind in line for kind in (".py", ".onnx", ".pt2", ".keras", "hf:NAME", "fcn5"))
     (dlbench.folder / "cut.pt2").write_bytes(exported.read_bytes()[:2000])
     assert "damaged" in dlbench.refusal("macro", "cut.pt2")
+    (dlbench.folder / "bert").mkdir()
+    assert "bert is a folder" in dlbench.refusal("macro", "hf:bert@v2")
     assert "module file" in dlbench.refusal("macro", exported, "--mode=train")
     assert "transformers" in dlbench.refusal("macro", exported, "--attention=sdpa")
 

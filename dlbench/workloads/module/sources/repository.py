@@ -14,6 +14,14 @@ class Repository:
     def __init__(self, name: str) -> None:
         """`name` is a folder, NAME or NAME@REVISION. It downloads only the config."""
         folder = Path(os.path.expanduser(name))
+        if (
+            "@" in name
+            and not folder.is_dir()
+            and os.path.isdir(own := name.partition("@")[0] or "-")
+        ):
+            raise InputError(
+                f"hf:{name}: {own} is a folder, and only a model on the hub has revisions"
+            )
         self.name, self.is_remote = name, not (name and os.path.isdir(folder))
         self.folder = hub.locate(name) if self.is_remote else folder.absolute()
         self.config_path = self.folder / "config.json"
