@@ -8,7 +8,7 @@ from dataclasses import replace
 from dlbench.report import numbers
 from dlbench.report.cases import describe_case, printable, some_of, who
 from dlbench.report.columns import RATIO, VERDICT
-from dlbench.report.fastest import against
+from dlbench.report.fastest import WITHHELD, against
 from dlbench.report.formats import FLAT_FORMATS, flat_lines
 from dlbench.report.kinds.kind import FlatRow, bounds
 from dlbench.report.markdown import bullets, folded, paragraph, render_markdown
@@ -65,7 +65,10 @@ def between_runs(comparison: RunComparison, old: str, new: str, margin: float) -
     ]:
         yield f"Left out: {some_of(list(dict.fromkeys(changes)), '; ')}."
     if broke := [pair.new for pair in pairs if pair.broke]:
-        names = [f"{row.entry.label}, {describe_case([row])[0]} ({row.status})" for row in broke]
+        names = [
+            f"{row.entry.label}, {describe_case([row])[0]} ({row.withheld or row.status})"
+            for row in broke
+        ]
         yield f"These had a time in {old}, and have none in {new}: {some_of(names, '; ')}."
 
 
@@ -82,7 +85,10 @@ def comparison_table(
     return Table("; ".join(filter(None, [title, shared])), columns, sections, _notes(comparison))
 
 
-def _unlike_methods(pair: Pair) -> str:
+def why_not_compared(pair: Pair) -> str:
+    """Explains a pair that has two times and no ratio."""
+    if pair.flaw:
+        return WITHHELD[pair.flaw].replace("its baseline", "the old run")
     before, after = (
         f"by {row.timing.device.method}" if row.timing and row.timing.device else "missing"
         for row in (pair.old, pair.new)
@@ -94,7 +100,7 @@ def _line(pair: Pair, fails: bool, margin: float) -> Line:
     was = f" (was {pair.old.mark})" if pair.old.mark not in ("", pair.new.mark) else ""
     name = printable(who(pair.new) + was if pair.shift else pair.new.entry.label)
     if pair.old.timing and pair.new.timing and not pair.shift:
-        return Line(name, [], "not compared", _unlike_methods(pair))
+        return Line(name, [], "not compared", why_not_compared(pair))
     if not pair.shift:
         which, row = ("new", pair.new) if pair.new.timing is None else ("old", pair.old)
         if row.reported:
@@ -102,6 +108,9 @@ def _line(pair: Pair, fails: bool, margin: float) -> Line:
         return Line(name, [], row.status, printable(f"in the {which} run: {row.reason}"))
     ratio = pair.shift.ratio()
     times = [numbers.duration(pair.time_s(row) or 0, 3) for row in (pair.old, pair.new)]
+    if pair.new.served and pair.new.served.is_search:
+        rates = (1 / (pair.time_s(row) or 1) for row in (pair.old, pair.new))
+        times = [f"{numbers.significant(rate, 3)}/s" for rate in rates]
     word = "REGRESSION" if fails else verdict(ratio, margin)
     cause = " (contended)" if pair.spoiled else " (device)" if pair.metric == "device" else ""
     return Line(name, [*times, numbers.ratio_with_interval(ratio), word + cause])
@@ -141,6 +150,10 @@ def _notes(comparison: RunComparison) -> list[str]:
             f"{wide} of {len(shifts)} intervals are wide because a run's cores were shared, or "
             "have no yardstick in common. On one CPU, measure both with --wait-for-quiet 20."
         )
+    if any(
+        pair.shift and pair.new.served and pair.new.served.is_search for pair in comparison.pairs
+    ):
+        notes.append("Under a limit, ratio is the old capacity over the new.")
     if any(item.scatter is None for item in shifts):
         notes.append("A row with one replicate has no interval, and cannot fail the gate.")
     return plain_notes([*map(Caution, notes), _NOT_INTERLEAVED])
@@ -161,7 +174,7 @@ def _flat(
         for which, cause in (pair.spoiled if pair else [])
     ]
     if pair and pair.old.timing and pair.new.timing and not pair.shift:
-        warnings.append(f"no verdict, because {_unlike_methods(pair)}")
+        warnings.append(f"no verdict, because {why_not_compared(pair)}")
     timings = {"old": old.timing if old else None, "new": new.timing if new else None}
     return {
         **flat,

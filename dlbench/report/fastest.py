@@ -30,6 +30,7 @@ WITHHELD: dict[str | None, str] = {
     "failures": "requests failed",
     "client": "the client could not keep up",
     "cached": "prompts came from a cache",
+    "truncated": "it or its baseline read only a part of a prompt",
     "no capacity": "it or its baseline has no capacity within the limit",
 }
 

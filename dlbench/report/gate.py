@@ -112,6 +112,10 @@ def _table(gate: Gate, rows: Sequence[tuple[Row, str]]) -> list[str]:
     return [*head, *_capped(lines)] if lines else []
 
 
+def _why_broken(row: Row) -> str:
+    return WITHHELD[row.withheld] if row.withheld else f"{row.status}: {row.reason}"
+
+
 def _worst_first(rows: Sequence[Row], word: str) -> list[tuple[Row, str]]:
     return [(row, word) for row in sorted(rows, key=lambda row: -abs(sum(row.log_ratios)))]
 
@@ -127,7 +131,7 @@ def comment(header: Header, gate: Gate, verbose: bool = False) -> Iterator[list[
         *_worst_first(gate.faster, "faster"),
     ]
     ungated = [row for row in gate.others if has_failed(row) and not row.regression]
-    failures = [f"{name(row)}: {row.status}: {row.reason}" for row in gate.broken]
+    failures = [f"{name(row)}: {_why_broken(row)}" for row in gate.broken]
     failures += [f"{row.entry.case} ({row.entry.label}): {row.reason}" for row in ungated]
     sections = {
         "Changed": _table(gate, [*changed, *_worst_first(gate.differing, "**another result**")]),

@@ -13,7 +13,7 @@ from dlbench.results.edits import describe_edits
 from dlbench.results.mean_calls import spread_means_ns, turn_costs
 from dlbench.results.records import Group, Header, Measured, Metric, Replicate, Turn
 from dlbench.results.rows import Row, summarise
-from dlbench.results.served import unlike
+from dlbench.results.served import Flaw, gave_way, unlike
 from dlbench.stats.between_runs import Run, Shift, TurnReading, shift, with_observed_drift
 from dlbench.stats.yardstick import contention, quiet_level
 
@@ -33,6 +33,14 @@ def _spoiled_by(row: Row) -> Cause | None:
     return row.contention.cause if row.contention and row.contention.spoiled else None
 
 
+def _flaw(old: Row, new: Row) -> Flaw | None:
+    if not (old.served and new.served):
+        return None
+    return (
+        new.served.flaw or old.served.flaw or unlike(old.served, new.served, [old.route, new.route])
+    )
+
+
 @dataclass(frozen=True)
 class Pair:
     old: Row
@@ -49,7 +57,13 @@ class Pair:
 
     @property
     def broke(self) -> bool:
-        return self.old.status == "ok" != self.new.status
+        return self.old.status == "ok" != self.new.status or gave_way(
+            self.old.served, self.new.served
+        )
+
+    @property
+    def flaw(self) -> Flaw | None:
+        return _flaw(self.old, self.new)
 
     @property
     def spoiled(self) -> list[tuple[str, Cause]]:
@@ -152,7 +166,7 @@ def _served_shift(old: Row, new: Row) -> Shift | None:
     """Sets two runs' mean latencies or capacities against each other, if they mean anything."""
     assert old.served is not None
     assert new.served is not None
-    if old.served.flaw or new.served.flaw or unlike(old.served, new.served, [old.route, new.route]):
+    if _flaw(old, new):
         return None
     before, after = (
         [[TurnReading([log], None, 0.0, log)] for log in map(math.log, served.costs_s)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from dlbench.results.reader import has_failed, is_disk_full
 from dlbench.results.rows import Row
+from dlbench.results.served import gave_way
 from dlbench.stats.significance import chance_if_at_least, chance_if_at_most, holm
 
 
@@ -15,7 +16,7 @@ class Gate:
     slower: list[Row]  # But within the limit.
     faster: list[Row]
     open: list[Row]  # No regression is shown, and the interval reaches past the limit.
-    broken: list[Row]  # Each failed, or has no time where its baseline has one.
+    broken: list[Row]  # Each failed, has no time, or gave way to a load, unlike its baseline.
     differing: list[Row]  # Each returned another result than its baseline.
     unjudged: list[tuple[Row, Row]]  # Each with its baseline.
     baselines: list[Row]
@@ -68,7 +69,9 @@ def judge_run(rows: Sequence[Row]) -> Gate | None:
     broken = [
         row
         for row, baseline in pairs
-        if has_failed(row) or (row.entry.revision and baseline.timing and not row.timing)
+        if has_failed(row)
+        or (row.entry.revision and baseline.timing and not row.timing)
+        or gave_way(baseline.served, row.served)
     ]
     differing = [row for row, _ in pairs if row.withheld == "differs"]
     placed, firsts = set(map(id, [*judged, *broken, *differing])), list(baselines.values())

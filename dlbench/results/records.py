@@ -67,6 +67,7 @@ class Stretch(Record, frozen=True, kw_only=True):
     is_client_behind: bool = False
     is_overloaded: bool = False
     is_cached: bool = False  # The server had most of a prompt in its cache.
+    is_truncated: bool = False  # It counted fewer tokens in a prompt than that has words.
     meets_limit: bool | None = None
 
 

@@ -16,7 +16,9 @@ MEASURES = ("latency", "ttft", "tpot")
 _SAME_LENGTH_WITHIN = 0.02
 
 # Why a row's time says nothing about its speed, or why two rows did not do the same work.
-Flaw = Literal["client", "overloaded", "failures", "cached", "no capacity", "lengths", "endpoints"]
+Flaw = Literal[
+    "client", "overloaded", "failures", "cached", "truncated", "no capacity", "lengths", "endpoints"
+]
 
 
 class Loaded(NamedTuple):
@@ -100,6 +102,7 @@ def _flaw(turns: list[Loaded], has_capacity: bool) -> Flaw | None:
     found: dict[Flaw, object] = {
         "client": max(share("is_client_behind"), share("is_client_behind", missed)) >= 0.5,
         "cached": share("is_cached") >= 0.5,
+        "truncated": share("is_truncated") > 0,
         "no capacity": is_search and not has_capacity,
         "overloaded": not is_search and share("is_overloaded") >= 0.5,
         "failures": not is_search and any(turn.stretch.failures for turn in turns),
@@ -150,6 +153,11 @@ def summarise_served(measured: Measured, numbers: Sequence[int]) -> Served | Non
         capacities_per_s=[] if flaw else capacities,
         flaw=flaw,
     )
+
+
+def gave_way(before: Served | None, after: Served | None) -> bool:
+    """Tells whether a load that was taken well now overloads a server, or makes requests fail."""
+    return bool(before and after and not before.flaw and after.flaw in ("overloaded", "failures"))
 
 
 def unlike(ours: Served, theirs: Served, routes: Sequence[str | None]) -> Flaw | None:

@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 # These need a GPU, another machine, an install or a download, so only their options are checked.
 ELSEWHERE = re.compile(
-    r"cuda:|--hosts|--server|comm serve|env (create|remove)|mxnet@|,scipy|hf:|--build|http://"
+    r"cuda:|--hosts|--server|comm serve|env (create|remove)|mxnet@|,torch7|,scipy|hf:|--build|http://"
 )
 # Each takes a minute or more, and repeats the README's commands or those of its own tests.
 LONG_PAGES = (

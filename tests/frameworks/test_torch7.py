@@ -1,6 +1,9 @@
 """Finding an install of Torch7. The conformance tests run it, where there is one."""
 
 import os
+import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -36,6 +39,25 @@ def test_a_missing_or_broken_install_costs_only_its_rows(dlbench, checkout):
     assert {row["status"] for row in rows} == {"unavailable"}
     for row, cause in zip(rows, ["no such install", "init.lua", "cannot be loaded"], strict=True):
         assert cause in row["reason"]
+
+
+WATCHING = """
+from dlbench.frameworks.torch7 import backend, find_prefix, lua
+th = lua.Lua(find_prefix(None))
+th.run('''torch.setnumthreads(2)
+local ffi = require 'ffi'
+ffi.cdef 'int openblas_get_num_threads();'
+count = ffi.load(prefix .. '/lib/libTH.so').openblas_get_num_threads
+nn.SpatialConvolution.updateOutput = function() return count() end''')
+convolving = "return nn.SpatialConvolution(1, 1, 1, 1):forward(torch.Tensor(2, 1, 1, 1))"
+print(*(int(th.run(s)) for s in (backend._ONE_POOL_IN_CONVOLUTIONS, convolving, "return count()")))
+"""
+
+
+@pytest.mark.skipif(not shutil.which("th"), reason="Torch7 is not installed")
+def test_a_blas_with_its_own_pool_has_one_thread_inside_a_convolution():
+    has_pool, *threads = subprocess.check_output([sys.executable, "-c", WATCHING]).split()
+    assert threads == ([b"1", b"2"] if has_pool == b"1" else [b"2", b"2"])
 
 
 def test_dlbench_does_not_install_it(dlbench):

@@ -29,7 +29,6 @@ def in_torch(model, x, y):
 def in_jax(model, x, y):
     import jax
 
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
     x, parts = jax.device_put(x), [model.trainable_variables, model.non_trainable_variables]
     if y is None:
         weights, others = ([variable.value for variable in part] for part in parts)
@@ -48,6 +47,7 @@ def in_jax(model, x, y):
 
 def load(route, threads):
     os.environ.update(KERAS_BACKEND=route["backend"], KERAS_HOME=os.devnull)
+    os.environ["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"  # JAX reads it as it starts.
     import keras
 
     model, size = keras.saving.load_model(route["path"]), route["batch"]

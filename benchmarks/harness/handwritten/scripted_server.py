@@ -7,6 +7,7 @@ It prints its ports. A base such as /first=0.02/gap=0.005/slots=1/v1 has these s
     queue        it answers 429 where so many wait already
     group        the tokens in a chunk
     tokens       it ends each text after so many
+    context      it reads only so many words of a prompt
     thinks       so many of its tokens are reasoning
     caches       a prompt whose first words it has seen takes no time to its first token
     key          the key that it wants
@@ -71,7 +72,7 @@ async def stream(writer, settings, asked, fault, began):
         if fault == "error":
             writer.write(chunk({"error": {"message": "out of memory"}}))
         await writer.drain()
-    words = len(prompt.split())
+    words = min(len(prompt.split()), int(settings.get("context", 10**9)))
     usage = {"prompt_tokens": words, "completion_tokens": count, "total_tokens": words + count}
     usage["prompt_tokens_details"] = {"cached_tokens": words if is_cached else 0}
     writer.write(piece("", is_chat, finish="length" if count == most else "stop"))

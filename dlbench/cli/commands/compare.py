@@ -9,7 +9,12 @@ from dlbench.cli.parser import Parser
 from dlbench.console.messages import say, show, wants_colour, warn
 from dlbench.errors import InputError
 from dlbench.options import format_option, metric_option, one, percent, verbose_option
-from dlbench.report.comparison import describe_contention, describe_differences, render_comparison
+from dlbench.report.comparison import (
+    describe_contention,
+    describe_differences,
+    render_comparison,
+    why_not_compared,
+)
 from dlbench.report.formats import FLAT_FORMATS
 from dlbench.results.comparison import Pair, Recorded, RunComparison, compare_runs
 from dlbench.results.reader import ResultFile
@@ -73,6 +78,7 @@ def _conclude(comparison: RunComparison, failures: int, limit: float) -> int:
     if not (failures or highs):
         if any(pair.metric == "device" and not pair.shift for pair in pairs):
             contended.append("the runs do not both have device time, by one method")
+        contended += dict.fromkeys(why_not_compared(pair) for pair in pairs if pair.flaw)
         cause = ". ".join(contended) or "no row has two --replicates or more in both runs"
         raise InputError(f"the gate judged nothing: {cause}")
     for line in contended:
@@ -84,7 +90,7 @@ def _conclude(comparison: RunComparison, failures: int, limit: float) -> int:
     if unjudged := sum(bool(row.timing) for row in old_times) - len(highs):
         say(
             f"no verdict: {unjudged} of the old run's rows could not be judged, for being missing, "
-            "contended or timed only once"
+            "contended, unlike or timed only once"
         )
         return 2
     # A pass is not proof of no regression, so the rows that could hide one are counted.

@@ -13,6 +13,27 @@ from dlbench.frameworks.torch7.lua import Lua, LuaTensor, library_in, over, type
 from dlbench.specs.options import Shape
 from dlbench.specs.settings import KernelJob, WorkerSetup
 
+# A convolution gives each of OpenMP's threads its own samples. If OpenBLAS has a pool of its own,
+# they all fight for that pool, which takes ten times as long as one thread does.
+_ONE_POOL_IN_CONVOLUTIONS = """
+local ffi, threads = require 'ffi', torch.getnumthreads()
+ffi.cdef 'int openblas_get_parallel(); void openblas_set_num_threads(int);'
+local blas = ffi.load(prefix .. '/lib/libTH.so')
+local is_known, pool = pcall(function() return blas.openblas_get_parallel() end)
+if threads == 1 or not is_known or pool ~= 1 then return 0 end
+for _, name in ipairs{'updateOutput', 'updateGradInput', 'accGradParameters'} do
+  local method = nn.SpatialConvolution[name]
+  nn.SpatialConvolution[name] = function(self, x, ...)
+    if x:size(1) == 1 then return method(self, x, ...) end
+    blas.openblas_set_num_threads(1)
+    local result = method(self, x, ...)
+    blas.openblas_set_num_threads(threads)
+    return result
+  end
+end
+return 1
+"""
+
 
 class Script(NamedTuple):
     """A kernel in Lua. Each input is a local variable of its name."""
@@ -42,6 +63,7 @@ class Torch7Backend(Backend):
         super().__init__(setup)
         self.lua = Lua(os.environ[PREFIX])
         self.lua.run(f"torch.setnumthreads({setup.threads})")
+        self._has_two_pools = bool(self.lua.run(_ONE_POOL_IN_CONVOLUTIONS))
 
     def settings(self) -> Settings:
         """Its own loops have OpenMP's threads, if it was built with that, and its BLAS others."""
@@ -52,6 +74,8 @@ class Torch7Backend(Backend):
         warnings = [] if blas else [NO_BLAS]
         if own < self.setup.threads:
             warnings.append("it was built without OpenMP, so only its BLAS has several threads")
+        if self._has_two_pools:
+            warnings.append("its convolutions would be faster on an OpenBLAS built for OpenMP")
         return Settings("7", max(own, blas.threads if blas else 1), None, blas_name(), warnings)
 
     def place(self, array: np.ndarray, dtype: str) -> Tensor:

@@ -19,6 +19,7 @@ from dlbench.specs.serving import Bound, parse_limit
 from dlbench.stats.queues import percentile
 
 _MOST_NAMED = 6
+_WHOLE_REPLY, _SAME_PROMPT = 0.98, 0.9
 _LOADS = ("rate", "concurrency")
 
 
@@ -66,13 +67,14 @@ def _columns(rows: list[Row]) -> list[Column]:
     named = {(bound.measure, bound.rank) for row in rows for bound in _bounds_of(row)}
     highest = [n for n in RANKS[1:] if any(("latency", n) in own.percentiles_s for own in served)]
     shown = named or {("latency", rank) for rank in highest[-1:]}
+    ranks = RANKS if any(rank == RANKS[0] for _, rank in named) else RANKS[1:]
     return [
         _column("capacity", _capacity),
         *TIMES[:2],
-        *(_tail("latency", rank, ("latency", rank) in shown) for rank in RANKS[1:]),
+        *(_tail("latency", rank, ("latency", rank) in shown) for rank in ranks),
         _time("ttft", lambda own: own.means_s.get("ttft"), not named),
         _time("tpot", lambda own: own.means_s.get("tpot"), not named),
-        *(_tail(name, rank, (name, rank) in shown) for name in MEASURES[1:] for rank in RANKS[1:]),
+        *(_tail(name, rank, (name, rank) in shown) for name in MEASURES[1:] for rank in ranks),
         _column("req/s", lambda own: numbers.significant(own.requests_per_s, 3), not named),
         _column("tokens/s", lambda own: _rate(_tokens_per_s(own)), brief=False),
         _column("failed", lambda own: f"{own.failures.total():,}" if own.failures else ""),
@@ -117,6 +119,8 @@ def _shortfall(row: Row, served: Served) -> str:
         return "was not measured: dlbench's own client could not keep up, and needs a free core"
     if served.flaw == "cached":
         return "had the prompts in its cache, perhaps from a rival's turn on the same server"
+    if served.flaw == "truncated":
+        return "read only a part of a prompt: its context may be too short"
     if served.flaw == "failures":
         return f"failed {served.failures.total():,} of {served.requests:,} requests"
     if not met:
@@ -126,13 +130,19 @@ def _shortfall(row: Row, served: Served) -> str:
     return f"meets the limit only now and then, at up to {_rate(max(met))}/s"
 
 
+def _ends_early(row: Row, served: Served) -> bool:
+    asked = row.entry.parameters.get("new_tokens")
+    return bool(served.tokens and isinstance(asked, int) and served.tokens < _WHOLE_REPLY * asked)
+
+
 def _figure(row: Row, served: Served) -> str:
     if served.flaw:
         return _shortfall(row, served)
     capacity = served.capacity_per_s
     assert capacity is not None
     ends = f" [{_rate(capacity.low)}, {_rate(capacity.high)}]" if capacity.low else ""
-    return f"takes {_rate(capacity.value)}{ends} requests a second within the limit"
+    short = f", with replies of only {served.tokens:.1f} tokens" if _ends_early(row, served) else ""
+    return f"takes {_rate(capacity.value)}{ends} requests a second within the limit{short}"
 
 
 def _answer(rows: list[Row]) -> Iterator[str]:
@@ -173,8 +183,12 @@ def _caveats(rows: list[Row]) -> Iterator[str]:
             yield Caution(f"{who(row)}: {count:,} requests failed, since {cause}.")
         if own.prompt_tokens and own.tokens:
             counts = f"{own.prompt_tokens:.0f} tokens in a prompt, and {own.tokens:.1f} in a reply"
-            is_cause = any(other.withheld == "lengths" for other in rows)
+            rivals = [theirs for other, theirs in served if other.group == row.group]
+            is_less = own.prompt_tokens < _SAME_PROMPT * max(s.prompt_tokens or 0 for s in rivals)
+            is_cause = is_less or any(other.withheld == "lengths" for other in rows)
             yield (Caution if is_cause else str)(f"{row.entry.label} counts {counts}.")
+        if _ends_early(row, own):
+            yield Caution(f"{row.entry.label} ends its replies early, at {own.tokens:.1f} tokens.")
         if facts := row.runtime and row.runtime.module:
             if facts.doubt:
                 yield Caution(f"Unverified: {facts.doubt}.")

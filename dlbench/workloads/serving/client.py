@@ -193,7 +193,7 @@ class Client:
             asked = {"messages": [{"role": "user", "content": prompt}]}
         asked |= {"model": self.model, "stream": True, "temperature": 0, **dialect.fields}
         body = msgspec.json.encode({**asked, dialect.length_field: self._new_tokens})
-        reply = Reply(request, self._new_tokens)
+        reply, request.prompt_words = Reply(request, self._new_tokens), len(prompt.split())
         async with await self._send("POST", dialect.endpoint, body) as response:
             if response.content_type in ("application/json", "text/html"):
                 cause = f"the server sent {response.content_type} in place of a stream"

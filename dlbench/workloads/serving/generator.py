@@ -37,6 +37,9 @@ class Request:
     last_token_s: float = 0.0
     pieces: list[str] = field(default_factory=list)  # Of its text, one for each chunk.
     has_reasoning: bool = False
+    empty_chunks: int = 0  # After the first token. Tokens such as EOS have no text.
+    last_chunk_s: float = 0.0
+    prompt_words: int = 0
     tokens: int = 0  # This and the next two are 0 where they are not known.
     prompt_tokens: int = 0
     cached_tokens: int = 0
@@ -48,12 +51,13 @@ class Request:
     @property
     def later_token_s(self) -> float:
         """The mean time of a token after the first chunk, which may itself hold several."""
-        if len(self.pieces) < 2 or self.tokens < 2:
+        chunks = len(self.pieces) + self.empty_chunks
+        if chunks < 2 or self.tokens < 2:
             return 0.0
         first, share = 1, len(self.pieces[0]) / sum(map(len, self.pieces))
-        if self.tokens >= 2 * len(self.pieces) - 1:
+        if self.tokens >= 2 * chunks - 1:
             first = min(self.tokens - 1, max(1, round(self.tokens * share)))
-        return (self.last_token_s - self.first_token_s) / (self.tokens - first)
+        return (self.last_chunk_s - self.first_token_s) / (self.tokens - first)
 
 
 class Target(abc.ABC):

@@ -85,12 +85,17 @@ class Reply:
         if event.error or event.object == "error":
             raise _broken(f"the stream held an error: {message_in(payload)}")
         for choice in (event.choices or ())[:1]:
+            has_finished = bool(self._finish)
             delta, self._finish = choice.delta, choice.finish_reason or self._finish
             thought = delta and (delta.reasoning_content or delta.reasoning)
             if piece := thought or (delta.content if delta else choice.text):
                 request.pieces.append(piece)
                 request.has_reasoning |= bool(thought)
                 request.first_token_s, request.last_token_s = request.first_token_s or now_s, now_s
+            elif request.pieces and not self._finish:
+                request.empty_chunks += 1
+            if not has_finished:
+                request.last_chunk_s = now_s
         if usage := event.usage:
             request.tokens = max(0, usage.completion_tokens or 0)
             request.prompt_tokens = max(0, usage.prompt_tokens or 0)

@@ -13,6 +13,7 @@ from dlbench.workloads.serving.lengths import Counts
 
 _BUSIEST_CLIENT = 0.85  # Of one core.
 _LEAST_LATENESS_S, _MOST_LATENESS = 1e-3, 0.05
+_LEAST_TOKENS_A_WORD = 0.9
 _LEAST_UNCACHED = 4  # Tokens of a prompt. Each begins with more random words than that.
 
 
@@ -66,6 +67,9 @@ def record(
     is_late = late_s > max(_LEAST_LATENESS_S, _MOST_LATENESS * statistics.fmean(waits_s))
     streams = any(request.pieces for request in requests)
     cached = [own.cached_tokens > max(0, own.prompt_tokens - _LEAST_UNCACHED) for own in requests]
+    is_cut = any(
+        0 < own.prompt_tokens < _LEAST_TOKENS_A_WORD * own.prompt_words for own in answered
+    )
     is_whole = len(outcome.requests) >= counts.lead_in + counts.measured
     stretch = Stretch(
         rate_per_s=rate,
@@ -82,6 +86,7 @@ def record(
         is_client_behind=is_late or outcome.cpu_s > _BUSIEST_CLIENT * (ends_s[-1] - ends_s[0]),
         is_overloaded=is_overloaded,
         is_cached=statistics.fmean(cached) > 0.5,
+        is_truncated=is_cut,
         meets_limit=is_whole and not (misses.are_too_many or is_overloaded) if misses else None,
     )
     latencies_ns = [max(1, _ns(request.latency_s)) for request in requests]

@@ -83,6 +83,27 @@ def test_an_early_end_takes_the_verdict_away(serving, scripted, settings, unhurr
     assert (row["no_verdict"], row["verdict"]) == ("lengths", None)
 
 
+def test_a_truncated_prompt_is_not_faster_and_short_replies_are_named(
+    serving, scripted, dlbench, unhurried
+):
+    urls = f"a={scripted.url(tokens=2)}", f"b={scripted.url(1, tokens=2, context=16)}"
+    _, row = serving(*urls, SHORT, status=2)
+    assert (row["no_verdict"], row["verdict"]) == ("truncated", None)
+    assert "a ends its replies early, at 2.0 tokens" in dlbench.run("report", "r.jsonl").stdout
+    refusal = dlbench.run("compare", "r.jsonl", "r.jsonl").stdout
+    assert "read only a part of a prompt" in " ".join(refusal.split())
+
+
+def test_a_server_that_gives_way_fails_the_gate(serving, scripted, dlbench, unhurried):
+    sound, failing = scripted.url(), scripted.url(1, fault=429, after=12, every=4)
+    serving(f"a={sound}", SHORT)
+    (dlbench.folder / "r.jsonl").rename(dlbench.folder / "old.jsonl")
+    serving(f"a={failing}", SHORT, status=2)
+    dlbench.run("compare", "old.jsonl", "r.jsonl", "--fail-on-regression=5", status=1)
+    slow = scripted.url(1, first=0.02, slots=1)
+    serving(f"a={sound}", f"b={slow}", "--rate=300", SHORT, "--fail-on-regression=5", status=1)
+
+
 def test_a_percentile_needs_its_requests(serving, scripted):
     [row] = serving(scripted.url(first=0.002), SHORT, "--concurrency=30", "--budget=0.001")
     assert row["samples"] == 240

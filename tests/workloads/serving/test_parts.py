@@ -56,9 +56,18 @@ def test_reasoning_is_a_token_and_a_chunk_may_hold_several(first):
     events = [event(content=""), event(reasoning_content=" one" * first)]
     events += [*[event(content=" one" * 4)] * 3, event("length")]
     for time_s, own in enumerate(events, 1):
-        reply.add(f"data: {own}\n\n".encode(), time_s)
+        reply.add(f"data: {own}\n\n".encode(), min(time_s, 5))
     reply.end()
     assert (request.first_token_s, request.later_token_s) == (2, 3 / 12)
+
+
+def test_tokens_with_no_text_take_their_time():
+    reply = Reply(request := Request(0, 0.0, 0.0), 10)
+    events = [*[event(content=" one")] * 2, *[event(content="")] * 7, event("length")]
+    for time_s, own in enumerate(events, 1):
+        reply.add(f"data: {own}\n\n".encode(), time_s)
+    reply.end()
+    assert request.later_token_s == 1
 
 
 @given(st.text() | st.from_regex(r"(ttft_)?p[0-9.]{1,4}=[0-9.]{1,5}(ms|s|)", fullmatch=True))
