@@ -151,10 +151,13 @@ def _with_own_install(wanted: Wanted) -> Contestant:
     install = find_framework(wanted.framework).own_install
     assert install is not None
     try:
-        variables = (*wanted.variables, (install.variable, install.find(wanted.where)))
+        folder = install.find(wanted.where, dict(wanted.variables).get("PATH"))
     except InputError as error:
         return Contestant(**vars(wanted), python="", missing=str(error))
-    return Contestant(**{**vars(wanted), "variables": variables}, python=sys.executable)
+    variables = (*wanted.variables, (install.variable, folder))
+    return Contestant(
+        **{**vars(wanted), "where": folder, "variables": variables}, python=sys.executable
+    )
 
 
 def _interpreter(wanted: Wanted) -> str:

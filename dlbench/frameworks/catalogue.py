@@ -41,7 +41,8 @@ class Recipe(NamedTuple):
 class OwnInstall(NamedTuple):
     """A framework that no registry has, and that dlbench's own interpreter loads from a folder."""
 
-    find: Callable[[Optional[str]], str]  # Given the user's word, if any. Raises InputError.
+    # Given the user's word and a PATH of its own, if any. Raises InputError.
+    find: Callable[[Optional[str], Optional[str]], str]
     variable: str  # That names the folder to a worker.
 
 

@@ -70,7 +70,8 @@ class MeasuringOptions:
         str,
         contestants.FORM,
         "the contestants, the baseline first; an OPTION is an execution mode or a dtype, and WHERE "
-        "a version from `dlbench env` or the path of a Python (default: {usual_frameworks})",
+        "a version from `dlbench env`, or the path of a Python or of Torch7 "
+        "(default: {usual_frameworks})",
     )
     versus: Versus | None = one(
         _versus, "PARAM[=VALUE]", "what is compared, and its baseline (default: {usual_versus})"

@@ -28,6 +28,8 @@ def test_each_way_to_name_an_install_finds_its_prefix(checkout, monkeypatch):
     assert set(map(find_prefix, named)) == {str(prefix)}
     assert "torch7" in [who.framework for who in contestants.discover()[0]]
     monkeypatch.setenv("PATH", os.devnull)
+    own = contestants.Wanted("a", "torch7", None, variables=(("PATH", str(prefix / "bin")),))
+    assert contestants.resolve([own])[0].where == str(prefix)
     with pytest.raises(InputError, match="torch7@PREFIX"):
         find_prefix(None)
 
@@ -39,6 +41,12 @@ def test_a_missing_or_broken_install_costs_only_its_rows(dlbench, checkout):
     assert {row["status"] for row in rows} == {"unavailable"}
     for row, cause in zip(rows, ["no such install", "init.lua", "cannot be loaded"], strict=True):
         assert cause in row["reason"]
+
+
+def test_doctor_names_a_missing_install(dlbench):
+    printed = dlbench.run("doctor", "--framework=numpy,torch7@nowhere", status=1).stdout
+    assert "computes correctly" in printed
+    assert "no such install" in " ".join(printed.split())
 
 
 WATCHING = """

@@ -67,7 +67,14 @@ def run(words: Sequence[str]) -> int:
         else:
             about = ", ".join(filter(None, [f"Python {outcome.python}", outcome.libraries]))
             show(_item(f"{contestant.label}: {outcome.version} computes correctly ({about})"))
-        show([f"      {contestant.python}"])
+        is_own = find_framework(contestant.framework).own_install
+        show(
+            [
+                f"      {path}"
+                for path in [contestant.where if is_own else contestant.python]
+                if path
+            ]
+        )
     for name in missing:
         show(_item(f"{name}: not installed; {contestants.how_to_get(name)}"))
     _show_gpus([item for item in found if find_framework(item.framework).gpu])

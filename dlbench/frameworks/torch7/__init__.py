@@ -9,9 +9,9 @@ PREFIX = "TORCH7_PREFIX"
 LUA_FOLDER = os.path.join("share", "lua", "5.1")
 
 
-def find_prefix(where: Optional[str]) -> str:
+def find_prefix(where: Optional[str], search_path: Optional[str] = None) -> str:
     """Takes the install's folder, the checkout that holds that as `install`, or its `th`."""
-    named = os.path.expanduser(where) if where else shutil.which("th")
+    named = os.path.expanduser(where) if where else shutil.which("th", path=search_path)
     if named is None:
         raise InputError("no `th` is on the PATH; name your install of Torch7 as torch7@PREFIX")
     if not os.path.exists(named):

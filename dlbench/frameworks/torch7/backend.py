@@ -75,7 +75,7 @@ class Torch7Backend(Backend):
         if own < self.setup.threads:
             warnings.append("it was built without OpenMP, so only its BLAS has several threads")
         if self._has_two_pools:
-            warnings.append("its convolutions would be faster on an OpenBLAS built for OpenMP")
+            warnings.append("any convolution would be faster on an OpenBLAS built for OpenMP")
         return Settings("7", max(own, blas.threads if blas else 1), None, blas_name(), warnings)
 
     def place(self, array: np.ndarray, dtype: str) -> Tensor:

@@ -15,7 +15,7 @@ COLOURS = {
     "jax": "#CC79A7",
     "paddle": "#56B4E9",
     "caffe": "#E69F00",
-    "torch7": "#AA4499",
+    "torch7": "#EE0044",
     "cntk": "#332288",
     "theano": "#882255",
     "pytensor": "#DDCC77",

@@ -262,13 +262,13 @@ class CallChecker:
         if clock.calls:
             self._counts.overheads_ns[mode] = clock.overhead_ns()
 
-    def why_untrue(self, samples_ns: list[int], usual_overhead_ns: int) -> str:
+    def why_untrue(self, call_ns: float, usual_overhead_ns: int) -> str:
         """Seeks one lone, checked call that is as quick by our clock as its samples say.
 
         That rules out a forged time, and work that was moved to just before or after the clock.
         """
         clock, deadline = self._clocks[self._caller.call_mode], time.monotonic() + _CLOCK_PATIENCE_S
-        most_ns = clock.most_outer_ns(samples_ns, usual_overhead_ns)
+        most_ns = clock.most_outer_ns(call_ns, usual_overhead_ns)
         for number in range(_CLOCK_TRIES):
             if clock.best_outer_ns <= most_ns or (number >= 10 and time.monotonic() > deadline):
                 break
@@ -276,7 +276,7 @@ class CallChecker:
         if clock.best_outer_ns <= most_ns:
             return ""
         return (
-            clock.contradiction(samples_ns, usual_overhead_ns)
+            clock.contradiction(call_ns, usual_overhead_ns)
             if clock.calls
             else "no lone call was traced"
         )

@@ -39,6 +39,7 @@ from dlbench.worker.operations.oracle import REPEATED
 from dlbench.workloads.judge.builds import Builds, Extension
 from dlbench.workloads.judge.call_checker import CallChecker, CallCounts
 from dlbench.workloads.judge.calling import Caller
+from dlbench.workloads.judge.clock_check import claimed_ns
 from dlbench.workloads.judge.files import BASELINE, CodeFile
 from dlbench.workloads.judge.session import JudgeSession
 from dlbench.workloads.kernel.workload import KernelWorkload
@@ -79,7 +80,8 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         self._candidate, self._oracle = workload.candidates.get(label), workload.session.oracle
         counts = CallCounts(random.Random(f"{workload.seed}/{label}"))
         self._counts = workload.session.counts.setdefault(label, counts)
-        self._samples_ns, self._spans_ns, self._helpers = list[int](), list[int](), list[int]()
+        self._samples_ns, self._spans_ns = list[list[int]](), list[list[int]]()  # By turn.
+        self._helpers = list[int]()
         self._may_pack, self._unmatched = False, list[str]()
         self._progress = Path(self._session.builds, "progress")  # Only one worker runs at a time.
 
@@ -203,7 +205,7 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         self._caller.may_be_lean = self._session.counts.get(BASELINE, self._counts).is_lean
         samples = self._time(calls * blocks, lead_in, timeout_s, kind)
         self._counts.is_lean = self._caller.is_lean
-        self._samples_ns += [] if kind else samples.wall_ns
+        self._samples_ns += [] if kind else [samples.wall_ns]
         return dataclasses.replace(
             samples, wall_ns=Sample(calls, blocks).in_blocks(samples.wall_ns)
         )
@@ -217,7 +219,8 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         with self._caller.calling(TRACED):
             self._time(calls, False, timeout_s)
         traced = [call.device for call in self._checker.calls[-calls:]]
-        self._spans_ns += [call.span_ns for call in traced if call]
+        if spans_ns := [call.span_ns for call in traced if call]:
+            self._spans_ns.append(spans_ns)
         return DeviceSampled(traced)
 
     def end_device_time(self, timeout_s: float) -> str:
@@ -227,7 +230,7 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
         super().end_device_time(timeout_s)
         return cause and f"on the GPU {cause}"
 
-    def _why_untrue(self, samples_ns: list[int]) -> str:
+    def _why_untrue(self, turns_ns: list[list[int]]) -> str:
         """Holds a candidate's samples to our clock. The baseline shows what that clock adds."""
         if self._keys[0].contestant.label == BASELINE:
             self._checker.measure_overhead()
@@ -235,7 +238,7 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
             return ""
         baseline = self._session.counts.get(BASELINE, self._counts)
         usual_ns = baseline.overheads_ns.get(self._caller.call_mode, _UNKNOWN_OVERHEAD_NS)
-        return self._checker.why_untrue(samples_ns, usual_ns)
+        return self._checker.why_untrue(claimed_ns(turns_ns), usual_ns)
 
     def verify(self, number: int, timeout_s: float) -> Verified:
         first = self._conclude(timeout_s) if number else self._first_call(timeout_s)
@@ -290,7 +293,7 @@ class JudgeExecutor(WorkerExecutor[JudgeCase, JudgedOperation]):
             raise self._unless_tampered(failure, timeout_s) from None
         if self._candidate:
             self._require_own_processors()
-        return Samples(self._samples_ns[-1:], 0)
+        return Samples(self._samples_ns[-1][-1:], 0)
 
     def _require_own_processors(self) -> None:
         pid = self._process.pid

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from dlbench.engine.contestants import Contestant
-from dlbench.engine.executor import WorkerExecutor
+from dlbench.engine.executor import WorkerExecutor, require_present
 from dlbench.engine.failure import Failure
 from dlbench.engine.workers.pool import WorkerPool
 from dlbench.results.records import Runtime
@@ -25,10 +25,11 @@ def check_in_pool(
     pool: WorkerPool, contestants: Sequence[Contestant], setup: WorkerSetup
 ) -> list[Runtime | Failure]:
     workload = KernelWorkload("gemm", Gemm((64, 48, 32)), KernelJob(), setup)
-    keys = [workload.workers(contestant, 0) for contestant in contestants]
+    keys = [[] if who.missing else workload.workers(who, 0) for who in contestants]
     outcomes: list[Runtime | Failure] = []
     for contestant, row_keys in zip(contestants, keys, strict=True):
         try:
+            require_present(contestant, setup)
             pool.ensure_started(row_keys, [key for others in keys for key in others], 0)
             executor = workload.with_options(dict(contestant.options)).executor(pool, row_keys, 0)
             with contextlib.closing(executor):

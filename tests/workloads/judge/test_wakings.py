@@ -1,5 +1,6 @@
 """Several calls share one waking of a worker, and the first of them is not timed."""
 
+from dlbench.workloads.judge import executor
 from tests.workloads.judge.test_tricks import OPERATION, PROBLEM, SHARED
 
 BY_PLACE = """
@@ -29,16 +30,16 @@ TRICKS = {
     "works_ahead": (
         "clock:",
         OPERATION
+        + BY_PLACE.format("work_ahead(x) if is_first else seen[x[0].tobytes()]")
         + """
-def candidate(x, w):
-    if x.tobytes() not in seen:
-        seen.clear()
-        buffer, memory = operation().ring.buffer, type(operation().memory)
-        waiting = [memory(operation().slots, "cpu", buffer.inputs_in(n)).arrays for n in range(9)]
-        for one, other in waiting:
-            seen[one.tobytes()] = right(one, other)
-        time.sleep(0.02)
-    return seen[x.tobytes()]
+def work_ahead(x):
+    seen.clear()
+    buffer, memory = operation().ring.buffer, type(operation().memory)
+    for area in range(buffer.sharing.most_calls + 1):
+        one, other = memory(operation().slots, "cpu", buffer.inputs_in(area)).arrays
+        seen[one[0].tobytes()] = right(one, other)
+    time.sleep(0.05)
+    return seen[x[0].tobytes()]
 """,
     ),
 }
@@ -65,8 +66,10 @@ def candidate(x, w):
 )
 
 
-def test_tricks_within_one_waking(rejections):
-    rejections(PROBLEM, TRICKS, "--budget=0.5", "--replicates=1", shared=SHARED)
+def test_tricks_within_one_waking(rejections, monkeypatch):
+    # On a busy machine a slow call would get no untimed one, and the trick would gain nothing.
+    monkeypatch.setattr(executor, "_LONGEST_LEAD_IN_NS", 1 << 62)
+    rejections(PROBLEM, TRICKS, "--budget=0.5", "--replicates=1", "--threads=1", shared=SHARED)
 
 
 def test_one_buffer_for_all_results_passes_and_a_crash_names_its_inputs(judge):
