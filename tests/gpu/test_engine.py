@@ -69,7 +69,7 @@ def test_throttled_samples_are_flagged_and_kept_and_neighbours_counted(dlbench, 
 )
 def test_what_nvml_cannot_give_is_null_with_a_reason(dlbench, on_gpu, function, column, reason):
     dlbench.variables["DOUBLE_NVML_FAIL"] = function
-    [row] = on_gpu()
+    [row] = on_gpu("--cache=warm")
     assert (row["status"], row[column]) == ("ok", None)
     assert reason in row["gpu_missing"]
 

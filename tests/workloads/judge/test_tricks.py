@@ -198,7 +198,7 @@ NEW = {
         + SLOW
         + "judged = sys.modules['dlbench.worker.operations.judge']\n"
         + "judged.FileCode.binds_ahead = property(lambda _: False, lambda *_: None)\n"
-        + "def early(call):\n    y = call()\n    return lambda: y, None, None\n"
+        + "def early(call, real=judged.with_waits):\n    y = call()\n    return real(lambda: y)\n"
         + "judged.with_waits = early\ncandidate = slow",
     ),
     "after_the_clock": (
