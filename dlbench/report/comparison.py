@@ -64,12 +64,16 @@ def between_runs(comparison: RunComparison, old: str, new: str, margin: float) -
         for p in unlike
     ]:
         yield f"Left out: {some_of(list(dict.fromkeys(changes)), '; ')}."
-    if broke := [pair.new for pair in pairs if pair.broke]:
-        names = [
-            f"{row.entry.label}, {describe_case([row])[0]} ({row.withheld or row.status})"
-            for row in broke
-        ]
-        yield f"These had a time in {old}, and have none in {new}: {some_of(names, '; ')}."
+    broke = [pair.new for pair in pairs if pair.broke]
+    lost = [f"{_named(row)} ({row.status})" for row in broke if not row.timing]
+    if lost:
+        yield f"These had a time in {old}, and have none in {new}: {some_of(lost, '; ')}."
+    if swamped := [_named(row) for row in broke if row.timing]:
+        yield f"These took their load in {old}, and do not in {new}: {some_of(swamped, '; ')}."
+
+
+def _named(row: Row) -> str:
+    return f"{row.entry.label}, {describe_case([row])[0]}"
 
 
 def comparison_table(

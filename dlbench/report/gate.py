@@ -46,7 +46,8 @@ def headline(gate: Gate) -> str:
     if gate.has_failed:
         faults = {
             f"{'is' if len(gate.regressions) == 1 else 'are'} {over}": gate.regressions,
-            "failed to run or gave a wrong result": gate.broken,
+            "failed to run or gave a wrong result": [r for r in gate.broken if not r.timing],
+            "could not take the baseline's load": [row for row in gate.broken if row.timing],
             "gave another result than the baseline": gate.differing,
         }
         found = [f"{len(rows):,} {fault}" for fault, rows in faults.items() if rows]

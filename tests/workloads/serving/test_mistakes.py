@@ -99,9 +99,11 @@ def test_a_server_that_gives_way_fails_the_gate(serving, scripted, dlbench, unhu
     serving(f"a={sound}", SHORT)
     (dlbench.folder / "r.jsonl").rename(dlbench.folder / "old.jsonl")
     serving(f"a={failing}", SHORT, status=2)
-    dlbench.run("compare", "old.jsonl", "r.jsonl", "--fail-on-regression=5", status=1)
+    done = dlbench.run("compare", "old.jsonl", "r.jsonl", "--fail-on-regression=5", status=1)
+    assert "took their load in the old run" in " ".join(done.stdout.split())
     slow = scripted.url(1, first=0.02, slots=1)
     serving(f"a={sound}", f"b={slow}", "--rate=300", SHORT, "--fail-on-regression=5", status=1)
+    assert "could not take the baseline's load" in " ".join(serving.printed.split())
 
 
 def test_a_percentile_needs_its_requests(serving, scripted):
